@@ -1,0 +1,41 @@
+"""Measure and minimize dependence between learned representations.
+
+Names load on first use, so that importing the package does not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dcorlab.client import Client as Client
+    from dcorlab.nn.dependence_networks import DependenceNetworks as DependenceNetworks
+    from dcorlab.stats import dimension_dependence as dimension_dependence
+    from dcorlab.stats import distance_correlation as distance_correlation
+    from dcorlab.stats import distance_correlation_sq as distance_correlation_sq
+    from dcorlab.stats import independence_test as independence_test
+    from dcorlab.stats import partial_distance_correlation as partial_distance_correlation
+    from dcorlab.stats import similarity_matrix as similarity_matrix
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Client": "dcorlab.client",
+    "DependenceNetworks": "dcorlab.nn.dependence_networks",
+    "dimension_dependence": "dcorlab.stats",
+    "distance_correlation": "dcorlab.stats",
+    "distance_correlation_sq": "dcorlab.stats",
+    "independence_test": "dcorlab.stats",
+    "partial_distance_correlation": "dcorlab.stats",
+    "similarity_matrix": "dcorlab.stats",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dcorlab' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *_HOMES])

@@ -1,0 +1,1 @@
+"""Features and their cache, neighbours, saliency maps and attacks."""

@@ -1,0 +1,46 @@
+"""A running job's view of the world."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dcorlab.data.catalogue import open_dataset
+from dcorlab.data.imageset import ImageSet
+from dcorlab.jobs.host import Host
+
+Progress = Callable[[float], None]
+
+
+@dataclass
+class JobContext:
+    host: Host
+    device: torch.device
+    # Stored with the job: what it ran on, beyond the spec.
+    provenance: dict[str, Any] = field(default_factory=dict)
+    # Shown above the results.
+    warnings: list[str] = field(default_factory=list)
+
+    def dataset(self, name: str) -> ImageSet:
+        """Open a dataset by name, and record its fingerprint and the files that it leaves out."""
+        images = open_dataset(name, self.host.find_dataset(name), self.host.cache_dir)
+        self.provenance["dataset_fingerprint"] = images.fingerprint
+        self.warnings.extend(images.warnings)
+        return images
+
+    def artifact(self, path: str) -> Path:
+        """Where to write the artifact `path`."""
+        file = self.host.output_dir / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        return file
+
+    def stage(self, message: str, start: float, end: float) -> Progress:
+        """Begin a stage that spans `start` to `end` of the job. Returns a callback for its own 0 to 1."""
+
+        def report(fraction: float) -> None:
+            self.host.report_progress(start + (end - start) * fraction, message)
+
+        report(0.0)
+        return report

@@ -1,0 +1,1 @@
+"""Dependence networks, losses, backbones and layer taps."""

@@ -1,0 +1,1 @@
+"""Dependence statistics: pure functions of tensors."""

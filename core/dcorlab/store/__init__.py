@@ -1,0 +1,1 @@
+"""The job store: SQL tables, guarded transitions, artifacts and the queue."""

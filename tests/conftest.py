@@ -1,0 +1,32 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Real images, which are not part of the repository."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip(f"needs the real images in {folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def job_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture
+def run_job(tmp_path_factory, job_cache):
+    """Run a spec in this process, as `dcorlab run` does."""
+    from dcorlab.jobs.local import run
+
+    def run_job(spec, out=None):
+        return run(spec, out or tmp_path_factory.mktemp("job"), cache=job_cache)
+
+    return run_job
