@@ -1,0 +1,37 @@
+"""The dashboard as an ASGI app, for the server to mount."""
+
+from importlib.resources import files
+from pathlib import Path
+
+import streamlit as st
+from starlette.requests import Request
+from starlette.responses import FileResponse
+from starlette.routing import Route
+from streamlit.web.bootstrap import load_config_options
+
+_OPTIONS = {
+    "browser.gatherUsageStats": False,
+    "client.showErrorDetails": "none",
+    "client.showErrorLinks": False,
+    "client.toolbarMode": "viewer",
+    "runner.magicEnabled": False,
+    "runner.postScriptGC": False,  # a full collection stalls the API, which shares the process
+    "server.fileWatcherType": "none",
+    "server.headless": True,
+    "theme.baseFontSize": 15,
+    "theme.headingFontSizes": ["1.9rem", "1.45rem", "1.2rem", "1.05rem", "1rem", "1rem"],
+    "theme.light.primaryColor": "#0072B2",
+    "theme.dark.primaryColor": "#3B97CF",
+}
+
+
+def _plotly_script(request: Request) -> FileResponse:
+    script = files("plotly") / "package_data" / "plotly.min.js"
+    return FileResponse(str(script), media_type="text/javascript", headers={"Cache-Control": "max-age=86400"})
+
+
+def create_app() -> st.App:
+    """The dashboard. It reaches the API at `DCORLAB_URL`, with `DCORLAB_TOKEN`."""
+    app = st.App(Path(__file__).with_name("main.py"), routes=[Route("/plotly.js", _plotly_script)])
+    load_config_options(_OPTIONS)
+    return app

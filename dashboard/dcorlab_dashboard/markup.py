@@ -1,0 +1,83 @@
+"""HTML for the dashboard and the report. Streamlit reads Markdown in most labels, so users' text goes here."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from html import escape
+from typing import Any
+
+from dcorlab.results import GalleryRow, Picture, Result, Table
+from dcorlab_dashboard.formatting import cell
+
+_MARKS = {"right": "✓ ", "wrong": "✗ ", "warning": "⚠ ", None: ""}
+
+
+def heading(text: str, level: int) -> str:
+    return f'<h{level} class="heading">{escape(text)}</h{level}>'
+
+
+def note(text: str) -> str:
+    return f'<p class="note">{escape(text)}</p>' if text else ""
+
+
+def notice(text: str, level: str = "info") -> str:
+    return f'<div class="notice {level}" role="{"alert" if level == "error" else "status"}">{escape(text)}</div>'
+
+
+def facts(values: Mapping[str, Any]) -> str:
+    """Small name and value pairs on one line, such as a chart's estimator, n and pooling."""
+    pairs = (f"<span>{escape(name)} <b>{escape(_setting(value))}</b></span>" for name, value in values.items())
+    return f'<p class="facts">{"".join(pairs)}</p>' if values else ""
+
+
+def explanation(result: Result) -> str:
+    return note(result.caption) + facts(result.method)
+
+
+def headline(values: Iterable[tuple[str, float]]) -> str:
+    tiles = (f"<div><span>{escape(name)}</span><b>{cell(value)}</b></div>" for name, value in values)
+    return f'<div class="headline">{"".join(tiles)}</div>'
+
+
+def table(result: Table) -> str:
+    numeric = [
+        all(isinstance(row[column], int | float | None) for row in result.rows)
+        for column in range(len(result.columns))
+    ]
+
+    def line(values: Sequence[Any], tag: str) -> str:
+        cells = (
+            f'<{tag} class="{"number" if right else "words"}">{escape(cell(value))}</{tag}>'
+            for value, right in zip(values, numeric, strict=True)
+        )
+        return f"<tr>{''.join(cells)}</tr>"
+
+    body = "".join(line(row, "td") for row in result.rows)
+    return f'<div class="table"><table><thead>{line(result.columns, "th")}</thead><tbody>{body}</tbody></table></div>'
+
+
+def gallery(
+    columns: Sequence[str], rows: Sequence[GalleryRow], source: Callable[[str], str | None], clickable: bool = False
+) -> str:
+    """Rows of pictures. `source` turns a picture's path into its address, or None where there are no pixels."""
+    head = "".join(f"<th>{escape(name)}</th>" for name in ["", *columns]) if columns else ""
+    body = "".join(
+        f'<tr><th scope="row">{escape(row.label)}</th>'
+        + "".join(f"<td>{figure(picture, source, clickable)}</td>" for picture in row.pictures)
+        + "</tr>"
+        for row in rows
+    )
+    width = 8 + 10 * max((len(row.pictures) for row in rows), default=0)
+    return f'<table class="gallery" style="max-width:{width}rem"><tr>{head or "<th></th>"}</tr>{body}</table>'
+
+
+def figure(picture: Picture, source: Callable[[str], str | None], clickable: bool = False) -> str:
+    address = source(picture.path)
+    description = escape(picture.caption or picture.path)
+    content = f'<img src="{escape(address)}" alt="{description}">' if address else escape(picture.path)
+    if clickable:
+        content = f'<button data-pick="{escape(picture.path)}" title="{escape(picture.path)}">{content}</button>'
+    caption = f"<figcaption>{_MARKS[picture.mark]}{escape(picture.caption)}</figcaption>"
+    return f'<figure class="{picture.mark or ""}">{content}{caption}</figure>'
+
+
+def _setting(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else cell(value)
