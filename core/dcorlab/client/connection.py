@@ -1,0 +1,90 @@
+"""Requests to the REST API, and its refusals as exceptions."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote
+
+import httpx
+from pydantic import ValidationError
+
+from dcorlab.schemas import FieldError, Problem
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+class ApiError(Exception):
+    """A refusal, with a message for the user. `status` is None if the service could not be reached."""
+
+    def __init__(self, message: str, status: int | None = None, errors: list[FieldError] | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.errors = errors or []
+
+    @property
+    def temporary(self) -> bool:
+        return self.status in (None, 502, 503, 504)
+
+
+def segment(name: str) -> str:
+    """A user's text as one part of a URL's path."""
+    return quote(name, safe="").replace(".", "%2E")
+
+
+class Connection:
+    def __init__(self, url: str | None = None, token: str | None = None, *, timeout: float = 60) -> None:
+        """`url` and `token` default to `DCORLAB_URL` and `DCORLAB_TOKEN`."""
+        url = url or os.environ.get("DCORLAB_URL") or DEFAULT_URL
+        token = token or os.environ.get("DCORLAB_TOKEN")
+        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
+        self._http = httpx.Client(
+            base_url=f"{self.url}/api/v1",
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            timeout=timeout,
+            # A proxy named in the environment cannot reach this machine's loopback.
+            mounts={"all://127.0.0.1": None, "all://localhost": None, "all://[::1]": None},
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """`options` are httpx's; `params` that are None are left out."""
+        with self._stream(method, path, **options) as response:
+            response.read()
+        return response
+
+    def _save(self, path: str, file: Path, **options: Any) -> Path:
+        """Stream a response to `file`, which appears only once it is whole."""
+        with self._stream("GET", path, **options) as response:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            part = file.with_name(f"{file.name}.part")
+            with part.open("wb") as output:
+                output.writelines(response.iter_bytes())
+        return part.replace(file)
+
+    @contextmanager
+    def _stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+        params = {name: value for name, value in options.pop("params", {}).items() if value is not None}
+        try:
+            with self._http.stream(method, path, params=params, **options) as response:
+                if not response.is_success:
+                    raise self._refusal(response)
+                yield response
+        except httpx.TransportError as error:
+            raise ApiError(f"Cannot reach dcorlab at {self.url} ({error}). Is `dcorlab up` running?") from None
+
+    def _refusal(self, response: httpx.Response) -> ApiError:
+        try:
+            problem = Problem.model_validate_json(response.read())
+        except ValidationError:
+            problem = Problem(detail=f"{self.url} answered {response.status_code} {response.reason_phrase}.")
+        return ApiError(problem.detail, response.status_code, problem.errors)

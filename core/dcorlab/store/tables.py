@@ -1,0 +1,117 @@
+"""The SQL schema. A change here needs a migration; a test compares the two.
+
+Times are seconds since 1970 on the database's clock, the one clock that all machines share.
+"""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    String,
+    Table,
+    Text,
+)
+
+metadata = MetaData()
+
+# SQLite numbers rows by itself only for the type INTEGER.
+_Serial = BigInteger().with_variant(Integer, "sqlite")
+
+
+def _job_id(primary_key: bool = True) -> Column[str]:
+    return Column(
+        "job_id", String, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=primary_key, nullable=False
+    )
+
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("number", _Serial, primary_key=True),  # the order of submission
+    Column("id", String, nullable=False, unique=True),
+    Column("kind", String, nullable=False),
+    Column("spec", JSON, nullable=False),
+    Column("search_text", Text, nullable=False),
+    Column("group", String, index=True),
+    Column("idempotency_key", String, unique=True),
+    Column("request_digest", String),
+    Column("state", String, nullable=False),
+    Column("attempt", Integer, nullable=False, default=0),
+    Column("crashes", Integer, nullable=False, default=0),
+    Column("queue", String, nullable=False),
+    Column("published_at", Double),  # null while the job's message is still to be sent
+    Column("publishes", Integer, nullable=False, default=0),
+    Column("worker", String),
+    Column("lease_until", Double),
+    Column("progress", Double, nullable=False, default=0.0),
+    Column("message", Text, nullable=False, default=""),
+    Column("expected_end", Double),
+    Column("summary", JSON(none_as_null=True)),
+    Column("provenance", JSON(none_as_null=True)),
+    Column("error", Text),
+    Column("created_at", Double, nullable=False),
+    Column("started_at", Double),
+    Column("finished_at", Double),
+    Index("ix_jobs_state_number", "state", "number"),
+)
+
+# An index of the tags in `jobs.spec`.
+tags = Table("tags", metadata, _job_id(), Column("tag", String, primary_key=True, index=True))
+
+metrics = Table(
+    "metrics",
+    metadata,
+    _job_id(),
+    Column("name", String, primary_key=True),
+    Column("step", BigInteger, primary_key=True),
+    Column("value", Double),  # null where the value was not finite
+    sqlite_with_rowid=False,
+)
+
+logs = Table(
+    "logs",
+    metadata,
+    Column("number", _Serial, primary_key=True),
+    _job_id(primary_key=False),
+    Column("time", Double, nullable=False),
+    Column("level", String, nullable=False),
+    Column("text", Text, nullable=False),
+    Index("ix_logs_job_id_number", "job_id", "number"),
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    _job_id(),
+    Column("name", String, primary_key=True),
+    Column("key", Text, nullable=False),  # in `Files`
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("queues", JSON, nullable=False),
+    Column("machine", JSON, nullable=False),  # a `schemas.Machine`
+    Column("job_id", String),
+    Column("idle_since", Double),
+    Column("started_at", Double, nullable=False),
+    Column("heartbeat_at", Double, nullable=False),
+)
+
+# Users' named datasets, embeddings and weights.
+inputs = Table(
+    "inputs",
+    metadata,
+    Column("type", String, primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("path", Text),  # a registered folder, or else
+    Column("key", Text),  # an upload's place in `Files`
+    Column("details", JSON, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
