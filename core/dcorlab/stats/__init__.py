@@ -1,1 +1,40 @@
-"""Dependence statistics: pure functions of tensors."""
+"""Dependence statistics: pure functions of tensors, exact at any n, in memory that grows linearly with it.
+
+Samples are tensors, arrays, data frames or lists, shaped [n] or [n, ...], whose rows are paired.
+"""
+
+from dcorlab.stats._correlation import (
+    Measure,
+    distance_correlation,
+    distance_correlation_sq,
+    distance_covariance,
+    distance_covariance_sq,
+    partial_distance_correlation,
+    partial_distance_covariance,
+    similarity_matrix,
+)
+from dcorlab.stats._dimensions import dimension_dependence
+from dcorlab.stats._estimate import (
+    Estimate,
+    Interval,
+    estimate_correlation,
+    estimate_dimension_dependence,
+    estimate_similarity,
+)
+
+__all__ = [
+    "Estimate",
+    "Interval",
+    "Measure",
+    "dimension_dependence",
+    "distance_correlation",
+    "distance_correlation_sq",
+    "distance_covariance",
+    "distance_covariance_sq",
+    "estimate_correlation",
+    "estimate_dimension_dependence",
+    "estimate_similarity",
+    "partial_distance_correlation",
+    "partial_distance_covariance",
+    "similarity_matrix",
+]
