@@ -1,10 +1,15 @@
 """Run one job of any kind, and write what it found."""
 
+import os
 import platform
 import random
+from contextlib import ExitStack
+from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,6 +23,7 @@ from dcorlab.jobs.host import Host
 from dcorlab.kinds import KINDS
 from dcorlab.results import RESULTS, Outcome, Result, Text
 from dcorlab.specs.base import Spec
+from dcorlab.training.distributed import is_main_rank, launched_processes, process_group
 
 
 class Finished(BaseModel):
@@ -26,8 +32,19 @@ class Finished(BaseModel):
 
 
 def execute(spec: Spec, host: Host) -> Finished:
-    """Run `spec`, and write `results.json`, `summary.json` and `provenance.json` to the host's folder."""
-    context = JobContext(host, _choose_device(spec))
+    """Run `spec`, and write `results.json`, `summary.json` and `provenance.json` to the host's folder.
+
+    Under torchrun every rank calls this. Only rank 0's host is given reports, checkpoints and files.
+    """
+    device = _choose_device(spec)
+    _check_launch(spec)
+    with process_group(device), ExitStack() as stack:
+        if not is_main_rank():
+            host = cast(Host, _FollowerHost(host, Path(stack.enter_context(TemporaryDirectory()))))
+        return _run(spec, JobContext(host, device))
+
+
+def _run(spec: Spec, context: JobContext) -> Finished:
     context.provenance.update(_environment(context.device), seed=spec.seed)
     random.seed(spec.seed)
     np.random.seed(spec.seed)
@@ -52,8 +69,36 @@ def execute(spec: Spec, host: Host) -> Finished:
     return Finished(summary=from_json(summary), provenance=context.provenance)
 
 
+@dataclass
+class _FollowerHost:
+    """The host of a rank other than 0: it finds the job's inputs, and what it writes is thrown away."""
+
+    host: Host
+    output_dir: Path
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("find_") or name == "cache_dir":
+            return getattr(self.host, name)
+        return lambda *arguments: None
+
+
+def _check_launch(spec: Spec) -> None:
+    launched = launched_processes()
+    if launched > 1 and not KINDS[spec.kind].trains:
+        raise InputError(f"A {spec.kind} job runs in one process. Start it without torchrun.")
+    if launched == 1 and (wanted := getattr(spec, "processes", 1)) > 1:
+        raise InputError(
+            f"'processes: {wanted}' needs torchrun. Submit the job to a worker, or start it with: "
+            f"torchrun --nproc-per-node {wanted} --no-python dcorlab run SPEC --out DIR"
+        )
+
+
 def _choose_device(spec: Spec) -> torch.device:
     if spec.device != "cpu" and torch.cuda.is_available():
+        if launched_processes() > 1:
+            if int(os.environ["LOCAL_WORLD_SIZE"]) > (gpus := torch.cuda.device_count()):
+                raise InputError(f"Each process needs a GPU, and there are {gpus} here. Lower 'processes'.")
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         return torch.device("cuda", torch.cuda.current_device())
     if spec.device == "gpu":
         raise InputError("The job asks for 'device: gpu', but torch finds no GPU here.")
@@ -64,6 +109,7 @@ def _environment(device: torch.device) -> dict[str, Any]:
     versions = {name: version(name) for name in ("torch", "torchvision", "timm", "numpy", "pillow")}
     return {
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        "processes": launched_processes(),
         "versions": {"dcorlab": dcorlab.__version__, "python": platform.python_version(), **versions},
     }
 

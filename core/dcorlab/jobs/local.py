@@ -19,6 +19,9 @@ from dcorlab.results import RESULTS, Result
 from dcorlab.specs.base import Spec
 from dcorlab.training.distributed import is_main_rank
 
+# Fields that do not change what a run computes, so a resumed run may set them anew.
+_FREE_TO_CHANGE = ("name", "tags", "device", "processes", "loader_workers", "checkpoint_seconds")
+
 
 @dataclass(frozen=True)
 class LocalRun:
@@ -37,6 +40,7 @@ def run(
     """Run `spec` into the folder `out`. Running it there again resumes from its checkpoints."""
     parsed = spec if isinstance(spec, Spec) else parse_spec(spec)
     host = LocalHost(Path(out), Path(cache) if cache else default_home() / "cache", on_progress)
+    host.cache_dir.mkdir(parents=True, exist_ok=True)
     if is_main_rank():
         host.begin(parsed)
     finished = execute(parsed, host)
@@ -61,12 +65,11 @@ class LocalHost:
     def begin(self, spec: Spec) -> None:
         """Claim the folder for `spec`, so that no run resumes from another's checkpoints."""
         self.output_dir.mkdir(parents=True, exist_ok=True)
-        self.cache_dir.mkdir(parents=True, exist_ok=True)
         record = self.output_dir / "spec.json"
         if self._checkpoints.exists() and record.exists():
             earlier = parse_spec(json.loads(record.read_bytes())).model_dump()
             changed = [name for name, value in spec.model_dump().items() if earlier.get(name) != value]
-            if changed := [name for name in changed if name not in ("name", "tags", "device")]:
+            if changed := [name for name in changed if name not in _FREE_TO_CHANGE]:
                 raise InputError(
                     f"{self.output_dir} holds checkpoints of a run with another {changed[0]!r}. "
                     "Choose another folder."

@@ -27,14 +27,14 @@ class ConvNet4(nn.Module):
 
     def __init__(self, num_classes: int = 0, in_chans: int = 3) -> None:
         super().__init__()
-        self.layer1 = _layer(in_chans, 16, stride=1)
-        self.layer2 = _layer(16, 32, stride=2)
+        self.layer1 = _layer(in_chans, 16, stride=2)
+        self.layer2 = _layer(16, 32, stride=1)
         self.layer3 = _layer(32, 64, stride=2)
         self.layer4 = _layer(64, 64, stride=2)
         self.num_features = self.head_hidden_size = 64
         self.feature_info = [
-            {"module": f"layer{index + 1}", "num_chs": channels, "reduction": 2**index}
-            for index, channels in enumerate((16, 32, 64, 64))
+            {"module": f"layer{index + 1}", "num_chs": channels, "reduction": reduction}
+            for index, (channels, reduction) in enumerate(((16, 2), (32, 2), (64, 4), (64, 8)))
         ]
         self.reset_classifier(num_classes)
 
