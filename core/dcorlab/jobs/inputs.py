@@ -1,0 +1,275 @@
+"""From a spec's dataset and models to features whose rows line up."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dcorlab.analysis.cache import TensorCache
+from dcorlab.analysis.features import image_features, shuffled_batches, stream_features
+from dcorlab.analysis.readable import drop_unreadable
+from dcorlab.data.embeddings import align, read_embeddings, write_embeddings
+from dcorlab.data.imageset import ImageSet, LabelColumn
+from dcorlab.errors import InputError, did_you_mean
+from dcorlab.jobs.context import JobContext, Progress
+from dcorlab.nn.backbones import EMBEDDING, Backbone, View, load_backbone
+from dcorlab.nn.layouts import Pooling
+from dcorlab.specs.analysis import AnalysisSpec
+
+MIN_SAMPLES = 4
+_EMBEDDING_SUFFIXES = (".npy", ".npz", ".parquet", ".csv", ".tsv", ".safetensors")
+
+
+@dataclass(eq=False)
+class Model:
+    """A network, or a file of embeddings that stands in for one."""
+
+    name: str  # unique within the job
+    backbone: Backbone | None = None
+    values: Tensor | None = None
+
+    @property
+    def blocks(self) -> list[str]:
+        return self.backbone.blocks if self.backbone else [EMBEDDING]
+
+    def check_layers(self, layers: Sequence[str]) -> None:
+        if self.backbone:
+            self.backbone.check_layers(layers)
+        elif other := [layer for layer in layers if layer != EMBEDDING]:
+            raise InputError(f"{self.name} has no layer {other[0]!r}.{did_you_mean(other[0], [EMBEDDING])}")
+
+
+@dataclass(eq=False)
+class Inputs:
+    """Row i of every feature tensor belongs to `ids[i]`."""
+
+    context: JobContext
+    samples: ImageSet
+    has_images: bool
+    models: list[Model]
+    batch_size: int = 32
+    _saved: set[tuple[str, str]] = field(default_factory=set)
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return self.samples.ids
+
+    @property
+    def labels(self) -> Mapping[str, LabelColumn]:
+        return self.samples.labels
+
+    @property
+    def held_out(self) -> np.ndarray:
+        return self.samples.held_out
+
+    @property
+    def images(self) -> ImageSet | None:
+        return self.samples if self.has_images else None
+
+    def column(self, name: str | None = None) -> LabelColumn:
+        if not self.labels and not self.has_images:
+            raise InputError(f"{self.samples.name} has no labels. Add a label column, or name a 'dataset'.")
+        return self.samples.column(name)
+
+    def select(self, rows: np.ndarray) -> "Inputs":
+        """The same models on some of the samples."""
+        if np.array_equal(rows, np.arange(len(self))):
+            return self
+        models = [m if m.values is None else replace(m, values=m.values[rows]) for m in self.models]
+        return replace(self, samples=self.samples.select(rows), models=models)
+
+    def views(
+        self, model: Model, views: Sequence[View], progress: Progress | None = None
+    ) -> dict[View, Tensor]:
+        """[n, d] features on the CPU for each layer and pooling, from the cache or from one pass."""
+        model.check_layers([layer for layer, _ in views])
+        if model.values is not None:
+            return dict.fromkeys(views, model.values)
+        assert model.backbone
+        cache = TensorCache(self.context.host.cache_dir / "features")
+        model.backbone.module.to(self.context.device)
+        features = image_features(
+            model.backbone, self.samples, views, batch_size=self.batch_size, cache=cache, progress=progress
+        )
+        model.backbone.module.cpu()  # leave the GPU to the next model
+        return features
+
+    def features(
+        self, model: Model, layers: Sequence[str], pooling: Pooling = "auto", progress: Progress | None = None
+    ) -> dict[str, Tensor]:
+        """Each layer's features, which also become the job's downloads."""
+        found = self.views(model, [(layer, pooling) for layer in layers], progress)
+        for (layer, _), values in found.items():
+            if (model.name, layer) not in self._saved:
+                self._saved.add((model.name, layer))
+                save_features(self.context, model.name, layer, values, self.ids, self.labels)
+        return {layer: values for (layer, _), values in found.items()}
+
+    def embedding(self, model: Model, pooling: Pooling = "auto", progress: Progress | None = None) -> Tensor:
+        return self.features(model, [EMBEDDING], pooling, progress)[EMBEDDING]
+
+    def batches(
+        self,
+        layers_per_model: Sequence[Sequence[str]],
+        pooling: Pooling,
+        batch_size: int,
+        seed: int,
+        progress: Progress | None = None,
+    ) -> Iterator[tuple[Tensor, list[dict[str, Tensor]]]]:
+        """Shuffled batches as (rows, each model's features by layer), on the job's device.
+
+        A batch is emptied when the next is asked for, so that memory holds one at a time.
+        """
+        batches = shuffled_batches(len(self), batch_size, seed)
+        streams = []
+        for model, layers in zip(self.models, layers_per_model, strict=True):
+            model.check_layers(layers)
+            streams.append(self._stream(model, [(layer, pooling) for layer in layers], batches))
+        for done, rows in enumerate(batches, start=1):
+            by_view = [next(stream) for stream in streams]
+            by_layer = [{view[0]: found.pop(view) for view in list(found)} for found in by_view]
+            yield rows, by_layer
+            for found in by_layer:
+                found.clear()
+            if progress:
+                progress(done / len(batches))
+
+    def _stream(self, model: Model, views: list[View], batches: list[Tensor]) -> Iterator[dict[View, Tensor]]:
+        if (values := model.values) is not None:
+            return (dict.fromkeys(views, values[rows].to(self.context.device)) for rows in batches)
+        assert model.backbone
+        model.backbone.module.to(self.context.device)
+        return stream_features(model.backbone, self.samples, views, batches, self.batch_size)
+
+
+def open_inputs(spec: AnalysisSpec, context: JobContext, column: str | None = None) -> Inputs:
+    """Open the dataset and every model, and draw `spec.samples` evenly from the classes of `column`."""
+    context.stage("Opening the data and the models", 0.0, 0.0)
+    images = context.dataset(spec.dataset) if spec.dataset else None
+    names = _display_names(spec.models)
+    paths = [None if context.host.find_weights(m) else context.host.find_embeddings(m) for m in spec.models]
+    if images is None and None in paths:
+        name = spec.models[paths.index(None)]
+        _refuse_missing_file(name)
+        raise InputError(f"{name!r} is not a file of embeddings, so the job needs a 'dataset' to run it on.")
+
+    values: dict[str, np.ndarray] = {}
+    if files := {name: read_embeddings(path, name) for name, path in zip(names, paths, strict=True) if path}:
+        aligned = align(list(files.values()), images)
+        context.warnings.extend(aligned.warnings)
+        values = dict(zip(files, aligned.values, strict=True))
+        if images is None:
+            rows = np.arange(len(aligned.ids))
+            everything = ImageSet(names[0], aligned.ids, aligned.labels, aligned.held_out, _NoImages(), rows)
+        else:
+            everything = replace(images, labels=aligned.labels)
+    else:
+        assert images is not None
+        everything = images
+
+    samples = everything.sample(spec.samples, spec.seed, column)
+    if None in paths:
+        samples = readable_images(samples, context)
+    if len(samples) < MIN_SAMPLES:
+        unit = "images" if images else "rows"
+        raise InputError(
+            f"{samples.name} has {len(samples)} usable {unit}; at least {MIN_SAMPLES} are needed."
+        )
+    context.provenance["samples"] = len(samples)
+
+    row_of = {sample: row for row, sample in enumerate(everything.ids)} if values else {}
+    models = []
+    for name, given in zip(names, spec.models, strict=True):
+        if name in values:
+            models.append(
+                Model(name, values=torch.from_numpy(values[name][[row_of[i] for i in samples.ids]]))
+            )
+        else:
+            # Two untrained copies of one architecture are a control only if they differ.
+            backbone = load_model(given, context, seed=spec.seed + spec.models[: len(models)].count(given))
+            backbone.name = name
+            models.append(Model(name, backbone))
+    return Inputs(context, samples, images is not None, models, spec.batch_size)
+
+
+def readable_images(images: ImageSet, context: JobContext) -> ImageSet:
+    """`images` without those that do not decode; the job's warnings name them."""
+    readable = drop_unreadable(images, context.host.cache_dir)
+    context.warnings.extend(readable.warnings[len(images.warnings) :])
+    return readable
+
+
+def load_model(name: str, context: JobContext, num_classes: int | None = None, seed: int = 0) -> Backbone:
+    """The network that a spec calls `name`, on the CPU. A `num_classes` gives it a new classifier."""
+    if saved := context.host.find_weights(name):
+        backbone = load_backbone(
+            saved.architecture or "", weights=saved.path, num_classes=num_classes, seed=seed
+        )
+        backbone.name = _display_names([name])[0]
+    elif context.host.find_embeddings(name):
+        raise InputError(
+            f"{name!r} is read as a file of embeddings, and this job needs a model that it can run. "
+            "Name a file of weights as ARCHITECTURE=FILE."
+        )
+    else:
+        _refuse_missing_file(name)
+        backbone = load_backbone(name, num_classes=num_classes, seed=seed)
+    context.provenance.setdefault("model_fingerprints", {})[name] = backbone.fingerprint()
+    return backbone
+
+
+def save_features(
+    context: JobContext,
+    model: str,
+    layer: str,
+    values: Tensor,
+    ids: Sequence[str],
+    labels: Mapping[str, LabelColumn] | None = None,
+) -> None:
+    """Write `features/<model>/<layer>.npz`, which also works as a file of embeddings."""
+    file = context.artifact(f"features/{_file_name(model)}/{_file_name(layer)}.npz")
+    write_embeddings(file, values.detach().cpu().numpy(), ids, labels)
+
+
+def _refuse_missing_file(name: str) -> None:
+    if name.lower().endswith(_EMBEDDING_SUFFIXES):
+        raise InputError(f"There is no file or upload called {name!r}.")
+
+
+def _display_names(references: Sequence[str]) -> list[str]:
+    """Short names that differ as text and as file names. A path shows its last part, unless two share it."""
+    short = [
+        Path(name).name or name if name.startswith(("/", "~", "./", "../")) else name for name in references
+    ]
+    short = [re.sub(r"=.*/", "=", name) for name in short]
+    spellings = Counter(name for name, _ in set(zip(short, references, strict=True)))
+    names: list[str] = []
+    for name, reference in zip(short, references, strict=True):
+        base = name = name if spellings[name] == 1 else "/".join(Path(reference).parts[-2:])
+        copies = 1
+        while _file_name(name).lower() in [_file_name(other).lower() for other in names]:
+            copies += 1
+            name = f"{base} ({copies})"
+        names.append(name)
+    return names
+
+
+def _file_name(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII)[-100:].strip("._") or "model"
+
+
+class _NoImages:
+    def read(self, position: int) -> NoReturn:
+        raise InputError("These embeddings came without images. Name a 'dataset'.")
+
+    def version(self, position: int) -> str:
+        return ""
