@@ -12,6 +12,7 @@ from PIL import Image
 from dcorlab.errors import InputError, did_you_mean
 
 UNLABELLED = -1
+MIN_SAMPLES = 4  # the unbiased estimator divides by n - 3
 
 
 class ImageSource(Protocol):
@@ -39,6 +40,9 @@ class ImageSet:
     source: ImageSource
     positions: np.ndarray  # [n] each sample's position in `source`
     warnings: tuple[str, ...] = ()
+    unreadable: tuple[str, ...] = ()  # ids of the images that were left out
+    layout: str = "built in"
+    split_source: str = "built in"
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -62,6 +66,7 @@ class ImageSet:
             raise InputError(f"{self.name} has no labels. Use class folders or add a label table.")
         if name is None:
             return next(iter(self.labels.values()))
+        name = name if name in self.labels else name.lower()  # tables' column names are kept in lower case
         if name not in self.labels:
             raise InputError(f"{self.name} has no label column {name!r}.{did_you_mean(name, self.labels)}")
         return self.labels[name]

@@ -1,0 +1,56 @@
+"""List a dataset's files, without the litter that systems and tools leave."""
+
+import os
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+from dcorlab.data.limits import Limits
+from dcorlab.errors import InputError
+
+_LITTER = frozenset({"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "lost+found"})
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _LITTER
+
+
+def as_text(path: str) -> str:
+    """One spelling of a file name that is safe in JSON. macOS stores accents apart from their letters."""
+    if path.isascii():
+        return path
+    return unicodedata.normalize("NFC", path.encode("utf-8", "backslashreplace").decode("utf-8"))
+
+
+def is_within(path: str | Path, roots: Sequence[Path]) -> bool:
+    """Whether `path`, with its links followed, is one of `roots` or lies under one."""
+    real = Path(os.path.realpath(path))
+    return any(real.is_relative_to(os.path.realpath(root)) for root in roots)
+
+
+def list_files(folder: Path, limits: Limits, roots: Sequence[Path] | None = None) -> list[str]:
+    """Paths relative to `folder`, in one order on every system. With `roots`, no link may leave them."""
+    files: list[str] = []
+    seen = 0
+    pending = [("", (os.path.realpath(folder),))]
+    while pending:
+        prefix, ancestors = pending.pop()
+        try:
+            with os.scandir(ancestors[-1]) as entries:
+                for entry in entries:
+                    if is_litter(entry.name):
+                        continue
+                    seen += 1
+                    limits.check("files", seen, "The dataset")
+                    path = prefix + entry.name
+                    if roots is not None and entry.is_symlink() and not is_within(entry.path, roots):
+                        raise InputError(f"{as_text(path)!r} is a link that leads outside the data roots.")
+                    if entry.is_dir():
+                        if (real := os.path.realpath(entry.path)) not in ancestors:  # links can form a loop
+                            pending.append((f"{path}/", (*ancestors, real)))
+                    elif entry.is_file() or not Path(entry.path).exists():  # a broken link gets named later
+                        files.append(path)
+        except OSError as error:
+            where = as_text(prefix or folder.name)
+            raise InputError(f"Cannot list the folder {where!r}: {error.strerror}.") from error
+    return sorted(files, key=as_text)
