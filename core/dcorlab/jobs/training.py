@@ -1,4 +1,4 @@
-"""What the training kinds share: from a job's spec and context to the loop, and from its history to curves."""
+"""What the training kinds share: from a spec and its context to the loop, and from there to curves."""
 
 import os
 import tempfile
@@ -30,7 +30,7 @@ class Trainer:
     _next_step: int = field(default=0, init=False)
 
     def split(self, images: ImageSet, column: str | None = None) -> tuple[ImageSet, ImageSet]:
-        """The training images, cut to `samples` evenly over the classes of `column`, and the held-out ones."""
+        """The training images, cut to `samples` evenly over `column`, and the held-out images."""
         training, held_out = images.split()
         if len(held_out) < _MIN_HELD_OUT:
             raise InputError(

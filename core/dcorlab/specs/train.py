@@ -1,9 +1,117 @@
 """The `train` job."""
 
-from typing import Literal
+from typing import ClassVar, Literal, Self
 
-from dcorlab.specs.base import Spec
+from pydantic import Field, model_validator
+
+from dcorlab.errors import InputError
+from dcorlab.specs.base import Name, Reference
+from dcorlab.specs.train_presets import PRESETS
+from dcorlab.specs.training import TrainingSpec
+
+_TWO_VIEW_TASKS = ("self-supervised", "simclr", "vicreg")
 
 
-class TrainSpec(Spec):
+class TrainSpec(TrainingSpec):
+    presets: ClassVar = PRESETS
+    main_fields: ClassVar = ("preset", "dataset", "model", "task", "game", "epochs", "seed")
+
     kind: Literal["train"] = "train"
+    model: Reference = Field(
+        "resnet18:random", description="The timm encoder to start from; `NAME:random` is untrained."
+    )
+
+    task: Literal["none", "classification", "self-supervised", "simclr", "vicreg"] = Field(
+        "classification",
+        description="What the encoder learns besides the game. `self-supervised` makes two views agree.",
+    )
+    label: Name | None = Field(None, description="The label column to classify; by default the first.")
+    task_weight: float = Field(1.0, gt=0, le=1000, description="λ, the weight of the task's loss.")
+    augmentation: Literal["none", "light", "crop", "byol"] = Field(
+        "light",
+        description="`light` flips and crops to 60% of the area or more, `crop` to 8%; `byol` also recolours.",
+    )
+
+    game: Literal["none", "standardized", "margin", "raw"] = Field(
+        "margin",
+        description="What the encoder raises: the squared error of standardized embeddings, the absolute "
+        "error up to `margin`, or the absolute error without bound (`raw`). `none` is the baseline.",
+    )
+    margin: float = Field(0.4, ge=0, le=100, description="α, the absolute error that the encoder aims for.")
+    hinge: Literal["sample", "element"] = Field(
+        "sample", description="Whether the margin applies to each image's mean error or to each dimension's."
+    )
+    predictor: Literal["two-layer", "linear"] = Field(
+        "two-layer", description="The dependence networks' form."
+    )
+    predictor_hidden: int = Field(32, ge=1, le=256, description="Hidden units of each two-layer predictor.")
+    predictor_steps: int = Field(
+        1, ge=1, le=64, description="k, the predictors' steps for each of the encoder's."
+    )
+    predictor_learning_rate: float | None = Field(
+        None, gt=0, le=1000, description="The predictors' peak rate; by default the encoder's."
+    )
+    predictor_batches: Literal["same", "fresh"] = Field(
+        "same",
+        description="Train the predictors on the step's own embeddings, or on k new batches at the cost of "
+        "k more forward passes.",
+    )
+    predict_magnitudes: bool = Field(
+        False, description="Also predict each dimension's distance from its mean, to catch dependent spreads."
+    )
+
+    projection_dim: int | None = Field(
+        None, ge=2, le=8192, description="The output width of a projection head; by default there is none."
+    )
+    projection_hidden: int = Field(512, ge=2, le=16_384, description="The width of the head's hidden layers.")
+    projection_layers: int = Field(3, ge=1, le=8, description="Linear layers in the head.")
+    freeze_encoder: bool = Field(False, description="Train only the classifier and the projection head.")
+
+    temperature: float = Field(0.1, ge=0.001, le=10, description="SimCLR's temperature.")
+    vicreg_invariance: float = Field(
+        25.0, ge=0, le=1000, description="The weight of VICReg's invariance term."
+    )
+    vicreg_variance: float = Field(25.0, ge=0, le=1000, description="The weight of VICReg's variance term.")
+    vicreg_covariance: float = Field(
+        1.0, ge=0, le=1000, description="The weight of VICReg's covariance term."
+    )
+
+    k: int = Field(20, ge=1, le=200, description="Neighbours that vote in the kNN evaluation.")
+    dependence_samples: int = Field(
+        2000, ge=8, le=50_000, description="Held-out images on which mean R² is measured at every epoch."
+    )
+    reference_samples: int = Field(
+        100_000, ge=4, le=2_000_000, description="The most training images that kNN and the probe learn from."
+    )
+
+    @property
+    def views(self) -> int:
+        return 2 if self.task in _TWO_VIEW_TASKS else 1
+
+    @property
+    def method(self) -> str:
+        """The method in words, as a row of a table would name it."""
+        task = {"none": "pure game", "simclr": "SimCLR", "vicreg": "VICReg"}.get(self.task, self.task)
+        if self.game == "none":
+            return f"{task} baseline" if self.task == "classification" else task
+        details = [f"margin {self.margin:g}" if self.game == "margin" else self.game]
+        details += ["linear predictors"] * (self.predictor == "linear") + [
+            "magnitudes"
+        ] * self.predict_magnitudes
+        return f"{task} ({', '.join(details)})"
+
+    @model_validator(mode="after")
+    def _has_something_to_learn(self) -> Self:
+        if self.game == "none" and self.task == "none":
+            raise InputError("With 'task: none' and 'game: none' there is nothing to learn. Set one of them.")
+        if self.game == "none" and self.task == "self-supervised":
+            raise InputError("Without a 'game', 'task: self-supervised' collapses. Set 'game: standardized'.")
+        if self.views == 2 and self.augmentation == "none":
+            raise InputError(f"'task: {self.task}' needs two different views. Set 'augmentation: light'.")
+        if self.game == "none" and self.task == "classification" and self.projection_dim:
+            raise InputError(
+                "The classifier reads the backbone, so without a 'game' leave out 'projection_dim'."
+            )
+        if self.freeze_encoder and self.task != "classification" and not self.projection_dim:
+            raise InputError("'freeze_encoder' leaves nothing to train. Classify, or set 'projection_dim'.")
+        return self

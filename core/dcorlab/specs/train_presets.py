@@ -1,0 +1,163 @@
+"""Named settings of `train`: the paper's set-ups, and counterparts on the built-in images."""
+
+from typing import Any
+
+Preset = dict[str, Any]
+
+_PURE_GAME: Preset = {"task": "none", "game": "standardized", "augmentation": "none"}
+_SELF_SUPERVISED: Preset = {"task": "self-supervised", "game": "standardized", "augmentation": "light"}
+_SIMCLR: Preset = {"task": "simclr", "game": "none", "task_weight": 1.0, "augmentation": "light"}
+_VICREG: Preset = {**_SIMCLR, "task": "vicreg"}
+_BASELINE: Preset = {"game": "none", "task_weight": 1.0}
+
+
+def _paper() -> dict[str, Preset]:
+    """Appendices C and D. Where the paper scales a base rate by batch_size / 256, the product is given."""
+    shared = {
+        "model": "resnet18:random",
+        "optimizer": "sgd",
+        "batch_size": 256,
+        "warmup_epochs": 10,
+        "predictor_batches": "fresh",
+        "dependence_samples": 10_000,
+    }
+    tiny = {
+        **shared,
+        **_PURE_GAME,
+        "dataset": "tiny-imagenet",
+        "image_size": 64,
+        "epochs": 100,
+        "learning_rate": 0.8,
+        "weight_decay": 0,
+        "schedule": "constant",
+        "warmup_epochs": 0,
+        "predictor_steps": 2,
+    }
+    imagenet = {
+        **shared,
+        "dataset": "imagenet",
+        "image_size": 224,
+        "augmentation": "byol",
+        "batch_size": 1024,
+        "projection_dim": 512,
+        "projection_hidden": 4096,
+        "predictor_steps": 4,
+    }
+    clevr = {
+        **shared,
+        "dataset": "clevr4",
+        "image_size": 224,
+        "label": "shape",
+        "epochs": 200,
+        "learning_rate": 0.1,
+        "predictor_learning_rate": 0.3,
+        "task_weight": 0.2,
+    }
+    return {
+        "tiny-imagenet-convergence": {**tiny, "predictor_learning_rate": 3.2},
+        "tiny-imagenet-convergence-linear": {**tiny, "predictor": "linear", "predictor_learning_rate": 0.04},
+        "imagenet-convergence": {
+            **_PURE_GAME,
+            **imagenet,
+            "epochs": 50,
+            "learning_rate": 3.2,
+            "predictor_learning_rate": 16,
+            "weight_decay": 0,
+        },
+        "imagenet-self-supervised": {
+            **_SELF_SUPERVISED,
+            **imagenet,
+            "model": "resnet50:random",
+            "epochs": 100,
+            "optimizer": "lars",
+            "learning_rate": 1.5 * 4,
+            "predictor_learning_rate": 6 * 4,
+            "weight_decay": 1e-4,
+            "task_weight": 0.2,
+        },
+        # To evaluate a self-supervised job, give its id as the model.
+        "imagenet-linear-evaluation": {
+            **shared,
+            **_BASELINE,
+            "dataset": "imagenet",
+            "model": "resnet50.a1_in1k",
+            "freeze_encoder": True,
+            "augmentation": "crop",
+            "epochs": 100,
+            "learning_rate": 1.5,
+            "weight_decay": 1e-6,
+            "warmup_epochs": 0,
+        },
+        "clevr4-baseline": {**clevr, **_BASELINE},
+        "clevr4-adversarial": clevr,
+        "clevr4-standardized": {**clevr, "game": "standardized", "predictor_steps": 2},
+        "clevr4-raw": {**clevr, "game": "raw"},
+        "clevr4-self-supervised": {**clevr, **_SELF_SUPERVISED, "learning_rate": 0.8},
+        "clevr4-simclr": {
+            **clevr,
+            **_SIMCLR,
+            "learning_rate": 0.025,
+            "projection_dim": 128,
+            "projection_layers": 2,
+        },
+        "clevr4-vicreg": {**clevr, **_VICREG, "batch_size": 512, "learning_rate": 0.01 * 2},
+    }
+
+
+def _small() -> dict[str, Preset]:
+    """Minutes on a CPU."""
+    shared = {"dataset": "shapes4", "model": "convnet4:random", "augmentation": "none", "warmup_epochs": 0.5}
+    classifier = {**shared, "epochs": 12, "learning_rate": 0.01, "task_weight": 0.4, "hinge": "element"}
+    convergence = {
+        **shared,
+        **_PURE_GAME,
+        "epochs": 30,
+        "batch_size": 256,
+        "optimizer": "sgd",
+        "learning_rate": 0.4,
+        "warmup_epochs": 1.5,
+        "predictor_learning_rate": 1.0,
+        "predictor_steps": 8,
+        "projection_dim": 16,
+        "projection_hidden": 128,
+    }
+    views = {**shared, "epochs": 10, "learning_rate": 0.005}
+    return {
+        "shapes4-baseline": {**classifier, **_BASELINE},
+        "shapes4-adversarial": classifier,
+        "shapes4-standardized": {**classifier, "game": "standardized", "predictor_steps": 2},
+        "shapes4-raw": {**classifier, "game": "raw"},
+        "shapes4-convergence": convergence,
+        "shapes4-convergence-linear": {**convergence, "predictor": "linear", "predictor_learning_rate": 0.5},
+        "shapes4-self-supervised": {
+            **views,
+            **_SELF_SUPERVISED,
+            "predictor_steps": 2,
+            "predictor_learning_rate": 0.01,
+        },
+        "shapes4-simclr": {
+            **views,
+            **_SIMCLR,
+            "projection_dim": 32,
+            "projection_hidden": 128,
+            "projection_layers": 2,
+        },
+        "shapes4-vicreg": {**views, **_VICREG},
+    }
+
+
+def _large(paper: dict[str, Preset]) -> dict[str, Preset]:
+    """For a GPU: the paper's networks and rates on 96 px images, with the predictors on the step's own batch."""
+    large = {"dataset": "shapes4-large", "image_size": 96, "warmup_epochs": 5, "predictor_batches": "same"}
+    presets = {
+        name.replace("clevr4", "shapes4-large").replace("tiny-imagenet", "shapes4-large"): {**preset, **large}
+        for name, preset in paper.items()
+        if name.startswith(("clevr4", "tiny-imagenet"))
+    }
+    presets["shapes4-large-self-supervised"]["predictor_learning_rate"] = 3.2
+    for name in "shapes4-large-convergence", "shapes4-large-convergence-linear":
+        presets[name]["schedule"] = "cosine"
+    return presets
+
+
+PRESETS = {**_small(), **_large(_paper()), **_paper()}

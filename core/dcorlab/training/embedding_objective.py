@@ -1,0 +1,113 @@
+"""The objective of `train`: a task, the dependence game, or both."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dcorlab.data.batches import Batch, Batches
+from dcorlab.data.imageset import UNLABELLED
+from dcorlab.nn.dependence_game import DependenceGame, standardize
+from dcorlab.training.distributed import gather
+from dcorlab.training.encoder import Encoder
+from dcorlab.training.objective import Clock, Objective
+from dcorlab.training.optimizers import Optimization
+
+# From the global batch's embeddings, a tensor for each view, and from this rank's logits and batch, to a loss.
+TaskLoss = Callable[[list[Tensor], Tensor | None, Batch], Tensor]
+
+
+def classification(column: str) -> TaskLoss:
+    """Cross-entropy over the labelled images of the global batch."""
+
+    def loss(views: list[Tensor], logits: Tensor | None, batch: Batch) -> Tensor:
+        assert logits is not None
+        labels = batch.labels[column]
+        losses = gather(functional.cross_entropy(logits, labels, ignore_index=UNLABELLED, reduction="none"))
+        return losses.sum() / (gather(labels) != UNLABELLED).sum().clamp(min=1)
+
+    return loss
+
+
+def two_views(loss: Callable[[Tensor, Tensor], Tensor]) -> TaskLoss:
+    return lambda views, logits, batch: loss(*views)
+
+
+def invariance_loss(first: Tensor, second: Tensor) -> Tensor:
+    """The mean squared difference of two views [n, d], standardized together."""
+    return functional.mse_loss(*standardize(torch.cat([first, second])).chunk(2))
+
+
+@dataclass(frozen=True)
+class Adversary:
+    """The predictors' side. With `fresh` batches it follows Algorithm 1; without, it reuses the step's own."""
+
+    game: DependenceGame
+    optimization: Optimization
+    steps: int = 1
+    fresh: Batches | None = None
+
+
+class EmbeddingObjective(Objective):
+    """The encoder minimizes its loss in the game plus `task_weight` times the task's."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        optimization: Optimization,
+        *,
+        task: TaskLoss | None = None,
+        task_weight: float = 1.0,
+        adversary: Adversary | None = None,
+        evaluation: Callable[[], Mapping[str, float]] = dict,
+    ) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self._encoder = self.add_player("encoder", encoder, optimization)
+        self._task = task
+        self._task_weight = task_weight
+        self._adversary = adversary
+        self._evaluation = evaluation
+        self._fresh: Iterator[Batch] | None = None
+        if adversary:
+            self.game = adversary.game
+            self._predictors = self.add_player("predictors", adversary.game, adversary.optimization)
+
+    def step(self, batch: Batch, clock: Clock) -> dict[str, Tensor | float]:
+        views, logits = self._embed(batch)
+        embeddings = torch.cat(views)
+        losses: list[Tensor] = []
+        scalars: dict[str, Tensor | float] = {}
+
+        if self._adversary:
+            for examples in self._predictors_examples(self._adversary, embeddings, clock):
+                self._predictors.descend(self._predictors(examples), clock)
+            with self._predictors.autocast():
+                game_loss, scalars["reconstruction_error"] = self.game.encoder_loss(embeddings)
+            losses.append(game_loss)
+        if self._task:
+            scalars["task_loss"] = task_loss = self._task(views, logits, batch)
+            losses.append(self._task_weight * task_loss)
+
+        scalars["embedding_norm"] = embeddings.detach().norm(dim=1).mean()
+        scalars["learning_rate"] = self._encoder.descend(torch.stack(losses).sum(), clock)
+        return scalars
+
+    def evaluate(self) -> Mapping[str, float]:
+        return self._evaluation()
+
+    def _embed(self, batch: Batch) -> tuple[list[Tensor], Tensor | None]:
+        """One pass over all the views, then each view's embeddings from every rank."""
+        encoded = self._encoder(torch.cat(batch.views) if len(batch.views) > 1 else batch.images)
+        return [gather(view) for view in encoded.embeddings.chunk(len(batch.views))], encoded.logits
+
+    def _predictors_examples(self, adversary: Adversary, own: Tensor, clock: Clock) -> list[Tensor]:
+        if adversary.fresh is None:
+            return [own] * adversary.steps
+        if self._fresh is None:
+            self._fresh = adversary.fresh.from_step(clock.step * adversary.steps, stream=1)
+        with torch.no_grad():
+            return [torch.cat(self._embed(batch)[0]) for batch in islice(self._fresh, adversary.steps)]
