@@ -73,7 +73,9 @@ class Curve(BaseModel):
 
 
 class Metrics(BaseModel):
-    attempt: int = Field(description="When this changes, read afresh: a resumed job rewrites its last points.")
+    attempt: int = Field(
+        description="When this changes, read afresh: a resumed job rewrites its last points."
+    )
     curves: dict[str, Curve]
 
 

@@ -1,14 +1,23 @@
 """What routes have injected."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
 from dcorlab.store import Store
+from dcorlab.store.queue import Queue
+from dcorlab_server.model_catalogue import ModelCatalogue
+from dcorlab_server.reconciler import Reconciler
 
 
-async def _store(request: Request) -> Store:
-    return request.app.state.store
+def _from_app(name: str) -> Any:
+    async def provide(request: Request) -> Any:
+        return getattr(request.app.state, name)
+
+    return Depends(provide)
 
 
-StoreDep = Annotated[Store, Depends(_store)]
+StoreDep = Annotated[Store, _from_app("store")]
+QueueDep = Annotated[Queue, _from_app("queue")]
+ReconcilerDep = Annotated[Reconciler, _from_app("reconciler")]
+CatalogueDep = Annotated[ModelCatalogue, _from_app("catalogue")]

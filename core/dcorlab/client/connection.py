@@ -15,10 +15,12 @@ from dcorlab.schemas import FieldError, Problem
 DEFAULT_URL = "http://127.0.0.1:8000"
 
 
-class ApiError(Exception):
+class ApiError(OSError):
     """A refusal, with a message for the user. `status` is None if the service could not be reached."""
 
-    def __init__(self, message: str, status: int | None = None, errors: list[FieldError] | None = None) -> None:
+    def __init__(
+        self, message: str, status: int | None = None, errors: list[FieldError] | None = None
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.errors = errors or []
@@ -80,7 +82,9 @@ class Connection:
                     raise self._refusal(response)
                 yield response
         except httpx.TransportError as error:
-            raise ApiError(f"Cannot reach dcorlab at {self.url} ({error}). Is `dcorlab up` running?") from None
+            raise ApiError(
+                f"Cannot reach dcorlab at {self.url} ({error}). Is `dcorlab up` running?"
+            ) from None
 
     def _refusal(self, response: httpx.Response) -> ApiError:
         try:

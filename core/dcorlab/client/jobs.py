@@ -109,11 +109,18 @@ class JobMethods(Connection):
         return RESULTS.validate_json(self._request("GET", f"{_path(job)}/results").content)
 
     def metrics(
-        self, job: Job | str, *, names: Sequence[str] | None = None, after: int | None = None, points: int = 1000
+        self,
+        job: Job | str,
+        *,
+        names: Sequence[str] | None = None,
+        after: int | None = None,
+        points: int = 1000,
     ) -> Metrics:
         """Curves beyond the step `after`, each thinned to at most `points`."""
         params = {"name": names, "after": after, "points": points}
-        return Metrics.model_validate_json(self._request("GET", f"{_path(job)}/metrics", params=params).content)
+        return Metrics.model_validate_json(
+            self._request("GET", f"{_path(job)}/metrics", params=params).content
+        )
 
     def logs(self, job: Job | str, *, after: int = 0, limit: int = 1000) -> list[LogLine]:
         """The first `limit` lines beyond the line numbered `after`."""
@@ -121,7 +128,9 @@ class JobMethods(Connection):
         return [LogLine.model_validate(line) for line in response.json()]
 
     def artifacts(self, job: Job | str) -> list[Artifact]:
-        return [Artifact.model_validate(file) for file in self._request("GET", f"{_path(job)}/artifacts").json()]
+        return [
+            Artifact.model_validate(file) for file in self._request("GET", f"{_path(job)}/artifacts").json()
+        ]
 
     def artifact(self, job: Job | str, path: str) -> bytes:
         return self._request("GET", _artifact_path(job, path)).content

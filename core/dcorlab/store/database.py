@@ -14,6 +14,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
 from dcorlab.errors import InputError
+from dcorlab.failures import is_full_disk
 from dcorlab.store.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -70,12 +71,12 @@ class Database:
 
 
 def patiently(action: Callable[[], T], give_up: Callable[[], bool] = lambda: False) -> T:
-    """Repeat `action` until the database is back. It must be safe to repeat after a commit that got through."""
+    """Repeat `action` until the database is back. A commit that seemed to fail may have got through."""
     while True:
         try:
             return action()
         except UNAVAILABLE as error:
-            if give_up():
+            if give_up() or is_full_disk(error):
                 raise
             log.warning("Waiting for the database: %s", reason(error))
             time.sleep(1)
@@ -97,7 +98,9 @@ def _url(settings: Settings) -> URL:
         return url.set(drivername="postgresql+psycopg")
     if url.get_backend_name() == "sqlite" and url.database:
         return url
-    raise InputError("DCORLAB_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE.")
+    raise InputError(
+        "DCORLAB_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE."
+    )
 
 
 def _sqlite_engine(url: URL) -> Engine:

@@ -27,7 +27,9 @@ class Files:
             return
         try:
             # Other machines write here too, so listings must not be remembered.
-            self._system, root = url_to_fs(settings.artifacts_url.get_secret_value(), use_listings_cache=False)
+            self._system, root = url_to_fs(
+                settings.artifacts_url.get_secret_value(), use_listings_cache=False
+            )
         except (ImportError, ValueError) as error:
             raise InputError(
                 f"Cannot open DCORLAB_ARTIFACTS_URL: {error}. For S3, install dcorlab[s3]."
@@ -72,7 +74,9 @@ class Files:
         """Every file under `folder`, by its path from there, with its size in bytes."""
         root = f"{self._path(folder)}/"
         found = self._system.find(root, detail=True)
-        return {path.removeprefix(root): found[path]["size"] for path in sorted(found) if path.startswith(root)}
+        return {
+            path.removeprefix(root): found[path]["size"] for path in sorted(found) if path.startswith(root)
+        }
 
     def delete(self, key: str) -> None:
         """Remove a file or folder, if it is there."""
@@ -101,7 +105,9 @@ class Files:
             raise FileNotFoundError(key)
         for path in paths:
             (target / path).parent.mkdir(parents=True, exist_ok=True)
-        self._system.get([self._path(f"{key}/{path}") for path in paths], [str(target / path) for path in paths])
+        self._system.get(
+            [self._path(f"{key}/{path}") for path in paths], [str(target / path) for path in paths]
+        )
 
     def _path(self, key: str) -> str:
         if "\0" in key or {"", ".", ".."} & set(key.split("/")):

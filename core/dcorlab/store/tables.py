@@ -6,6 +6,7 @@ Times are seconds since 1970 on the database's clock, the one clock that all mac
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     Double,
     ForeignKey,
@@ -54,6 +55,7 @@ jobs = Table(
     Column("summary", JSON(none_as_null=True)),
     Column("provenance", JSON(none_as_null=True)),
     Column("error", Text),
+    Column("has_encoder", Boolean, nullable=False, default=False),
     Column("created_at", Double, nullable=False),
     Column("started_at", Double),
     Column("finished_at", Double),

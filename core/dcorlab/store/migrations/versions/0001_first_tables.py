@@ -39,6 +39,7 @@ def upgrade() -> None:
         sa.Column("summary", sa.JSON),
         sa.Column("provenance", sa.JSON),
         sa.Column("error", sa.Text),
+        sa.Column("has_encoder", sa.Boolean, nullable=False),
         sa.Column("created_at", sa.Double, nullable=False),
         sa.Column("started_at", sa.Double),
         sa.Column("finished_at", sa.Double),

@@ -1,0 +1,46 @@
+"""The `dcorlab` command. Commands import what they need when they run, so that `--help` is quick."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+import dcorlab
+from dcorlab.cli import jobs, local, services
+from dcorlab.failures import explain, name_fault
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+app.command(rich_help_panel="With no service")(local.run)
+app.command(rich_help_panel="Run the service")(services.up)
+app.command(rich_help_panel="Run the service")(services.serve)
+app.command(rich_help_panel="Run the service")(services.worker)
+app.command(rich_help_panel="Run the service")(services.prune)
+app.command(rich_help_panel="Use the service")(jobs.submit)
+app.add_typer(jobs.app, name="jobs", rich_help_panel="Use the service")
+app.command(rich_help_panel="Use the service")(jobs.status)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(dcorlab.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Measure and minimize dependence between learned representations. Start with `dcorlab up`."""
+
+
+def main() -> None:
+    try:
+        app()
+    except Exception as error:
+        if os.environ.get("DCORLAB_DEBUG"):
+            raise
+        sys.exit(f"Error: {explain(error) or f'{name_fault(error)} Set DCORLAB_DEBUG=1 for the details.'}")

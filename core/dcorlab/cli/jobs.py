@@ -1,0 +1,233 @@
+"""`dcorlab submit`, `dcorlab jobs` and `dcorlab status`."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dcorlab.cli.remote import AsJson, Url, connect
+from dcorlab.cli.spec_files import SpecFile, read_spec
+
+if TYPE_CHECKING:
+    from dcorlab.client import Client
+    from dcorlab.schemas import Job
+
+app = typer.Typer(help="List, inspect and control jobs.", no_args_is_help=True)
+
+JobId = Annotated[str, typer.Argument(metavar="ID")]
+JobIds = Annotated[list[str], typer.Argument(metavar="ID...")]
+
+
+def submit(
+    spec: SpecFile,
+    wait: Annotated[bool, typer.Option(help="Follow the job to its end, or only print its id.")] = True,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Submit a job or a sweep and follow it. Exits 0 if all succeeded, else 1."""
+    from dcorlab.cli.display import notes, print_json
+
+    client = connect(url)
+    jobs = client.group(client.submit(read_spec(spec)))
+    if wait:
+        notes.print(
+            f"Submitted {', '.join(job.id for job in jobs)}. Ctrl-C stops the watching, not the work."
+        )
+        _follow(client, jobs, as_json)
+    elif as_json:
+        print_json(jobs[0] if len(jobs) == 1 else jobs)
+    else:
+        print(*(job.id for job in jobs), sep="\n")
+
+
+@app.command("list")
+def list_jobs(
+    search: Annotated[str | None, typer.Argument(help="Words in the id, name, tags or inputs.")] = None,
+    state: Annotated[
+        list[str] | None, typer.Option(help="queued, running, succeeded, failed or cancelled.")
+    ] = None,
+    kind: list[str] | None = None,
+    tag: str | None = None,
+    group: str | None = None,
+    limit: int = 20,
+    offset: int = 0,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """List jobs, newest first."""
+    from dcorlab.cli.display import notes, print_json, print_table
+
+    filters: dict[str, Any] = {"search": search, "state": state, "kind": kind, "tag": tag, "group": group}
+    page = connect(url).jobs(**filters, limit=limit, offset=offset)
+    if as_json:
+        print_json(page.jobs)
+        return
+    rows = [
+        (
+            job.id,
+            job.kind,
+            job.name,
+            job.state,
+            f"{job.progress:.0%}",
+            f"{job.created_at.astimezone():%b %d %H:%M}",
+        )
+        for job in page.jobs
+    ]
+    print_table(["id", "kind", "name", "state", "done", "submitted"], rows)
+    notes.print(f"{len(rows)} of {page.total} jobs")
+
+
+@app.command()
+def show(job_id: JobId, url: Url = None, as_json: AsJson = False) -> None:
+    """Show a job's state, spec and summary."""
+    from dcorlab.cli.display import print_fields, print_json
+
+    job = connect(url).job(job_id)
+    if as_json:
+        print_json(job)
+    else:
+        print_fields({name: value for name, value in job.model_dump().items() if value not in (None, "", [])})
+
+
+@app.command()
+def logs(
+    job_id: JobId,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job ends.")] = False,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a job's log."""
+    client, after = connect(url), 0
+    while True:
+        done = not follow or client.job(job_id).done  # read first, so that the last lines are not missed
+        while lines := client.logs(job_id, after=after):
+            after = lines[-1].number
+            for line in lines:
+                plain = f"{line.time.astimezone():%Y-%m-%d %H:%M:%S} {line.level:7} {line.text}"
+                print(line.model_dump_json() if as_json else plain, flush=True)
+        if done:
+            return
+        time.sleep(1)
+
+
+@app.command("wait")
+def wait_for(job_ids: JobIds, url: Url = None, as_json: AsJson = False) -> None:
+    """Follow jobs to their end. Exits 0 if all succeeded, else 1."""
+    client = connect(url)
+    _follow(client, [client.job(job_id) for job_id in job_ids], as_json)
+
+
+@app.command()
+def cancel(job_ids: JobIds, url: Url = None, as_json: AsJson = False) -> None:
+    """Stop jobs. They keep their checkpoints."""
+    client = connect(url)
+    _print_states([client.cancel(job_id) for job_id in job_ids], as_json)
+
+
+@app.command()
+def resume(job_ids: JobIds, url: Url = None, as_json: AsJson = False) -> None:
+    """Queue failed or cancelled jobs again, from their last checkpoints."""
+    client = connect(url)
+    _print_states([client.resume(job_id) for job_id in job_ids], as_json)
+
+
+@app.command()
+def download(
+    job_id: JobId,
+    paths: Annotated[list[str] | None, typer.Argument(help="Artifacts to fetch; by default, all.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", show_default="the job's id")] = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Download a job's results and other files."""
+    from dcorlab.cli.display import print_json, progress_bar
+    from dcorlab.errors import InputError
+
+    client, folder, saved = connect(url), out or Path(job_id), []
+    if not (paths := paths or [artifact.path for artifact in client.artifacts(job_id)]):
+        raise InputError(f"Job {job_id} has no files: its state is {client.job(job_id).state}.")
+    with progress_bar() as update:
+        for position, path in enumerate(paths):
+            update(position / len(paths), path)
+            saved += client.download(job_id, folder, [path])
+    if as_json:
+        print_json(saved)
+    else:
+        print(f"Saved {len(saved)} {'file' if len(saved) == 1 else 'files'} in {folder}")
+
+
+@app.command()
+def delete(job_ids: JobIds, url: Url = None, as_json: AsJson = False) -> None:
+    """Delete jobs with all their files."""
+    from dcorlab.cli.display import print_json
+
+    client = connect(url)
+    for job_id in job_ids:
+        client.delete(job_id)
+        if not as_json:
+            print(job_id, "deleted")
+    if as_json:
+        print_json({"deleted": job_ids})
+
+
+def status(url: Url = None, as_json: AsJson = False) -> None:
+    """Show the workers and the disk in use."""
+    from dcorlab.cli.display import console, print_json, print_table, size
+
+    client = connect(url)
+    health, workers, disk = client.health(), client.workers(), client.disk_use()
+    if as_json:
+        print_json({"health": health, "workers": workers, "disk": disk})
+        return
+    console.print(f"dcorlab {health.version} is ready at {client.url}")
+    rows = [
+        (
+            worker.id,
+            worker.device,
+            worker.takes,
+            f"{size(worker.memory_used)} of {size(worker.memory_total)}",
+            (worker.job_id or "idle") if worker.alive else "silent",
+        )
+        for worker in workers
+    ]
+    print_table(["worker", "device", "takes", "memory", "job"], rows)
+    console.print("Disk: " + ", ".join(f"{name} {size(count)}" for name, count in disk))
+
+
+def _follow(client: "Client", jobs: Sequence["Job"], as_json: bool) -> None:
+    from dcorlab.cli.display import console, notes, print_fields, print_json, progress_bar
+    from dcorlab.specs.sweep import differences
+
+    ended: list[Job] = []
+    with progress_bar() as update:
+
+        def show_progress(job: "Job") -> None:
+            place = f"Job {len(ended) + 1} of {len(jobs)}: " if len(jobs) > 1 else ""
+            update((len(ended) + job.progress) / len(jobs), place + (job.waiting or job.message))
+
+        for job in jobs:
+            ended.append(client.wait(job, on_update=show_progress))
+    if as_json:
+        print_json(ended[0] if len(ended) == 1 else ended)
+    is_sweep = len(ended) > 1 and all(job.group and job.group == ended[0].group for job in ended)
+    settings = differences([job.spec for job in ended]) if is_sweep else [{} for _ in ended]
+    for job, setting in zip(ended, settings, strict=True):
+        if not as_json:
+            console.print(job.id, job.state, *(f"{name}={value}" for name, value in setting.items()))
+            if job.summary:
+                print_fields(job.summary)
+        if job.error:
+            notes.print(f"Error: {job.error}")
+    if any(job.state != "succeeded" for job in ended):
+        raise typer.Exit(1)
+
+
+def _print_states(jobs: Sequence["Job"], as_json: bool) -> None:
+    from dcorlab.cli.display import print_json
+
+    if as_json:
+        print_json(jobs[0] if len(jobs) == 1 else jobs)
+    else:
+        print(*(f"{job.id} {job.state}" for job in jobs), sep="\n")

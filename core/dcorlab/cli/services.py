@@ -1,0 +1,108 @@
+"""`dcorlab up`, `serve`, `worker` and `prune`."""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+Home = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR", envvar="DCORLAB_HOME", help="Holds state and caches.", show_default="~/.dcorlab"
+    ),
+]
+DataRoots = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--data-root",
+        metavar="DIR",
+        exists=True,
+        file_okay=False,
+        help="Folders under it may be datasets. Repeatable.",
+    ),
+]
+Address = Annotated[str, typer.Option(help="The address to listen on. All but loopback need DCORLAB_TOKEN.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
+Dashboard = Annotated[bool, typer.Option(help="Serve the dashboard at /ui.")]
+
+
+class Work(StrEnum):
+    analysis = "analysis"
+    training = "training"
+
+
+def up(
+    port: Port = 8000,
+    host: Address = "127.0.0.1",
+    home: Home = None,
+    data_roots: DataRoots = None,
+    analysis_worker: Annotated[
+        bool, typer.Option("--analysis-worker", help="Add a CPU worker that analyses and never trains.")
+    ] = False,
+    dashboard: Dashboard = True,
+) -> None:
+    """Start the API, the dashboard and a worker for each GPU. Ctrl-C stops them all."""
+    from dcorlab.cli.launcher import launch
+
+    _export(home, data_roots)
+    launch(host, port, dashboard=dashboard, analysis_worker=analysis_worker)
+
+
+def serve(
+    port: Port = 8000,
+    host: Address = "127.0.0.1",
+    home: Home = None,
+    data_roots: DataRoots = None,
+    dashboard: Dashboard = True,
+) -> None:
+    """Start the API and the dashboard alone."""
+    _export(home, data_roots)
+    _become("dcorlab_server", f"--host={host}", f"--port={port}", *([] if dashboard else ["--no-dashboard"]))
+
+
+def worker(
+    gpus: Annotated[
+        str | None, typer.Option(help="Numbers such as 0,1, or all, or none.", show_default="the first GPU")
+    ] = None,
+    only: Annotated[Work | None, typer.Option(help="Take no other jobs.")] = None,
+    home: Home = None,
+    data_roots: DataRoots = None,
+) -> None:
+    """Start one worker alone. It runs one job at a time."""
+    _export(home, data_roots)
+    _become("dcorlab_worker", *([f"--gpus={gpus}"] if gpus else []), *([f"--only={only}"] if only else []))
+
+
+def prune(
+    older_than: Annotated[float, typer.Option(metavar="DAYS", min=0, help="Spare what was used since.")] = 7,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say how much would go.")] = False,
+    home: Home = None,
+) -> None:
+    """Free disk on this machine: caches, and what killed workers left. Results and uploads stay."""
+    from dcorlab.cli.display import size
+    from dcorlab.processes import open_store, read_settings
+    from dcorlab.store import disk
+
+    _export(home, None)
+    store = open_store(read_settings())
+    freed = disk.prune(store, older_than, dry_run=dry_run)
+    print(f"{'Would free' if dry_run else 'Freed'} {size(freed)} in {store.settings.home}.")
+    print(", ".join(f"{name} {size(count)}" for name, count in disk.disk_use(store)))
+
+
+def _export(home: Path | None, data_roots: list[Path] | None) -> None:
+    """Options travel to the services' processes as the settings they stand for."""
+    if home:
+        os.environ["DCORLAB_HOME"] = str(home.expanduser().resolve())
+    if data_roots:
+        roots = [os.environ.get("DCORLAB_DATA_ROOTS"), *(str(root.resolve()) for root in data_roots)]
+        os.environ["DCORLAB_DATA_ROOTS"] = os.pathsep.join(filter(None, roots))
+
+
+def _become(module: str, *arguments: str) -> NoReturn:
+    from dcorlab.processes import module_command
+
+    command = module_command(module, *arguments)
+    os.execv(command[0], command)

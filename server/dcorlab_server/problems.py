@@ -1,0 +1,49 @@
+"""Every refusal has one shape, `schemas.Problem`, and none carries a traceback."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from dcorlab.errors import InputError
+from dcorlab.failures import is_full_disk
+from dcorlab.schemas import FieldError
+from dcorlab.specs.sweep import SpecError, field_error
+from dcorlab.store.database import UNAVAILABLE, reason
+
+log = logging.getLogger(__name__)
+
+
+def problem(
+    status: int, detail: str, errors: Sequence[FieldError] = (), headers: Mapping[str, str] | None = None
+) -> Response:
+    # Escaped to ASCII, since a message may quote text that is not valid Unicode.
+    body = json.dumps({"detail": detail, "errors": [error.model_dump() for error in errors]})
+    return Response(body, status, headers, media_type="application/json")
+
+
+def handle_errors(app: FastAPI) -> None:
+    for kind in (InputError, RequestValidationError, HTTPException, *UNAVAILABLE, Exception):
+        app.add_exception_handler(kind, _answer)
+
+
+async def _answer(_: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        # A location starts with "body", "query" or the like, and a syntax error's goes on with a position.
+        fields = [
+            (each, [part for part in each["loc"][1:] if isinstance(part, str)]) for each in error.errors()
+        ]
+        error = SpecError([field_error({**each, "loc": location}) for each, location in fields])
+    if isinstance(error, InputError):
+        return problem(getattr(error, "status", 422), str(error), getattr(error, "errors", ()))
+    if isinstance(error, HTTPException):
+        return problem(error.status_code, error.detail, headers=error.headers)
+    if is_full_disk(error):
+        return problem(507, "The server's disk is full. Free some space; see `dcorlab prune`.")
+    if isinstance(error, UNAVAILABLE):
+        log.warning("The database is unavailable: %s", reason(error))
+        return problem(503, "The database is unavailable. Try again shortly.", headers={"Retry-After": "2"})
+    return problem(500, "Something went wrong in the server. Its log has the details.")

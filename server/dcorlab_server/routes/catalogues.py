@@ -1,0 +1,44 @@
+"""What can be asked for: job kinds and models."""
+
+from functools import cache
+
+from fastapi import APIRouter
+
+from dcorlab.kinds import KINDS
+from dcorlab.schemas import KindInfo, Models
+from dcorlab.store import artifacts
+from dcorlab_server.dependencies import CatalogueDep, StoreDep
+
+router = APIRouter(tags=["catalogues"])
+
+
+@router.get("/kinds")
+def list_kinds() -> list[KindInfo]:
+    return _kinds()
+
+
+@router.get("/models")
+def list_models(store: StoreDep, catalogue: CatalogueDep) -> Models:
+    """Names that a spec can use as a model, besides Hugging Face ids and uploads."""
+    known = catalogue.get() or {"pretrained": [], "architectures": []}
+    return Models(
+        pretrained=[name for name in known["pretrained"] if "." in name],
+        architectures=known["architectures"],
+        trained=artifacts.trained_models(store),
+    )
+
+
+@cache
+def _kinds() -> list[KindInfo]:
+    return [
+        KindInfo(
+            name=name,
+            question=kind.question,
+            trains=kind.trains,
+            example={"kind": name, **kind.example},
+            json_schema=kind.spec.model_json_schema(),
+            main_fields=list(kind.spec.main_fields),
+            presets=getattr(kind.spec, "presets", {}),
+        )
+        for name, kind in KINDS.items()
+    ]

@@ -1,0 +1,103 @@
+"""Submit, find and control jobs."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from pydantic_core import from_json
+
+from dcorlab.errors import InputError
+from dcorlab.kinds import KINDS
+from dcorlab.schemas import Job, JobEdit, JobPage, Validation
+from dcorlab.store import jobs
+from dcorlab_server.admission import admit
+from dcorlab_server.dependencies import CatalogueDep, ReconcilerDep, StoreDep
+
+router = APIRouter(tags=["jobs"])
+
+
+async def _spec_as_written(request: Request) -> Any:
+    # Not a typed body: a sweep has lists where the schemas have values, and `curl -d` sends no JSON type.
+    try:
+        return from_json(await request.body())
+    except ValueError as error:
+        raise InputError(f"The body is not valid JSON: {error}.") from None
+
+
+SpecBody = Annotated[Any, Depends(_spec_as_written)]
+_SPEC_BODY = {
+    "requestBody": {
+        "required": True,
+        "description": "A spec. A list in place of a single value, or `seeds`, makes a sweep.",
+        "content": {
+            "application/json": {
+                "schema": {
+                    "anyOf": [
+                        {"$ref": f"#/components/schemas/{kind.spec.__name__}"} for kind in KINDS.values()
+                    ]
+                },
+                "examples": {name: {"value": {"kind": name, **kind.example}} for name, kind in KINDS.items()},
+            }
+        },
+    }
+}
+
+
+@router.post("/jobs", status_code=202, openapi_extra=_SPEC_BODY)
+def submit_job(
+    spec: SpecBody,
+    response: Response,
+    store: StoreDep,
+    catalogue: CatalogueDep,
+    reconciler: ReconcilerDep,
+    idempotency_key: Annotated[str | None, Header(max_length=200)] = None,
+) -> Job:
+    """Queue a job, or a sweep's jobs, and answer with the first. Repeating a key repeats the answer."""
+    job = jobs.submit(store, admit(spec, store, catalogue), idempotency_key or None)
+    reconciler.wake()
+    response.headers["Location"] = f"/api/v1/jobs/{job.id}"
+    return job
+
+
+@router.post("/jobs/validate", openapi_extra=_SPEC_BODY)
+def validate_spec(spec: SpecBody, store: StoreDep, catalogue: CatalogueDep) -> Validation:
+    """Check a spec as a submission would, and queue nothing."""
+    return Validation(specs=[each.model_dump(mode="json") for each in admit(spec, store, catalogue)])
+
+
+@router.get("/jobs")
+def list_jobs(wanted: Annotated[jobs.JobFilter, Query()], store: StoreDep) -> JobPage:
+    return jobs.search(store, wanted)
+
+
+@router.get("/tags")
+def list_tags(store: StoreDep) -> list[str]:
+    return jobs.all_tags(store)
+
+
+@router.get("/jobs/{job_id}")
+def get_job(job_id: str, store: StoreDep) -> Job:
+    return jobs.get(store, job_id)
+
+
+@router.patch("/jobs/{job_id}")
+def edit_job(job_id: str, changes: JobEdit, store: StoreDep) -> Job:
+    return jobs.edit(store, job_id, changes)
+
+
+@router.post("/jobs/{job_id}/cancel")
+def cancel_job(job_id: str, store: StoreDep) -> Job:
+    return jobs.cancel(store, job_id)
+
+
+@router.post("/jobs/{job_id}/resume")
+def resume_job(job_id: str, store: StoreDep, reconciler: ReconcilerDep) -> Job:
+    """Queue a failed or cancelled job again, from its last checkpoint."""
+    job = jobs.resume(store, job_id)
+    reconciler.wake()
+    return job
+
+
+@router.delete("/jobs/{job_id}", status_code=204)
+def delete_job(job_id: str, store: StoreDep) -> None:
+    """Remove a job that is not running, with its files."""
+    jobs.remove(store, job_id)

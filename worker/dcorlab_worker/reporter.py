@@ -1,0 +1,89 @@
+"""Carry a job's progress, metrics and log lines to the database without holding the job up."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import pairwise
+
+from dcorlab.store.attempts import Attempt
+from dcorlab.store.database import patiently
+
+_FLUSH_SECONDS = 0.5
+_MAX_LOG_LINES = 10_000
+
+
+class Pace:
+    """Estimates the time left from the last few minutes of progress."""
+
+    def __init__(self) -> None:
+        self._samples: deque[tuple[float, float]] = deque(maxlen=600)
+
+    def seconds_left(self, now: float, fraction: float) -> float | None:
+        self._samples.append((now, fraction))
+        steps = sorted(
+            (after[1] - before[1], after[0] - before[0]) for before, after in pairwise(self._samples)
+        )
+        # The largest step is left out: resuming, or finding features in the cache, is a leap and not a pace.
+        gained, spent = sum(step[0] for step in steps[:-1]), sum(step[1] for step in steps[:-1])
+        return (1 - fraction) * spent / gained if gained > 0 and spent >= 2 else None
+
+
+class Reporter(logging.Handler):
+    def __init__(self, attempt: Attempt) -> None:
+        super().__init__()
+        self._attempt = attempt
+        self._pace = Pace()
+        self._sending = threading.Lock()
+        # Deques need no lock, so a data loader that forks at any moment inherits none that is held.
+        self._progress: deque[tuple[float, str]] = deque(maxlen=1)
+        self._points: deque[tuple[tuple[str, int], float]] = deque()
+        self._lines: deque[tuple[str, str]] = deque()
+        self._line_count = 0
+        self._failure: Exception | None = None
+        threading.Thread(target=self._keep_sending, name="reporter", daemon=True).start()
+
+    def progress(self, fraction: float, message: str) -> None:
+        self._raise_failure()
+        self._progress.append((min(1.0, max(0.0, float(fraction))), message))
+
+    def metrics(self, step: int, values: Mapping[str, float]) -> None:
+        self._points.extend([((name, int(step)), float(value)) for name, value in values.items()])
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._line_count += 1
+        if self._line_count <= _MAX_LOG_LINES:
+            text = record.getMessage().partition("Traceback (most recent call last)")[0].strip()
+            self._lines.append((record.levelname.lower(), text))
+        elif self._line_count == _MAX_LOG_LINES + 1:
+            self._lines.append(("warning", f"The log stops here, at {_MAX_LOG_LINES:,} lines."))
+
+    def send(self) -> None:
+        """Return once all that was reported so far is in the database."""
+        with self._sending:
+            self._raise_failure()
+            points = dict(self._points.popleft() for _ in range(len(self._points)))
+            lines = [self._lines.popleft() for _ in range(len(self._lines))]
+            progress = None
+            if self._progress:
+                fraction, message = self._progress.popleft()
+                progress = (fraction, message, self._pace.seconds_left(time.monotonic(), fraction))
+            if progress or points or lines:
+                try:
+                    patiently(lambda: self._attempt.report(progress, points, lines))
+                except Exception as error:
+                    self._failure = error
+                    raise
+
+    def _raise_failure(self) -> None:
+        # Points have been lost, so the job must not go on to a checkpoint beyond them.
+        if self._failure is not None:
+            raise self._failure
+
+    def _keep_sending(self) -> None:
+        with suppress(Exception):  # the job meets it at its next report
+            while True:
+                time.sleep(_FLUSH_SECONDS)
+                self.send()

@@ -1,0 +1,149 @@
+"""Run one job at a time in a fresh process, and keep its lease while it runs."""
+
+import logging
+import os
+import shlex
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from dcorlab.failures import explain, name_fault
+from dcorlab.processes import module_command
+from dcorlab.store import Store, artifacts, attempts
+from dcorlab.store.attempts import Attempt, FencedError
+from dcorlab.store.database import UNAVAILABLE, patiently
+from dcorlab_worker.scratch import log_file, scratch_folder
+from dcorlab_worker.verdict import Verdict
+
+log = logging.getLogger(__name__)
+
+# Also how soon a cancel is noticed.
+_HEARTBEAT_SECONDS = 1.0
+
+
+class Supervisor:
+    def __init__(self, store: Store, worker_id: str, gpus: Sequence[str] | None) -> None:
+        """`gpus` are the UUIDs that jobs may see; None leaves that to the environment."""
+        self._store, self._worker_id, self._gpus = store, worker_id, gpus
+        self._stopping = threading.Event()
+        self._busy = threading.Lock()
+        self.job_id: str | None = None
+        self.on_change: Callable[[], None] = lambda: None
+
+    def run(self, job_id: str) -> None:
+        """Run the job if it is still to be run. This is the whole of the Celery task."""
+        with self._busy:
+            if self._stopping.is_set():
+                return
+            attempt = patiently(
+                lambda: attempts.claim(self._store, job_id, self._worker_id), self._stopping.is_set
+            )
+            if attempt is None:
+                return
+            self.job_id = job_id
+            self.on_change()
+            log.info("Job %s, attempt %d: started.", job_id, attempt.number)
+            try:
+                end = self._supervise(attempt)
+                patiently(end, self._stopping.is_set)
+                log.info("Job %s, attempt %d: ended.", job_id, attempt.number)
+            except FencedError:
+                log.info("Job %s, attempt %d: cancelled or taken over.", job_id, attempt.number)
+            finally:
+                self.job_id = None
+                self.on_change()
+                with suppress(OSError, *UNAVAILABLE):  # `dcorlab prune` makes up for it
+                    artifacts.remove_leftovers(self._store, job_id)
+
+    def stop(self, timeout: float) -> None:
+        """Take no more jobs, and put the running one back in the queue."""
+        self._stopping.set()
+        self._busy.acquire(timeout=timeout)
+
+    def _supervise(self, attempt: Attempt) -> Callable[[], None]:
+        """Run the attempt's process to its end. Returns the transition that records the outcome."""
+        try:
+            processes = patiently(attempt.spec, self._stopping.is_set).get("processes", 1)
+            with scratch_folder(self._store.settings, attempt) as scratch:
+                status, output = self._run_process(attempt, self._command(attempt, processes, scratch))
+        except OSError as error:
+            message = explain(error) or name_fault(error)
+            return lambda: attempt.fail(message)
+        if verdict := _read_verdict(output):
+            if (failure := verdict.error) is not None:
+                return lambda: attempt.fail(failure)
+            return lambda: attempt.succeed(verdict.summary, verdict.provenance)
+        if self._stopping.is_set():
+            return attempt.release
+        return lambda: attempt.crash(_cause_of_death(status))
+
+    def _command(self, attempt: Attempt, processes: int, scratch: Path) -> list[str]:
+        custom = self._store.settings.job_command
+        command = shlex.split(custom) if custom else module_command("dcorlab_worker.child")
+        command += [attempt.job_id, str(attempt.number), str(scratch)]
+        return command if processes == 1 else module_command("dcorlab_worker.ranks", str(processes), *command)
+
+    def _run_process(self, attempt: Attempt, command: list[str]) -> tuple[int, bytes]:
+        environment = {name: value for name, value in os.environ.items() if name != "DCORLAB_TOKEN"}
+        if self._gpus is not None:
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(self._gpus)
+        # We hold this pipe's only writing end, so the job and each of its ranks see it close when we die.
+        watched, lifeline = os.pipe()
+        with open(watched, "rb") as stdin, open(lifeline, "wb") as held:  # noqa: PTH123
+            with log_file(self._store.settings, attempt.job_id).open("ab") as stderr:
+                process = subprocess.Popen(
+                    command,
+                    stdin=stdin,
+                    stdout=subprocess.PIPE,
+                    stderr=stderr,
+                    env=environment,
+                    start_new_session=True,
+                )
+            try:
+                self._heartbeat_until_exit(attempt, process)
+            finally:
+                held.close()
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)  # with its data loaders
+                output = _last_output(process)
+        return process.returncode, output
+
+    def _heartbeat_until_exit(self, attempt: Attempt, process: subprocess.Popen[bytes]) -> None:
+        interval = min(_HEARTBEAT_SECONDS, self._store.settings.lease_seconds / 4)
+        while not self._stopping.is_set():
+            with suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=interval)
+            if process.poll() is not None:
+                return
+            # The job goes on through an outage. If it has been taken over meanwhile, the fence says so.
+            with suppress(*UNAVAILABLE):
+                attempt.renew_lease()
+
+
+def _last_output(process: subprocess.Popen[bytes]) -> bytes:
+    try:
+        return process.communicate(timeout=5)[0]
+    except subprocess.TimeoutExpired as stuck:  # a straggler still holds the pipe
+        return stuck.output or b""
+
+
+def _read_verdict(output: bytes) -> Verdict | None:
+    """The first failure of any rank, since the others then fail for its sake; or else the success."""
+    verdicts = []
+    for line in output.splitlines():
+        with suppress(ValidationError):
+            verdicts.append(Verdict.model_validate_json(line))
+    return min(verdicts, key=lambda verdict: verdict.error is None, default=None)
+
+
+def _cause_of_death(status: int | None) -> str:
+    if status == -signal.SIGKILL:
+        return "The job's process was killed, as happens when memory runs out; if so, lower 'batch_size'."
+    if status is not None and status < 0:
+        return f"The job's process crashed ({signal.strsignal(-status)})."
+    return f"The job's process exited with status {status} and no result."
