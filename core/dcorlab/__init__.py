@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dcorlab.client import Client as Client
+    from dcorlab.nn.dependence_game import DependenceGame as DependenceGame
     from dcorlab.nn.dependence_networks import DependenceNetworks as DependenceNetworks
     from dcorlab.stats import dimension_dependence as dimension_dependence
     from dcorlab.stats import distance_correlation as distance_correlation
@@ -20,6 +21,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Client": "dcorlab.client",
+    "DependenceGame": "dcorlab.nn.dependence_game",
     "DependenceNetworks": "dcorlab.nn.dependence_networks",
     "dimension_dependence": "dcorlab.stats",
     "distance_correlation": "dcorlab.stats",
