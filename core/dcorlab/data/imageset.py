@@ -30,6 +30,9 @@ class LabelColumn:
     classes: tuple[str, ...]
     codes: np.ndarray  # [n] int64 positions in `classes`, or UNLABELLED
 
+    def class_of(self, index: int) -> str | None:
+        return None if self.codes[index] == UNLABELLED else self.classes[self.codes[index]]
+
 
 @dataclass(frozen=True, eq=False)
 class ImageSet:

@@ -12,6 +12,8 @@ _GIB = 2**30
 class LimitError(InputError):
     """The input is past a limit. The message names the setting that raises it."""
 
+    status = 413
+
 
 class Limits(BaseModel):
     upload_bytes: ByteSize = Field(ByteSize(20 * _GIB), gt=0, description="Size of one upload.")

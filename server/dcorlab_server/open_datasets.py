@@ -1,0 +1,111 @@
+"""The indexes of recently viewed datasets, so that a page of thumbnails lists its folder once."""
+
+import threading
+import time
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from dcorlab.data.catalogue import BUILT_IN, open_built_in
+from dcorlab.data.files import is_within
+from dcorlab.data.folders import ImageFiles, read_folder
+from dcorlab.data.images import read_image, thumbnail
+from dcorlab.data.imageset import ImageSet
+from dcorlab.errors import InputError
+from dcorlab.store import Store, inputs
+from dcorlab.store.errors import NotFoundError
+from dcorlab.store.inputs import Input
+
+_MOST_KEPT = 8
+_CHECK_SECONDS = 2  # of new or changed images; a job checks the rest
+_QUICK_SECONDS = 0.25
+
+
+@dataclass
+class _Index:
+    images: ImageSet
+    seconds: float  # that it took to make
+    made: float = field(default_factory=time.monotonic)
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {sample: position for position, sample in enumerate(self.images.ids)}
+
+    @property
+    def is_worth_renewing(self) -> bool:
+        """A large folder takes at most a tenth of the server's time, however often it is asked for."""
+        return self.seconds < _QUICK_SECONDS or time.monotonic() - self.made > 10 * self.seconds
+
+
+@dataclass
+class _Slot:
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    index: _Index | None = None
+
+
+class OpenDatasets:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lock = threading.Lock()
+        self._slots: OrderedDict[tuple[str, str | None], _Slot] = OrderedDict()
+
+    def find(self, name: str) -> Input | None:
+        """The user's dataset `name`, or None for a built-in one."""
+        return None if name in BUILT_IN else inputs.get(self._store, "dataset", name)
+
+    def remember(self, entry: Input, images: ImageSet) -> None:
+        self._slot(entry.name, entry).index = _Index(images, seconds=0)
+
+    def images(self, name: str, entry: Input | None, *, renew: bool = False) -> ImageSet | None:
+        """None for a set that has yet to be downloaded. `renew` looks for changes in a registered folder."""
+        index = self._index(name, entry, renew and entry is not None and entry.path is not None)
+        return index.images if index else None
+
+    def thumbnail(self, name: str, sample: str, size: int) -> bytes:
+        entry = self.find(name)
+        index = self._index(name, entry, renew=False)
+        if index and sample not in index.positions and entry and entry.path:
+            index = self._index(name, entry, renew=True)
+        if index is None or sample not in index.positions:
+            raise NotFoundError(f"{name} has no image {sample!r} on this machine.")
+        images, position = index.images, index.positions[sample]
+        if not isinstance(images.source, ImageFiles):
+            return thumbnail(images.image(position), size)
+        if entry:
+            inputs.dataset_folder(self._store, entry)  # the cache may have been pruned
+        file = images.source.path(position)
+        if entry and entry.roots is not None and not is_within(file, entry.roots):
+            raise InputError(f"{sample!r} is a link that leads outside the data roots.")
+        return thumbnail(read_image(file, at_least=size), size)
+
+    def _index(self, name: str, entry: Input | None, renew: bool) -> _Index | None:
+        slot = self._slot(name, entry)
+        if slot.index and not renew:
+            return slot.index
+        with slot.lock:
+            if slot.index is None or (renew and slot.index.is_worth_renewing):
+                started = time.monotonic()
+                slot.index = None
+                if (images := self._open(name, entry)) is not None:
+                    slot.index = _Index(images, time.monotonic() - started)
+            return slot.index
+
+    def _open(self, name: str, entry: Input | None) -> ImageSet | None:
+        cache_dir = self._store.settings.cache_dir
+        if entry is None:
+            return open_built_in(name, cache_dir)
+        folder = inputs.dataset_folder(self._store, entry)
+        seconds = _CHECK_SECONDS if entry.path else None
+        images = read_folder(folder, name, cache_dir, roots=entry.roots, check_seconds=seconds)
+        if len(images) != entry.details["images"]:
+            inputs.save_details(self._store, entry, {**entry.details, "images": len(images)})
+        return images
+
+    def _slot(self, name: str, entry: Input | None) -> _Slot:
+        key = (entry.name, entry.path or entry.key) if entry else (name, None)
+        with self._lock:
+            slot = self._slots.setdefault(key, _Slot())
+            self._slots.move_to_end(key)
+            if len(self._slots) > _MOST_KEPT:
+                self._slots.popitem(last=False)
+        return slot

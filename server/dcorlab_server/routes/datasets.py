@@ -1,0 +1,149 @@
+"""Image datasets: built in, registered or uploaded."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from fastapi import APIRouter, Depends, Query, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from dcorlab.data.catalogue import BUILT_IN
+from dcorlab.data.imageset import UNLABELLED, ImageSet, LabelColumn, balanced_order
+from dcorlab.data.limits import Limits, current_limits
+from dcorlab.errors import InputError, did_you_mean
+from dcorlab.input_schemas import Dataset, DatasetEntry, FolderRegistration, LabelCounts, Sample
+from dcorlab.store import inputs, intake
+from dcorlab.store.inputs import Input
+from dcorlab_server.dependencies import StoreDep
+from dcorlab_server.open_datasets import OpenDatasets
+from dcorlab_server.uploads import UPLOAD, CheckSize, check_upload, received
+
+router = APIRouter(tags=["datasets"])
+
+
+async def _open_datasets(request: Request) -> OpenDatasets:
+    return request.app.state.datasets
+
+
+DatasetsDep = Annotated[OpenDatasets, Depends(_open_datasets)]
+
+
+@router.get("/datasets")
+def list_datasets(store: StoreDep) -> list[DatasetEntry]:
+    own = [_entry(entry.name, entry) for entry in inputs.every(store, "dataset")]
+    return own + [_entry(name, None) for name in BUILT_IN]
+
+
+@router.post("/datasets", status_code=201)
+def register_dataset(folder: FolderRegistration, store: StoreDep, datasets: DatasetsDep) -> Dataset:
+    """Name a folder under a data root. Nothing is copied, and later changes to it are followed."""
+    entry, images = intake.register_folder(store, folder.name, folder.path)
+    datasets.remember(entry, images)
+    return _describe(entry.name, entry, images)
+
+
+@router.put("/datasets/{name}", response_model=Dataset, **UPLOAD)
+async def upload_dataset(
+    name: str, request: Request, store: StoreDep, datasets: DatasetsDep, check_size: CheckSize = None
+) -> Any:
+    """The body is a zip or tar archive. The answer comes once the dataset is ready to use."""
+    await check_upload(request, store, "dataset", name, check_size)
+    if check_size is not None:
+        return Response(status_code=204)
+    async with received(request, store) as file:
+        entry, images = await run_in_threadpool(intake.add_archive, store, name, file)
+    datasets.remember(entry, images)
+    return await run_in_threadpool(_describe, entry.name, entry, images)
+
+
+@router.get("/datasets/{name}")
+def get_dataset(name: str, datasets: DatasetsDep) -> Dataset:
+    entry = datasets.find(name)
+    return _describe(name, entry, datasets.images(name, entry, renew=True))
+
+
+@router.delete("/datasets/{name}", status_code=204)
+def delete_dataset(name: str, store: StoreDep) -> None:
+    """An upload's files go too; a registered folder's stay."""
+    inputs.remove(store, "dataset", name)
+
+
+@router.get("/datasets/{name}/samples")
+def list_samples(
+    name: str,
+    datasets: DatasetsDep,
+    count: Annotated[int, Query(ge=1, le=1000)] = 24,
+    seed: Annotated[int, Query(ge=0, lt=2**31)] = 0,
+    column: str | None = None,
+    label: str | None = None,
+) -> list[Sample]:
+    """A seeded sample, balanced over the classes of `column`, or of its class `label` alone."""
+    images = datasets.images(name, datasets.find(name))
+    if images is None:
+        return []
+    if images.labels or column or label is not None:
+        chosen = images.column(column)
+    else:
+        chosen = LabelColumn((), np.full(len(images), UNLABELLED))
+    order = balanced_order(chosen.codes, seed)
+    if label is not None:
+        if label not in chosen.classes:
+            raise InputError(f"{name} has no class {label!r}.{did_you_mean(label, chosen.classes)}")
+        order = order[chosen.codes[order] == chosen.classes.index(label)]
+    return [
+        Sample(
+            id=images.ids[at],
+            labels={title: each.class_of(at) for title, each in images.labels.items()},
+            held_out=bool(images.held_out[at]),
+        )
+        for at in order[:count].tolist()
+    ]
+
+
+@router.get(
+    "/datasets/{name}/thumbnail", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}}
+)
+def get_thumbnail(
+    name: str, id: str, datasets: DatasetsDep, size: Annotated[int, Query(ge=16, le=1024)] = 160
+) -> Response:
+    """The sample `id` as a JPEG whose longer side is `size`."""
+    headers = {"Cache-Control": "private, max-age=60"}
+    return Response(datasets.thumbnail(name, id, size), media_type="image/jpeg", headers=headers)
+
+
+@router.get("/limits")
+def get_limits() -> Limits:
+    return current_limits()
+
+
+def _entry(name: str, entry: Input | None) -> DatasetEntry:
+    if entry is None:
+        return DatasetEntry(name=name, source="built-in", description=BUILT_IN[name])
+    return DatasetEntry(
+        name=entry.name,
+        source="folder" if entry.path else "upload",
+        description=entry.path or "An uploaded archive.",
+        images=entry.details["images"],
+    )
+
+
+def _describe(name: str, entry: Input | None, images: ImageSet | None) -> Dataset:
+    known = _entry(name, entry).model_dump(exclude={"images"})
+    if images is None:
+        return Dataset(**known)
+    held_out = int(images.held_out.sum())
+    return Dataset(
+        **known,
+        images=len(images),
+        layout=images.layout,
+        splits={"train": len(images) - held_out, "held_out": held_out},
+        split_source=images.split_source,
+        labels={title: _count(column) for title, column in images.labels.items()},
+        unreadable=len(images.unreadable),
+        warnings=list(images.warnings),
+        fingerprint=images.fingerprint,
+    )
+
+
+def _count(column: LabelColumn) -> LabelCounts:
+    unlabelled, *counts = np.bincount(column.codes - UNLABELLED, minlength=len(column.classes) + 1).tolist()
+    return LabelCounts(classes=dict(zip(column.classes, counts, strict=True)), unlabelled=unlabelled)

@@ -1,0 +1,89 @@
+"""Uploads that stand for a model in a spec: embeddings and weights."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from dcorlab.data.embeddings import SUFFIXES, check_suffix
+from dcorlab.input_schemas import EmbeddingsEntry, WeightsEntry
+from dcorlab.nn.model_names import RANDOM_SUFFIX, check_architecture
+from dcorlab.store import inputs, intake
+from dcorlab.store.errors import ConflictError
+from dcorlab_server.dependencies import CatalogueDep, StoreDep
+from dcorlab_server.model_catalogue import ModelCatalogue
+from dcorlab_server.uploads import UPLOAD, CheckSize, check_upload, received
+
+router = APIRouter(tags=["embeddings and weights"])
+
+Filename = Annotated[
+    str | None,
+    Query(description=f"Its suffix gives the format: {', '.join(SUFFIXES)}. The default is `name`."),
+]
+
+
+@router.get("/embeddings")
+def list_embeddings(store: StoreDep) -> list[EmbeddingsEntry]:
+    return [EmbeddingsEntry(name=entry.name, **entry.details) for entry in inputs.every(store, "embeddings")]
+
+
+@router.put("/embeddings/{name}", response_model=EmbeddingsEntry, **UPLOAD)
+async def upload_embeddings(
+    name: str,
+    request: Request,
+    store: StoreDep,
+    catalogue: CatalogueDep,
+    filename: Filename = None,
+    check_size: CheckSize = None,
+) -> Any:
+    """The body is the file, with one row per sample."""
+    suffix = check_suffix(filename or name)
+    await check_upload(request, store, "embeddings", name, check_size)
+    await run_in_threadpool(_check_against_timm, catalogue, name)
+    if check_size is not None:
+        return Response(status_code=204)
+    async with received(request, store, suffix) as file:
+        return await run_in_threadpool(intake.add_embeddings, store, name, file)
+
+
+@router.delete("/embeddings/{name}", status_code=204)
+def delete_embeddings(name: str, store: StoreDep) -> None:
+    inputs.remove(store, "embeddings", name)
+
+
+@router.get("/weights")
+def list_weights(store: StoreDep) -> list[WeightsEntry]:
+    return [WeightsEntry(name=entry.name, **entry.details) for entry in inputs.every(store, "weights")]
+
+
+@router.put("/weights/{name}", response_model=WeightsEntry, **UPLOAD)
+async def upload_weights(
+    name: str,
+    architecture: Annotated[str, Query(min_length=1, max_length=200, description="A timm name.")],
+    request: Request,
+    store: StoreDep,
+    catalogue: CatalogueDep,
+    check_size: CheckSize = None,
+) -> Any:
+    """The body is a state dict as safetensors."""
+    await check_upload(request, store, "weights", name, check_size)
+    await run_in_threadpool(_check_against_timm, catalogue, name, architecture)
+    if check_size is not None:
+        return Response(status_code=204)
+    async with received(request, store, ".safetensors") as file:
+        return await run_in_threadpool(intake.add_weights, store, name, file, architecture)
+
+
+@router.delete("/weights/{name}", status_code=204)
+def delete_weights(name: str, store: StoreDep) -> None:
+    inputs.remove(store, "weights", name)
+
+
+def _check_against_timm(catalogue: ModelCatalogue, name: str, architecture: str | None = None) -> None:
+    if not (known := catalogue.get()):
+        return
+    # An upload called resnet18 would change what everyone else's specs mean.
+    if name.removesuffix(RANDOM_SUFFIX) in (*known["pretrained"], *known["architectures"]):
+        raise ConflictError(f"{name!r} is the name of a timm model. Choose another, such as 'my-{name}'.")
+    if architecture:
+        check_architecture(architecture, known)
