@@ -22,6 +22,7 @@ class Kind:
     spec: type[Spec]
     runner: str  # "module:function", so that reading this table imports no torch
     question: str
+    description: str
     example: Mapping[str, Any]
     trains: bool = False
 
@@ -35,25 +36,46 @@ _PAIR = {"dataset": "shapes4", "models": ["resnet18.a1_in1k", "resnet50.a1_in1k"
 KINDS = {
     kind.name: kind
     for kind in (
-        Kind(CompareSpec, "dcorlab.jobs.compare:run", "How alike are these models?", _PAIR),
+        Kind(
+            CompareSpec,
+            "dcorlab.jobs.compare:run",
+            "How alike are these models?",
+            "Every layer of one model against every layer of another, with an interval on each cell.",
+            _PAIR,
+        ),
         Kind(
             InformationSpec,
             "dcorlab.jobs.information:run",
             "What does one model know that the other does not?",
+            "How much of the labels each model carries, alone and with the other taken out, beside two controls.",
             _PAIR,
         ),
-        Kind(GradcamSpec, "dcorlab.jobs.gradcam:run", "Where does each model look?", _PAIR),
-        Kind(NeighborsSpec, "dcorlab.jobs.neighbors:run", "Which images does a model find similar?", _PAIR),
+        Kind(
+            GradcamSpec,
+            "dcorlab.jobs.gradcam:run",
+            "Where does each model look?",
+            "Grad-CAM maps of each model's dependence on the label, and of what is left given the other.",
+            _PAIR,
+        ),
+        Kind(
+            NeighborsSpec,
+            "dcorlab.jobs.neighbors:run",
+            "Which images does a model find similar?",
+            "kNN accuracy on every label column, and a gallery of each model's neighbours to explore.",
+            _PAIR,
+        ),
         Kind(
             DependenceSpec,
             "dcorlab.jobs.dependence:run",
             "How redundant is this embedding?",
+            "How well each dimension follows from the others, linearly and beyond, and how many are in use.",
             {"dataset": "shapes4", "models": ["resnet18.a1_in1k"], "samples": 512},
         ),
         Kind(
             TrainSpec,
             "dcorlab.jobs.train:run",
             "Can I train the redundancy away?",
+            "Train an encoder against networks that predict each of its dimensions from the rest.",
             {"preset": "shapes4-adversarial"},
             trains=True,
         ),
@@ -61,6 +83,7 @@ KINDS = {
             FinetuneSpec,
             "dcorlab.jobs.finetune:run",
             "Can one model learn what the other misses?",
+            "Fine-tune one model on partial distance correlation, given a frozen other, beside a control.",
             {"preset": "shapes4-finetune"},
             trains=True,
         ),
@@ -68,6 +91,7 @@ KINDS = {
             RobustnessSpec,
             "dcorlab.jobs.robustness:run",
             "Do independent models resist transferred attacks?",
+            "Train classifiers to share less, then craft attacks on the first and score them on the others.",
             {"preset": "shapes4-robustness"},
             trains=True,
         ),
@@ -75,6 +99,7 @@ KINDS = {
             DisentangleSpec,
             "dcorlab.jobs.disentangle:run",
             "Can I edit one attribute and keep the rest?",
+            "From a few labels, learn attribute codes and a residual that does not depend on them.",
             {"preset": "shapes4-disentangle"},
             trains=True,
         ),

@@ -60,7 +60,9 @@ def heatmap(matrix: Matrix) -> Figure:
     layout = _layout(
         height=min(560, 190 + 40 * len(matrix.rows)),
         xaxis=_axis(matrix.column_title, **axis),
-        yaxis=_axis(matrix.row_title, autorange="reversed", **axis, **({"scaleanchor": "x"} if square else {})),
+        yaxis=_axis(
+            matrix.row_title, autorange="reversed", **axis, **({"scaleanchor": "x"} if square else {})
+        ),
     )
     return {"data": [trace], "layout": layout}
 
@@ -160,7 +162,13 @@ def _layout(**settings: Any) -> dict[str, Any]:
 
 def _axis(title: str, **settings: Any) -> dict[str, Any]:
     grey = "rgba(128,128,128,0.25)"
-    return {"title": {"text": _text(title)}, "automargin": True, "gridcolor": grey, "zerolinecolor": grey, **settings}
+    return {
+        "title": {"text": _text(title)},
+        "automargin": True,
+        "gridcolor": grey,
+        "zerolinecolor": grey,
+        **settings,
+    }
 
 
 def _panel_heading(panel: str, suffix: str) -> dict[str, Any]:

@@ -52,3 +52,11 @@ def figures(summary: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield from figures(value, heading)
         elif isinstance(value, int | float) and not isinstance(value, bool):
             yield heading, value
+
+
+def size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{count:.3g} {unit}" if count < 1000 else f"{count:.0f} {unit}"
+        count /= 1024
+    return f"{count:.3g} TiB"

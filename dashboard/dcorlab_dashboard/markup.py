@@ -2,12 +2,17 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape
+from importlib.resources import files
 from typing import Any
 
 from dcorlab.results import GalleryRow, Picture, Result, Table
 from dcorlab_dashboard.formatting import cell
 
 _MARKS = {"right": "✓ ", "wrong": "✗ ", "warning": "⚠ ", None: ""}
+
+
+def asset(name: str) -> str:
+    return files("dcorlab_dashboard").joinpath("assets", name).read_text(encoding="utf-8")
 
 
 def heading(text: str, level: int) -> str:
@@ -19,12 +24,16 @@ def note(text: str) -> str:
 
 
 def notice(text: str, level: str = "info") -> str:
-    return f'<div class="notice {level}" role="{"alert" if level == "error" else "status"}">{escape(text)}</div>'
+    return (
+        f'<div class="notice {level}" role="{"alert" if level == "error" else "status"}">{escape(text)}</div>'
+    )
 
 
 def facts(values: Mapping[str, Any]) -> str:
     """Small name and value pairs on one line, such as a chart's estimator, n and pooling."""
-    pairs = (f"<span>{escape(name)} <b>{escape(_setting(value))}</b></span>" for name, value in values.items())
+    pairs = (
+        f"<span>{escape(name)} <b>{escape(_setting(value))}</b></span>" for name, value in values.items()
+    )
     return f'<p class="facts">{"".join(pairs)}</p>' if values else ""
 
 
@@ -55,7 +64,10 @@ def table(result: Table) -> str:
 
 
 def gallery(
-    columns: Sequence[str], rows: Sequence[GalleryRow], source: Callable[[str], str | None], clickable: bool = False
+    columns: Sequence[str],
+    rows: Sequence[GalleryRow],
+    source: Callable[[str], str | None],
+    clickable: bool = False,
 ) -> str:
     """Rows of pictures. `source` turns a picture's path into its address, or None where there are no pixels."""
     head = "".join(f"<th>{escape(name)}</th>" for name in ["", *columns]) if columns else ""
@@ -74,7 +86,9 @@ def figure(picture: Picture, source: Callable[[str], str | None], clickable: boo
     description = escape(picture.caption or picture.path)
     content = f'<img src="{escape(address)}" alt="{description}">' if address else escape(picture.path)
     if clickable:
-        content = f'<button data-pick="{escape(picture.path)}" title="{escape(picture.path)}">{content}</button>'
+        content = (
+            f'<button data-pick="{escape(picture.path)}" title="{escape(picture.path)}">{content}</button>'
+        )
     caption = f"<figcaption>{_MARKS[picture.mark]}{escape(picture.caption)}</figcaption>"
     return f'<figure class="{picture.mark or ""}">{content}{caption}</figure>'
 

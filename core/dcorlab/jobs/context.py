@@ -25,7 +25,11 @@ class JobContext:
 
     def dataset(self, name: str) -> ImageSet:
         """Open a dataset by name, and record its fingerprint and the files that it leaves out."""
-        images = open_dataset(name, self.host.find_dataset(name), self.host.cache_dir)
+
+        def report(checked: float) -> None:
+            self.host.report_progress(0.0, f"Checking images: {checked:.0%}")
+
+        images = open_dataset(name, self.host.find_dataset(name), self.host.cache_dir, report)
         self.provenance["dataset_fingerprint"] = images.fingerprint
         self.warnings.extend(images.warnings)
         return images

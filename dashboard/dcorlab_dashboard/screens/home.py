@@ -1,0 +1,23 @@
+"""The first screen: each question, with an example that runs in one click."""
+
+import streamlit as st
+
+from dcorlab_dashboard import api, elements, markup, navigation
+
+
+def show() -> None:
+    elements.html(
+        markup.heading("dcorlab", 1),
+        markup.note(
+            "Measure what learned representations share, and train their redundancy away. "
+            "The examples run on shapes4, a built-in set of drawn images."
+        ),
+    )
+    grid = st.grid(3, border=True, min_column_width=260)
+    for kind in api.kinds().values():
+        with grid.container(key=f"card-{kind.name}", height="stretch", vertical_alignment="distribute"):
+            elements.html(markup.heading(kind.question, 3), markup.note(kind.description))
+            with st.container(horizontal=True, vertical_alignment="center"):
+                if st.button("Run the example", key=f"example-{kind.name}"):
+                    navigation.go("job", id=api.client().submit(kind.example).id)
+                st.page_link(navigation.page(kind.name), label="Ask your own", icon=":material/edit:")

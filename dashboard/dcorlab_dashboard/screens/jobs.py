@@ -1,0 +1,61 @@
+"""The job list."""
+
+import math
+from typing import Any
+
+import streamlit as st
+
+from dcorlab.schemas import STATES
+from dcorlab_dashboard import actions, api, elements, job_text, markup, navigation
+
+_PAGE = 25
+
+
+def show() -> None:
+    elements.html(markup.heading("Jobs", 1))
+    search, state, kind, tag = st.columns([2, 1, 1, 1])
+    choice: dict[str, Any] = {"index": None, "placeholder": "Any", "bind": "query-params"}
+    filters = {
+        "search": search.text_input(
+            "Search",
+            key="search",
+            placeholder="Name, id, model or dataset",
+            max_chars=200,
+            bind="query-params",
+        )
+        or None,
+        "state": state.selectbox("State", STATES, key="state", **choice),
+        "kind": kind.selectbox("Kind", list(api.kinds()), key="kind", **choice),
+        "tag": tag.selectbox("Tag", api.client().tags(), key="tag", **choice),
+    }
+    _list(filters)
+
+
+@st.fragment(run_every=2)
+@elements.refusals_shown()
+def _list(filters: dict[str, Any]) -> None:
+    total = api.client().jobs(**filters, limit=1).total
+    if not total:
+        filtered = any(filters.values())
+        elements.notice(
+            "No job matches these filters." if filtered else "No jobs yet. Pick a question to ask one."
+        )
+        return
+
+    toolbar, listing = st.container(horizontal=True, vertical_alignment="center"), st.container()
+    page = st.pagination(math.ceil(total / _PAGE), key="page", bind="query-params") if total > _PAGE else 1
+    jobs = api.client().jobs(**filters, limit=_PAGE, offset=(page - 1) * _PAGE).jobs
+    ticked = elements.selected("jobs")
+    chosen = [job for job in reversed(jobs) if job.id in ticked]
+    with toolbar:
+        if st.button("Compare runs", icon=":material/stacked_line_chart:", disabled=len(chosen) < 2):
+            navigation.go("runs", id=[job.id for job in chosen])
+        actions.buttons(chosen)
+        st.caption(
+            f"{len(chosen)} of {total:,} selected"
+            if chosen
+            else f"{total:,} in all. Tick jobs to act on them."
+        )
+    with listing:
+        if picked := elements.interactive(job_text.table(jobs, ticked), "jobs"):
+            navigation.go("job", id=picked)

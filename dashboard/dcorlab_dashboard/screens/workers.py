@@ -1,0 +1,50 @@
+"""The workers and the disk."""
+
+import streamlit as st
+
+from dcorlab.results import Cell, Table
+from dcorlab.schemas import Worker
+from dcorlab_dashboard import api, elements, job_text, markup, navigation
+from dcorlab_dashboard.formatting import size
+
+_COLUMNS = ["Worker", "State", "Device", "Takes", "Memory", "GPU memory", "Job", "Last heartbeat"]
+
+
+def show() -> None:
+    elements.html(markup.heading("Workers", 1))
+    _workers()
+    disk = api.client().disk_use()
+    sizes = {"jobs": disk.jobs, "uploads": disk.uploads, "cache": disk.cache, "free": disk.free}
+    elements.html(
+        markup.heading("Disk", 2), markup.facts({name: size(value) for name, value in sizes.items()})
+    )
+    st.caption("`dcorlab prune` empties the cache. Deleting a job or an upload frees the rest.")
+
+
+@st.fragment(run_every=3)
+@elements.refusals_shown()
+def _workers() -> None:
+    workers = api.client().workers()
+    if not any(worker.alive for worker in workers):
+        elements.notice("No worker is running, so jobs will wait. Start one with: dcorlab worker", "warning")
+    if workers:
+        elements.html(markup.table(Table(title="Workers", columns=_COLUMNS, rows=[_row(w) for w in workers])))
+    if running := api.client().jobs(state="running").jobs:
+        elements.html(markup.heading("Running now", 2))
+        if picked := elements.interactive(job_text.table(running), "running"):
+            navigation.go("job", id=picked)
+
+
+def _row(worker: Worker) -> list[Cell]:
+    state = "lost" if not worker.alive else "busy" if worker.job_id else "idle"
+    gpus = ", ".join(f"{size(gpu.memory_used)} of {size(gpu.memory_total)}" for gpu in worker.gpus)
+    return [
+        f"{worker.host}, process {worker.pid}",
+        state,
+        worker.device,
+        ", ".join(worker.takes),
+        f"{size(worker.memory_used)} of {size(worker.memory_total)}",
+        gpus or "–",
+        worker.job_id or "–",
+        job_text.ago(worker.heartbeat_at),
+    ]
