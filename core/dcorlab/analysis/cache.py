@@ -20,7 +20,7 @@ _FORMAT = 1
 
 @dataclass(frozen=True)
 class TensorCache:
-    """One file per tensor. Any file may vanish or be damaged; that only costs the time to compute it again."""
+    """One file per tensor. A file that vanishes or is damaged is computed again."""
 
     folder: Path
 

@@ -176,10 +176,10 @@ def check_finite(values: Tensor, layer: str, owner: str) -> None:
         )
 
 
-def shuffled_batches(count: int, batch_size: int, seed: int) -> list[Tensor]:
-    """Seeded batches of indices. A last batch too small for the unbiased statistics joins the one before."""
+def shuffled_batches(count: int, batch_size: int, seed: int, min_rows: int = 5) -> list[Tensor]:
+    """Seeded batches of indices. A last batch too small for an interval joins the one before."""
     batches = list(torch.randperm(count, generator=torch.Generator().manual_seed(seed)).split(batch_size))
-    if len(batches) > 1 and len(batches[-1]) < 4:
+    if len(batches) > 1 and len(batches[-1]) < min_rows:
         batches[-2:] = [torch.cat(batches[-2:])]
     return batches
 

@@ -122,7 +122,7 @@ def vote(
 def knn_predict(
     queries: Any, bank: Any, bank_labels: Any, k: int = 20, temperature: float = TEMPERATURE
 ) -> Tensor:
-    """Each query's class by weighted kNN among the labelled rows of `bank`, or all of them if fewer than k."""
+    """Each query's class by the vote of up to `k` nearest labelled rows of `bank`."""
     bank = torch.as_tensor(bank)
     labels = torch.as_tensor(bank_labels, device=bank.device).long()
     if len(labels) != len(bank):

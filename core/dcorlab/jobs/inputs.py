@@ -13,17 +13,13 @@ from torch import Tensor
 
 from dcorlab.analysis.cache import TensorCache
 from dcorlab.analysis.features import image_features, shuffled_batches, stream_features
-from dcorlab.analysis.readable import drop_unreadable
-from dcorlab.data.embeddings import align, read_embeddings, write_embeddings
-from dcorlab.data.imageset import ImageSet, LabelColumn
+from dcorlab.data.embeddings import SUFFIXES, Embeddings, align, read_embeddings, write_embeddings
+from dcorlab.data.imageset import MIN_SAMPLES, ImageSet, LabelColumn
 from dcorlab.errors import InputError, did_you_mean
 from dcorlab.jobs.context import JobContext, Progress
 from dcorlab.nn.backbones import EMBEDDING, Backbone, View, load_backbone
 from dcorlab.nn.layouts import Pooling
 from dcorlab.specs.analysis import AnalysisSpec
-
-MIN_SAMPLES = 4
-_EMBEDDING_SUFFIXES = (".npy", ".npz", ".parquet", ".csv", ".tsv", ".safetensors")
 
 
 @dataclass(eq=False)
@@ -50,6 +46,7 @@ class Inputs:
     """Row i of every feature tensor belongs to `ids[i]`."""
 
     context: JobContext
+    population: ImageSet  # all that `samples` was drawn from
     samples: ImageSet
     has_images: bool
     models: list[Model]
@@ -79,6 +76,12 @@ class Inputs:
         if not self.labels and not self.has_images:
             raise InputError(f"{self.samples.name} has no labels. Add a label column, or name a 'dataset'.")
         return self.samples.column(name)
+
+    def rows_of(self, file: Embeddings) -> Tensor:
+        """The samples' rows of another file that covers the same population."""
+        aligned = align([file], self.population)
+        self.context.warnings.extend(aligned.warnings)
+        return _sampled(aligned.values[0], self.population, self.samples)
 
     def select(self, rows: np.ndarray) -> "Inputs":
         """The same models on some of the samples."""
@@ -124,12 +127,13 @@ class Inputs:
         batch_size: int,
         seed: int,
         progress: Progress | None = None,
+        min_rows: int = 5,
     ) -> Iterator[tuple[Tensor, list[dict[str, Tensor]]]]:
         """Shuffled batches as (rows, each model's features by layer), on the job's device.
 
         A batch is emptied when the next is asked for, so that memory holds one at a time.
         """
-        batches = shuffled_batches(len(self), batch_size, seed)
+        batches = shuffled_batches(len(self), batch_size, seed, min_rows)
         streams = []
         for model, layers in zip(self.models, layers_per_model, strict=True):
             model.check_layers(layers)
@@ -177,8 +181,6 @@ def open_inputs(spec: AnalysisSpec, context: JobContext, column: str | None = No
         everything = images
 
     samples = everything.sample(spec.samples, spec.seed, column)
-    if None in paths:
-        samples = readable_images(samples, context)
     if len(samples) < MIN_SAMPLES:
         unit = "images" if images else "rows"
         raise InputError(
@@ -186,26 +188,16 @@ def open_inputs(spec: AnalysisSpec, context: JobContext, column: str | None = No
         )
     context.provenance["samples"] = len(samples)
 
-    row_of = {sample: row for row, sample in enumerate(everything.ids)} if values else {}
     models = []
     for name, given in zip(names, spec.models, strict=True):
         if name in values:
-            models.append(
-                Model(name, values=torch.from_numpy(values[name][[row_of[i] for i in samples.ids]]))
-            )
+            models.append(Model(name, values=_sampled(values[name], everything, samples)))
         else:
             # Two untrained copies of one architecture are a control only if they differ.
             backbone = load_model(given, context, seed=spec.seed + spec.models[: len(models)].count(given))
             backbone.name = name
             models.append(Model(name, backbone))
-    return Inputs(context, samples, images is not None, models, spec.batch_size)
-
-
-def readable_images(images: ImageSet, context: JobContext) -> ImageSet:
-    """`images` without those that do not decode; the job's warnings name them."""
-    readable = drop_unreadable(images, context.host.cache_dir)
-    context.warnings.extend(readable.warnings[len(images.warnings) :])
-    return readable
+    return Inputs(context, everything, samples, images is not None, models, spec.batch_size)
 
 
 def load_model(name: str, context: JobContext, num_classes: int | None = None, seed: int = 0) -> Backbone:
@@ -240,8 +232,15 @@ def save_features(
     write_embeddings(file, values.detach().cpu().numpy(), ids, labels)
 
 
+def _sampled(values: np.ndarray, population: ImageSet, samples: ImageSet) -> Tensor:
+    if samples is population:
+        return torch.from_numpy(values)
+    row_of = {sample: row for row, sample in enumerate(population.ids)}
+    return torch.from_numpy(values[[row_of[sample] for sample in samples.ids]])
+
+
 def _refuse_missing_file(name: str) -> None:
-    if name.lower().endswith(_EMBEDDING_SUFFIXES):
+    if name.lower().endswith(SUFFIXES):
         raise InputError(f"There is no file or upload called {name!r}.")
 
 

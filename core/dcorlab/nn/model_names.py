@@ -1,4 +1,4 @@
-"""Which model names are valid. Run as a module, this prints them as JSON for programs that import no torch."""
+"""Which model names are valid. Run as a module, it prints them as JSON for torch-free programs."""
 
 import json
 import re
@@ -27,6 +27,7 @@ def catalogue() -> Catalogue:
     # Imported by name, so that the checks below are free of torch when they are given a catalogue.
     timm = import_module("timm")
     import_module("dcorlab.nn.small_nets")
+    import_module("dcorlab.nn.cifar_nets")
     tagged = timm.list_pretrained()
     # An untagged name means its first tag, which need not have weights.
     untagged = [

@@ -54,6 +54,6 @@ class Preprocessing:
 
 
 def to_pixels(inputs: Tensor, preprocessing: Preprocessor) -> Tensor:
-    """Undo the normalization of [..., 3, height, width] inputs: the picture as the model saw it, in 0 to 1."""
+    """The [..., 3, height, width] inputs as the picture that the model saw, in 0 to 1."""
     mean, std = inputs.new_tensor([preprocessing.mean, preprocessing.std])[..., None, None]
     return torch.clamp(inputs * std + mean, 0, 1)

@@ -29,10 +29,12 @@ def _innermost_blocks(parent: nn.Module, prefix: str) -> Iterator[str]:
     for name, child in parent.named_children():
         if name.lower().startswith("aux"):  # auxiliary heads run in training only
             continue
-        if inner := list(_innermost_blocks(child, f"{prefix}{name}.")):
-            yield from inner
-        elif _is_block(name, child):
+        inner = list(_innermost_blocks(child, f"{prefix}{name}."))
+        # What a class calls a block is one, even if it repeats smaller units, as DenseNet's does.
+        if _is_block(name, child) and (not inner or type(child).__name__.endswith("Block")):
             yield prefix + name
+        else:
+            yield from inner
 
 
 def _is_block(name: str, module: nn.Module) -> bool:

@@ -1,9 +1,70 @@
 """The `gradcam` job."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from dcorlab.specs.base import Spec
+from pydantic import Field, model_validator
+
+from dcorlab.errors import InputError
+from dcorlab.specs.analysis import AnalysisSpec
+from dcorlab.specs.base import Name, Reference
+from dcorlab.specs.targets import LabelName, TargetsName
+
+MAX_MAPPED_IMAGES = 256
 
 
-class GradcamSpec(Spec):
+class GradcamSpec(AnalysisSpec):
+    main_fields = ("dataset", "models", "images", "classes")
+
     kind: Literal["gradcam"] = "gradcam"
+    dataset: Reference = Field(description="The images, with labels.")
+    models: list[Reference] = Field(
+        min_length=1,
+        max_length=2,
+        description="X, and the Y to remove from it: timm names, Hugging Face ids, ids of training jobs or "
+        "uploaded weights.",
+    )
+    samples: int = Field(
+        512,
+        ge=8,
+        le=4096,
+        description="Images in the two references together, drawn evenly from the classes. "
+        "Four or more per class make maps stable.",
+    )
+    batch_size: int = Field(16, ge=1, le=4096, description="Images per forward pass.")
+    images: int = Field(
+        24,
+        ge=1,
+        le=MAX_MAPPED_IMAGES,
+        description="How many images to explain, drawn evenly from the classes.",
+    )
+    classes: list[Name] = Field(
+        default_factory=list,
+        max_length=MAX_MAPPED_IMAGES,
+        description="Explain images of these classes only.",
+    )
+    ids: list[Reference] = Field(
+        default_factory=list, max_length=MAX_MAPPED_IMAGES, description="Explain exactly these samples."
+    )
+    label: LabelName = None
+    targets: TargetsName = "minilm"
+    objective: Literal["covariance", "correlation"] = Field(
+        "covariance",
+        description="The score: distance covariance or correlation with the targets, and its partial form.",
+    )
+    weighting: Literal["gradcam", "hirescam"] = Field(
+        "gradcam", description="`gradcam` averages the gradient over positions; `hirescam` does not."
+    )
+    layers: list[Name | None] | None = Field(
+        None, max_length=2, description="The target layer of each model; by default it is found for you."
+    )
+    min_stability: float = Field(
+        0.5, ge=-1, le=1, description="Mark a map whose two references' maps correlate less than this."
+    )
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.layers and len(self.layers) != len(self.models):
+            raise InputError(f"'layers' needs one layer, or null, for each of the {len(self.models)} models.")
+        if self.ids and self.classes:
+            raise InputError("Give 'ids' or 'classes', not both.")
+        return self

@@ -1,0 +1,126 @@
+"""The `information` job: what one model knows about the labels that another does not."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dcorlab.analysis.features import shuffled_batches
+from dcorlab.analysis.information import Information, measure_in_batches, measure_information
+from dcorlab.data.imageset import balanced_order
+from dcorlab.errors import InputError
+from dcorlab.jobs._information_report import Report
+from dcorlab.jobs.context import JobContext
+from dcorlab.jobs.inputs import Inputs, open_inputs
+from dcorlab.jobs.targets import Targets, labelled_rows
+from dcorlab.nn.backbones import EMBEDDING
+from dcorlab.nn.layouts import Pooling
+from dcorlab.results import Outcome
+from dcorlab.specs.information import InformationSpec
+from dcorlab.stats import Estimate, estimate_similarity
+
+_MIN_SAMPLES = 8
+
+
+def run(spec: InformationSpec, context: JobContext) -> Outcome:
+    source = Targets.open(spec.targets, context)
+    inputs = open_inputs(spec, context, spec.label)
+    per_sample = source.is_per_sample(inputs.population, spec.label)
+    if not per_sample:
+        inputs.column(spec.label)
+        inputs = inputs.select(labelled_rows(inputs.samples, spec.label, context))
+    if len(inputs) < _MIN_SAMPLES:
+        raise InputError(f"Intervals need {_MIN_SAMPLES} labelled samples, but there are {len(inputs)}.")
+    context.stage("Encoding the labels", 0.02, 0.05)
+    targets = _target_rows(source, inputs, spec.label)
+
+    checks = _Checks.prepare(spec, inputs)
+    found = _measure(spec, inputs, targets, checks)
+    context.stage("Checking other poolings and targets", 0.9, 1.0)
+    report = Report(spec, inputs, source.name, found)
+    return report.outcome(list(checks.variants(source.name, targets)))
+
+
+def _target_rows(source: Targets, inputs: Inputs, label: str | None) -> Tensor:
+    if source.file is not None and source.is_per_sample(inputs.population, label):
+        return inputs.rows_of(source.file)
+    column = inputs.column(label)
+    if (column.codes < 0).any():
+        raise InputError("Some samples have no label.")
+    return source.of_classes(column)[column.codes]
+
+
+def _measure(spec: InformationSpec, inputs: Inputs, targets: Tensor, checks: "_Checks") -> Information:
+    context, size = inputs.context, spec.statistic_batch_size
+    if size and spec.pooling.startswith("flatten") and checks.inputs is not inputs:
+        # Flattened maps of a whole dataset fit neither memory nor a download.
+        for model in inputs.models:
+            checks.inputs.embedding(model)
+        progress = context.stage("Running the models, batch by batch", 0.3, 0.9)
+        stream = inputs.batches([[EMBEDDING]] * len(inputs.models), spec.pooling, size, spec.seed, progress)
+        batches = ((rows, [layers[EMBEDDING] for layers in models]) for rows, models in stream)
+        return measure_in_batches(batches, targets, semi=spec.semi, seed=spec.seed)
+
+    spans = np.linspace(checks.end, 0.85, len(inputs.models) + 1)
+    features = [
+        inputs.embedding(model, spec.pooling, context.stage(f"Running {model.name}", start, end))
+        for model, start, end in zip(inputs.models, spans, spans[1:], strict=False)
+    ]
+    context.stage("Measuring", 0.85, 0.9)
+    features = [values.to(context.device) for values in features]
+    if not size:
+        return measure_information(features, targets, semi=spec.semi, seed=spec.seed)
+    parts = shuffled_batches(len(inputs), size, spec.seed)
+    batches = ((rows, [values[rows] for values in features]) for rows in parts)
+    return measure_in_batches(batches, targets, semi=spec.semi, seed=spec.seed)
+
+
+@dataclass(frozen=True)
+class _Checks:
+    """The same question under other poolings and targets, on a sample small enough to flatten."""
+
+    spec: InformationSpec
+    inputs: Inputs
+    rows: np.ndarray
+    features: dict[Pooling, list[Tensor]]
+    end: float  # of the job's progress
+
+    @classmethod
+    def prepare(cls, spec: InformationSpec, inputs: Inputs) -> "_Checks":
+        """Take every pooling from one pass. If that covers all samples, the main table needs no other."""
+        codes = inputs.column(spec.label).codes if inputs.labels else np.zeros(len(inputs), dtype=np.int64)
+        rows = np.sort(balanced_order(codes, spec.seed)[: spec.check_samples])
+        subset = inputs.select(rows)
+        can_pool = any(model.backbone for model in inputs.models)
+        poolings: list[Pooling] = [spec.pooling, *(spec.other_poolings if can_pool else ())]
+        features: dict[Pooling, list[Tensor]] = {pooling: [] for pooling in poolings}
+        end = 0.8 if subset is inputs else 0.3
+        spans = np.linspace(0.05, end, len(inputs.models) + 1)
+        for model, start, stop in zip(subset.models, spans, spans[1:], strict=False):
+            progress = inputs.context.stage(f"Running {model.name}", start, stop)
+            found = subset.views(model, [(EMBEDDING, pooling) for pooling in features], progress)
+            for (_, pooling), values in found.items():
+                features[pooling].append(values)
+        return cls(spec, subset, rows, features, end)
+
+    def variants(self, name: str, targets: Tensor) -> Iterator[tuple[str, str, Estimate]]:
+        """(pooling, targets, each model's R² with them); the job's own setting comes first."""
+        spec, context = self.spec, self.inputs.context
+        for pooling, features in self.features.items():
+            yield pooling, name, self._alone(features, targets[self.rows])
+        for other in dict.fromkeys(spec.other_targets if self.inputs.labels else ()):
+            if other == spec.targets:
+                continue
+            try:
+                source = Targets.open(other, context)
+                other_targets = _target_rows(source, self.inputs, spec.label)
+            except InputError as error:
+                context.warnings.append(f"The ranking was not checked under the targets {other!r}. {error}")
+            else:
+                yield spec.pooling, source.name, self._alone(self.features[spec.pooling], other_targets)
+
+    def _alone(self, features: list[Tensor], targets: Tensor) -> Estimate:
+        device: torch.device = self.inputs.context.device
+        return estimate_similarity([values.to(device) for values in features], [targets.to(device)])[:, 0]

@@ -1,0 +1,104 @@
+"""The vectors that stand for the labels, from a spec's `targets`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dcorlab.analysis.cache import TensorCache
+from dcorlab.analysis.text import encode_text, in_words
+from dcorlab.data.embeddings import Embeddings, read_embeddings
+from dcorlab.data.imageset import UNLABELLED, ImageSet, LabelColumn
+from dcorlab.errors import InputError, did_you_mean
+from dcorlab.jobs.context import JobContext
+from dcorlab.nn.model_names import is_hub_id
+
+ONEHOT = "onehot"
+TEXT_ENCODERS = {
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "bert": "google-bert/bert-base-uncased",
+}
+_MAX_ONEHOT_CLASSES = 30_000
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What a spec's `targets` names. Opening it first refuses a bad name before any model runs."""
+
+    name: str
+    context: JobContext
+    file: Embeddings | None = None
+
+    @classmethod
+    def open(cls, name: str, context: JobContext) -> "Targets":
+        if name == ONEHOT or name in TEXT_ENCODERS:
+            return cls(name, context)
+        if path := context.host.find_embeddings(name):
+            return cls(path.name, context, read_embeddings(path))
+        if is_hub_id(name):
+            return cls(name, context)
+        raise InputError(f"Unknown targets {name!r}.{did_you_mean(name, [ONEHOT, *TEXT_ENCODERS])}")
+
+    def is_per_sample(self, population: ImageSet, label: str | None) -> bool:
+        """Whether this is a file with a row for each sample, and not for each class."""
+        if self.file is None or len(self.file) < len(population):
+            return False
+        return not population.labels or self._class_rows(population.column(label)) is None
+
+    def of_classes(self, column: LabelColumn) -> Tensor:
+        """[classes, d]"""
+        if self.file is not None:
+            return self._from_file(self.file, column)
+        if self.name == ONEHOT:
+            if len(column.classes) > _MAX_ONEHOT_CLASSES:
+                raise InputError(f"'onehot' takes at most {_MAX_ONEHOT_CLASSES:,} classes.")
+            return torch.eye(len(column.classes))
+        words = [in_words(name) for name in column.classes]
+        if not any(character.isalpha() for word in words for character in word):
+            self.context.warnings.append(
+                "The class names are numbers, which tell a text encoder little. Consider 'targets: onehot'."
+            )
+        encoder = TEXT_ENCODERS.get(self.name, self.name)
+        cache = TensorCache(self.context.host.cache_dir / "features")
+        if (vectors := cache.get("text", encoder, *words)) is None:
+            vectors = encode_text(words, encoder)
+            cache.put(vectors, "text", encoder, *words)
+        return vectors
+
+    def _class_rows(self, column: LabelColumn) -> list[int] | None:
+        assert self.file is not None
+        names = self.file.ids
+        if names is None and len(self.file.labels) == 1:  # the names were in a column such as `class`
+            (named,) = self.file.labels.values()
+            if len(named.classes) == len(self.file):
+                names = tuple(named.classes[code] for code in named.codes)
+        row_of = {name: row for row, name in enumerate(names or ())}
+        rows = [row_of.get(name, row_of.get(in_words(name), -1)) for name in column.classes]
+        return None if -1 in rows else rows
+
+    def _from_file(self, file: Embeddings, column: LabelColumn) -> Tensor:
+        if (rows := self._class_rows(column)) is not None:
+            return torch.from_numpy(file.values[rows])
+        if file.ids is None and not file.labels and len(file) == len(column.classes):
+            self.context.warnings.append(
+                f"{file.name} has no ids, so its rows are taken as the classes in their order: "
+                f"{', '.join(column.classes[:5])}{', ...' if len(column.classes) > 5 else '.'}"
+            )
+            return torch.from_numpy(file.values)
+        missing = next(name for name in column.classes if name not in (file.ids or ()))
+        raise InputError(
+            f"{file.name} has {len(file):,} rows and none for the class {missing!r}. "
+            f"As 'targets' it needs one for each of the {len(column.classes):,} classes, named in 'id'."
+        )
+
+
+def labelled_rows(images: ImageSet, label: str | None, context: JobContext) -> np.ndarray:
+    """The rows that have a label. Warns of the others, and refuses a single class."""
+    codes = images.column(label).codes
+    rows = np.flatnonzero(codes != UNLABELLED)
+    if len(np.unique(codes[rows])) < 2:
+        raise InputError(f"The samples of {images.name} hold fewer than two classes, so labels tell nothing.")
+    if len(rows) < len(codes):
+        context.warnings.append(f"{len(codes) - len(rows):,} samples have no label and are left out.")
+    return rows

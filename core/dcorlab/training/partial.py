@@ -1,0 +1,100 @@
+"""Fine-tuning on cross-entropy minus α times the partial distance correlation (Zhen et al. 2022)."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from dcorlab.data.batches import Batch
+from dcorlab.nn.backbones import Backbone
+from dcorlab.stats import partial_distance_correlation
+from dcorlab.training.distributed import gather
+from dcorlab.training.objective import Clock, Objective
+from dcorlab.training.optimizers import Optimization
+
+_PROBE_PENALTY = 1e-2
+_PROBE_STEPS = 100
+
+
+class Classifier(nn.Module):
+    """A backbone's embedding, and a linear layer over it."""
+
+    def __init__(self, backbone: Backbone, head: nn.Linear) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.encoder = backbone.module
+        self.head = head
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        embedding = self.backbone.embed(images)
+        return embedding, self.head(embedding)
+
+
+class PartialDependence(Objective):
+    """Y is frozen, so `given` holds its features of every training image, computed once in eval mode.
+
+    `targets` has a row for each class of the column `label`.
+    """
+
+    def __init__(
+        self,
+        classifier: Classifier,
+        optimization: Optimization,
+        label: str,
+        targets: Tensor,
+        given: Tensor,
+        alpha: float,
+        semi: bool = False,
+    ) -> None:
+        super().__init__()
+        self.classifier = classifier
+        self._player = self.add_player("classifier", classifier, optimization)
+        self._label, self._targets, self._given = label, targets.float(), given.float()
+        self._alpha, self._semi = alpha, semi
+
+    def step(self, batch: Batch, clock: Clock) -> Mapping[str, Tensor | float]:
+        embedding, logits = self._player(batch.images)
+        labels = batch.labels[self._label]
+        task_loss = cross_entropy(logits.float(), labels)
+        features = gather(embedding.float())
+        if not features.isfinite().all():  # the loop stops the run, with the step and a hint
+            self._player.descend(task_loss, clock)
+            return {"cross-entropy": task_loss.detach(), "partial R²": torch.nan}
+        partial = partial_distance_correlation(
+            features, self._targets[gather(labels)], self._given[gather(batch.indices)], self._semi
+        )
+        self._player.descend(task_loss - self._alpha * partial, clock)
+        return {"cross-entropy": task_loss.detach(), "partial R²": partial.detach()}
+
+
+def fitted_head(features: Tensor, labels: Tensor, classes: int) -> nn.Linear:
+    """Logistic regression on frozen features. A random head would begin by wrecking them."""
+    centre = features.mean(dim=0)
+    scale = (features - centre).square().mean().sqrt().clamp(min=1e-12)
+    standardized = (features - centre) / scale
+    head = nn.Linear(features.shape[1], classes, device=features.device)
+    nn.init.zeros_(head.weight)
+    nn.init.zeros_(head.bias)
+    optimizer = torch.optim.LBFGS(head.parameters(), max_iter=_PROBE_STEPS, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        value = cross_entropy(head(standardized), labels) + _PROBE_PENALTY * head.weight.square().sum() / 2
+        value.backward()
+        return value.detach()
+
+    optimizer.step(loss)
+    with torch.no_grad():
+        head.weight /= scale
+        head.bias -= head.weight @ centre
+    head.zero_grad()
+    return head
+
+
+def freeze_unused(backbone: Backbone, example: Tensor) -> None:
+    """Freeze weights that the embedding does not depend on, such as mask tokens; DDP would wait for them."""
+    parameters = list(backbone.module.requires_grad_().parameters())
+    gradients = torch.autograd.grad(backbone.embed(example).sum(), parameters, allow_unused=True)
+    for parameter, gradient in zip(parameters, gradients, strict=True):
+        parameter.requires_grad_(gradient is not None)
