@@ -101,7 +101,7 @@ def recolor(images: Tensor, augmentation: Augmentation, draws: Draws) -> Tensor:
 
 
 def _beside(images: Tensor, values: np.ndarray) -> Tensor:
-    return torch.from_numpy(values).to(images.device, non_blocking=True)
+    return torch.from_numpy(values).to(images.device, images.dtype, non_blocking=True)
 
 
 def _gray(images: Tensor) -> Tensor:

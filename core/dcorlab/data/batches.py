@@ -24,7 +24,7 @@ _RESIDENT_BYTES = 2 * 2**30
 class Batch:
     """This rank's share of a batch, on the device."""
 
-    views: list[Tensor]  # each [n, 3, size, size] float32, normalised, channels-last
+    views: list[Tensor]  # each [n, 3, size, size] normalised, channels-last
     labels: dict[str, Tensor]  # by column, [n] int64; -1 is unlabelled
     indices: Tensor  # [n] positions in the image set
 
@@ -116,7 +116,7 @@ class Batches:
         for pixels, view, draws, (mean, std) in zip(
             sources, self.views, request.draws, self._statistics, strict=True
         ):
-            images = pixels.permute(0, 3, 1, 2).float().div_(255)
+            images = pixels.permute(0, 3, 1, 2).to(mean.dtype).div_(255)
             if view.augmentation and draws:
                 images = images if cropped else crop_and_flip(images, view.augmentation, draws)
                 images = recolor(images, view.augmentation, draws)

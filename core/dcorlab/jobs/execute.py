@@ -25,6 +25,8 @@ from dcorlab.results import RESULTS, Outcome, Result, Text
 from dcorlab.specs.base import Spec
 from dcorlab.training.distributed import is_main_rank, launched_processes, process_group
 
+_MEMORY_SETTINGS = ("batch_size", "image_size", "samples", "predictor_hidden")
+
 
 class Finished(BaseModel):
     summary: dict[str, Any]
@@ -54,7 +56,8 @@ def _run(spec: Spec, context: JobContext) -> Finished:
         outcome: Outcome = resolve_name(KINDS[spec.kind].runner)(spec, context)
     except (MemoryError, RuntimeError) as error:
         if _is_out_of_memory(error):
-            raise InputError(f"Out of memory on {context.device}. Lower 'batch_size'.") from error
+            settings = [repr(name) for name in _MEMORY_SETTINGS if name in type(spec).model_fields]
+            raise InputError(f"Out of memory on {context.device}. Lower {' or '.join(settings)}.") from error
         raise
 
     results: dict[str, Result] = {}

@@ -31,6 +31,8 @@ from dcorlab.training.embedding_objective import (
 from dcorlab.training.encoder import Encoder, feature_width, projection_head, set_input_size
 from dcorlab.training.export import save_encoder
 
+_MAX_PREDICTOR_WEIGHTS = 2**30
+
 
 def run(spec: TrainSpec, context: JobContext) -> Outcome:
     context.stage("Preparing the images and the model", 0.0, 0.03)
@@ -108,10 +110,16 @@ def _task(spec: TrainSpec, label: str | None) -> TaskLoss | None:
 def _adversary(spec: TrainSpec, trainer: Trainer, dim: int, batches: Batches) -> Adversary | None:
     if spec.game == "none":
         return None
+    hidden = spec.predictor_hidden if spec.predictor == "two-layer" else None
+    if (weights := dim * dim * (hidden or 1) * (1 + spec.predict_magnitudes)) > _MAX_PREDICTOR_WEIGHTS:
+        raise InputError(
+            f"The predictors of {dim} dimensions would have {weights:,} weights, and the limit is "
+            f"{_MAX_PREDICTOR_WEIGHTS:,}. Lower 'predictor_hidden', or set a smaller 'projection_dim'."
+        )
     game = DependenceGame(
         dim,
         spec.game,
-        hidden=spec.predictor_hidden if spec.predictor == "two-layer" else None,
+        hidden=hidden,
         margin=spec.margin,
         hinge=spec.hinge,
         magnitudes=spec.predict_magnitudes,

@@ -108,7 +108,8 @@ def dependence_warnings(spec: TrainSpec, summary: Mapping[str, Any], embeddings:
             remedy += ", or set 'predict_magnitudes'"
         warnings.append(
             f"The reconstruction error of {error:.2f} suggests independent dimensions, but their mean R² is "
-            f"{mean_dcor_sq:.2f}: the encoder has outrun the predictors, or they cannot see what is left. {remedy}."
+            f"{mean_dcor_sq:.2f}: the encoder has outrun the predictors, or they cannot see what is left. "
+            f"{remedy}."
         )
     if constant := int((embeddings.amax(dim=0) == embeddings.amin(dim=0)).sum()):
         warnings.append(
@@ -195,10 +196,11 @@ def _dependence(spec: TrainSpec, embeddings: Tensor, history: History) -> tuple[
         error = "standardized squared error" if spec.game == "standardized" else "absolute error"
         rows.append([f"{error}, last training epoch", summary["reconstruction_error"], None, None])
         rows.append([f"{error}, held out", summary["held_out_reconstruction_error"], None, None])
+    pearson_by_chance = (2 / np.pi / len(embeddings)) ** 0.5
     table = Table(
         title="Dependence between the dimensions",
         caption="Lower R² means less redundancy, not that the dimensions are useful. Independent dimensions "
-        f"would still show a mean |Pearson| of about {(2 / np.pi / len(embeddings)) ** 0.5:.3f} at this n.",
+        f"would still show a mean |Pearson| of about {pearson_by_chance:.3f} at this n.",
         method={
             "estimator": "unbiased R²",
             "n": len(embeddings),

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from dcorlab.data.batches import Batches, View
 from dcorlab.data.imageset import ImageSet
 from dcorlab.errors import InputError
@@ -74,6 +76,7 @@ class Trainer:
         span: tuple[float, float] = (0.0, 1.0),
     ) -> History:
         """Train over `span` of the job's progress. `name` tells this run's checkpoint and curves apart."""
+        torch.backends.cudnn.benchmark = True  # every step has the same shapes
         epochs = epochs or self.spec.epochs
         monitor = _HostMonitor(self.context.host, name, self._next_step, span)
         # A job's steps only rise, so each run reports after the one before.

@@ -84,7 +84,7 @@ class DependenceGame(nn.Module):
         if embeddings.ndim != 2 or len(embeddings) < 2:
             raise ValueError(f"embeddings must be [n, d] with n of 2 or more; got {list(embeddings.shape)}.")
         # Under autocast the encoder gives half precision, which is too coarse for batch statistics.
-        embeddings = embeddings.to(self.values.input_bias.dtype)
+        embeddings = embeddings.to(next(self.parameters()).dtype)
         if self.loss == "standardized":
             embeddings = standardize(embeddings)
 

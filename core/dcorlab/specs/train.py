@@ -29,7 +29,7 @@ class TrainSpec(TrainingSpec):
     task_weight: float = Field(1.0, gt=0, le=1000, description="λ, the weight of the task's loss.")
     augmentation: Literal["none", "light", "crop", "byol"] = Field(
         "light",
-        description="`light` flips and crops to 60% of the area or more, `crop` to 8%; `byol` also recolours.",
+        description="`light` flips and keeps at least 60% of the area, `crop` 8%; `byol` also recolours.",
     )
 
     game: Literal["none", "standardized", "margin", "raw"] = Field(

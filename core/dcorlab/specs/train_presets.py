@@ -132,6 +132,7 @@ def _small() -> dict[str, Preset]:
         "shapes4-self-supervised": {
             **views,
             **_SELF_SUPERVISED,
+            "task_weight": 0.2,
             "predictor_steps": 2,
             "predictor_learning_rate": 0.01,
         },
@@ -147,7 +148,7 @@ def _small() -> dict[str, Preset]:
 
 
 def _large(paper: dict[str, Preset]) -> dict[str, Preset]:
-    """For a GPU: the paper's networks and rates on 96 px images, with the predictors on the step's own batch."""
+    """For a GPU: the paper's networks and rates at 96 px, with the predictors on the step's own batch."""
     large = {"dataset": "shapes4-large", "image_size": 96, "warmup_epochs": 5, "predictor_batches": "same"}
     presets = {
         name.replace("clevr4", "shapes4-large").replace("tiny-imagenet", "shapes4-large"): {**preset, **large}

@@ -110,15 +110,23 @@ def replicate(module: nn.Module, device: torch.device) -> None:
         dist.broadcast(shared, 0)
         tensor.detach().copy_(shared)
     if device.type == "cuda":
-        from timm.layers import convert_sync_batchnorm
-
-        convert_sync_batchnorm(module)
+        _use_sync_batch_norm(module)
         return
     # SyncBatchNorm has no CPU kernel, so there each rank normalises the gathered batch and keeps its rows.
     for layer in module.modules():
         if isinstance(layer, _BatchNorm) and _gather_input not in layer._forward_pre_hooks.values():
             layer.register_forward_pre_hook(_gather_input)
             layer.register_forward_hook(_keep_own_output, prepend=True)
+
+
+def _use_sync_batch_norm(module: nn.Module) -> None:
+    from timm.layers import convert_sync_batchnorm
+
+    for name, child in module.named_children():
+        if not isinstance(child, _BatchNorm):
+            _use_sync_batch_norm(child)
+        elif not isinstance(child, nn.SyncBatchNorm):  # converted again, timm's would lose its activation
+            module.add_module(name, convert_sync_batchnorm(child))
 
 
 def _gather_input(layer: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

@@ -16,7 +16,7 @@ from dcorlab.training.encoder import Encoder
 from dcorlab.training.objective import Clock, Objective
 from dcorlab.training.optimizers import Optimization
 
-# From the global batch's embeddings, a tensor for each view, and from this rank's logits and batch, to a loss.
+# A loss of each view's embeddings over the global batch, and of this rank's logits and batch.
 TaskLoss = Callable[[list[Tensor], Tensor | None, Batch], Tensor]
 
 
@@ -43,7 +43,7 @@ def invariance_loss(first: Tensor, second: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Adversary:
-    """The predictors' side. With `fresh` batches it follows Algorithm 1; without, it reuses the step's own."""
+    """The predictors' side. It trains on `fresh` batches (Algorithm 1), or else on the step's own."""
 
     game: DependenceGame
     optimization: Optimization

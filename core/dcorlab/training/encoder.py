@@ -32,7 +32,8 @@ class Encoder(nn.Module):
         self.frozen = frozen
         self._classify = backbone.classify
         if frozen:
-            self.get_submodule("backbone").get_classifier().requires_grad_(True)  # type: ignore[operator]
+            heads = backbone.module.get_classifier()  # type: ignore[operator]
+            nn.ModuleList(heads if isinstance(heads, tuple) else [heads]).requires_grad_(True)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -41,8 +42,9 @@ class Encoder(nn.Module):
 
     def forward(self, images: Tensor) -> Encoded:
         features, logits = self._classify(images)
-        embeddings = self.projection(features).float()
-        return Encoded(features.float(), embeddings, None if logits is None else logits.float())
+        embeddings = self.projection(features)
+        full = images.dtype  # autocast may have lowered the precision
+        return Encoded(features.to(full), embeddings.to(full), None if logits is None else logits.to(full))
 
 
 def projection_head(inputs: int, hidden: int, outputs: int, layers: int) -> nn.Sequential:
@@ -66,6 +68,10 @@ def set_input_size(backbone: Backbone, size: int | None) -> Preprocessing:
     if size != own.input_size[-1]:
         resized = replace(resized, crop_pct=1.0 if size <= _LARGEST_UNCROPPED else 0.875)
         if isinstance(backbone.module, VisionTransformer):
+            if size % (patch := backbone.module.patch_embed.patch_size[0]):
+                raise InputError(
+                    f"{backbone.name} cuts {patch} px patches. Change 'image_size' to a multiple."
+                )
             backbone.module.set_input_size(img_size=(size, size))
     backbone.preprocessing = resized
     return resized

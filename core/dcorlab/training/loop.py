@@ -61,10 +61,10 @@ class History:
         return [step / self.steps_per_epoch for step, _ in found], [value for _, value in found]
 
     def last_epoch_mean(self, name: str) -> float:
-        epochs, values = self.curve(name)
-        return float(
-            np.mean([value for epoch, value in zip(epochs, values, strict=True) if epoch > epochs[-1] - 1])
-        )
+        """The mean over the last epoch's steps; each point stands for the steps since the one before."""
+        epochs, values = np.array(self.curve(name))
+        starts = np.concatenate([[0], epochs[:-1]]).clip(min=epochs[-1] - 1)
+        return float(np.average(values, weights=(epochs - starts).clip(min=0)))
 
 
 def fit(
@@ -140,17 +140,16 @@ class _Run:
             self._save()
 
     def _finite_means(self, scalars: list[dict[str, Tensor | float]]) -> dict[str, float]:
-        means = {}
+        by_name = {}
         for name in scalars[0]:
             values = torch.stack([torch.as_tensor(each[name], dtype=torch.float64) for each in scalars])
-            series = distributed.average(values.to(self.batches.device)).tolist()
-            means[name] = series
+            by_name[name] = distributed.average(values.to(self.batches.device)).tolist()
         for offset in range(len(scalars)):
-            for name, series in means.items():
+            for name, series in by_name.items():
                 if not math.isfinite(series[offset]):
                     step = self.state.step - len(scalars) + offset + 1
                     raise InputError(f"{name} became {series[offset]} at step {step}. {_DIVERGENCE_HINT}")
-        return {name: sum(series) / len(series) for name, series in means.items()}
+        return {name: sum(series) / len(series) for name, series in by_name.items()}
 
     def _check_weights(self) -> None:
         """A step's loss comes before its update, so the last update of a stretch needs a check of its own."""

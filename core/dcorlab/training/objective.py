@@ -44,6 +44,8 @@ class Player:
         self.optimization = optimization
         self.optimizer = optimization.create(module)
         self._device = next(module.parameters()).device
+        capable = self._device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        self._bfloat16 = capable and optimization.mixed_precision
         self._called = False
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
@@ -53,9 +55,7 @@ class Player:
             return (self._replicated if learning else self.module)(*inputs, **options)
 
     def autocast(self) -> torch.autocast:
-        on_gpu = self._device.type == "cuda"
-        enabled = on_gpu and self.optimization.mixed_precision and torch.cuda.is_bf16_supported(False)
-        return torch.autocast(self._device.type, torch.bfloat16, enabled=enabled)
+        return torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16)
 
     def descend(self, loss: Tensor, clock: Clock) -> float:
         """Take one step down `loss`, and return its learning rate."""
