@@ -7,18 +7,23 @@ from typing import Annotated
 import typer
 
 import dcorlab
-from dcorlab.cli import jobs, local, services
+from dcorlab.cli import compare, export, inputs, jobs, local, services
 from dcorlab.failures import explain, name_fault
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 app.command(rich_help_panel="With no service")(local.run)
+app.command(rich_help_panel="With no service")(compare.compare)
 app.command(rich_help_panel="Run the service")(services.up)
 app.command(rich_help_panel="Run the service")(services.serve)
 app.command(rich_help_panel="Run the service")(services.worker)
 app.command(rich_help_panel="Run the service")(services.prune)
 app.command(rich_help_panel="Use the service")(jobs.submit)
 app.add_typer(jobs.app, name="jobs", rich_help_panel="Use the service")
+jobs.app.command()(export.export)
+app.add_typer(inputs.datasets, name="datasets", rich_help_panel="Use the service")
+app.add_typer(inputs.embeddings, name="embeddings", rich_help_panel="Use the service")
+app.add_typer(inputs.weights, name="weights", rich_help_panel="Use the service")
 app.command(rich_help_panel="Use the service")(jobs.status)
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from math import inf
 
 import numpy as np
 
@@ -57,11 +58,17 @@ def from_numeric_columns(
     }
     contents = Contents(values, columns)
     labels = [title for title, whole in is_whole.items() if whole and series]
+    for title in labels:
+        columns[title] = [text_of(number) for number in values[:, titles.index(title)].tolist()]
     if labels:
-        for title in labels:
-            columns[title] = [text_of(number) for number in values[:, titles.index(title)].tolist()]
-        contents.values = values[:, [title not in labels for title in titles]]
         contents.warnings.append(f"Taken as labels, not as dimensions: {some_of(labels)}.")
+    # Some tools sort e10 before e2.
+    order = [at for at, title in enumerate(titles) if title not in labels]
+    order.sort(
+        key=lambda at: list(map(int, re.findall(r"\d+", titles[at]))) if titles[at] in series else [inf]
+    )
+    if order != list(range(len(titles))):
+        contents.values = values[:, order]
     is_mixed = len(set(is_whole.values())) > 1
     if doubtful := [
         title for title, whole in is_whole.items() if (not whole if series else whole and is_mixed)
@@ -79,10 +86,11 @@ def take_ids(columns: dict[str, list[str]], name: str) -> tuple[str, ...] | None
     if title is None:
         distinct = [key for key, texts in columns.items() if len(set(texts)) == len(texts) and all(texts)]
         distinct = [key for key in distinct if key not in LABEL_NAMES and not key.startswith("label_")]
-        likely = [key for key in distinct if key and is_id_name(key)] or [key for key in distinct if key]
+        in_words = [key for key in distinct if key and not re.fullmatch(r"[-+.,\deE]+", columns[key][0])]
+        likely = [key for key in distinct if key and is_id_name(key)] or in_words
         if len(likely) > 1:
             raise InputError(f"In {name}, any of {some_of(likely)} could identify the rows. Call one 'id'.")
-        title = next(iter(likely or distinct), None)
+        title = likely[0] if likely else "" if "" in distinct else None
     ids = None if title is None else [re.sub(r"^(\d+)\.0$", r"\1", text) for text in columns.pop(title)]
     columns.pop("", None)
     if ids is None:

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from dcorlab.data._embedding_columns import (
+    ID_NAMES,
     Contents,
     from_numeric_columns,
     is_id_name,
@@ -37,8 +38,8 @@ def read_csv(path: Path, name: str, limits: Limits) -> Contents:
     ]
     if not numeric:
         raise InputError(f"{name} has no column of numbers.")
-    header = _find_header(name, sample, numeric)
-    titles = _titles(name, header, sample, numeric)
+    header, start = _find_header(name, sample, numeric)
+    titles = _titles(name, header, [row for row in sample if row.line >= start], numeric)
 
     vectors = [at for at in numeric if typical[-1].cells[at].startswith("[")]
     if len(vectors) > 1:
@@ -57,7 +58,7 @@ def read_csv(path: Path, name: str, limits: Limits) -> Contents:
     numbers = _Numbers(name)
     texts: dict[int, list[str]] = {at: [] for at in sorted(set(range(len(titles))) - set(dimensions))}
     for row in read_rows(path, name, separator):
-        if header and row.line <= header.line:
+        if row.line < start:
             continue
         if len(row.cells) > len(titles):
             raise InputError(f"{name}, line {row.line} has {len(row.cells)} cells, not {len(titles)}.")
@@ -67,9 +68,12 @@ def read_csv(path: Path, name: str, limits: Limits) -> Contents:
         for at, column in texts.items():
             column.append(clean_text(row.cell(at)))
     columns = {titles[at]: column for at, column in texts.items()}
-    if vectors:
-        return Contents(numbers.finish(), columns)
-    return from_numeric_columns([titles[at] for at in dimensions], numbers.finish(), columns)
+    contents = Contents(numbers.finish(), columns)
+    if not vectors:
+        contents = from_numeric_columns([titles[at] for at in dimensions], contents.values, columns)
+    if not header and sample[0].line < start:
+        contents.warnings.append(f"What stands above line {start} is taken as a title.")
+    return contents
 
 
 class _Numbers:
@@ -113,38 +117,44 @@ class _Numbers:
         return np.frombuffer(self.values).reshape(-1, self._width or 1)
 
 
-def _find_header(name: str, sample: Sequence[Row], numeric: Sequence[int]) -> Row | None:
-    above = []
-    for row in sample:
-        if _numbers_its_columns(row, sample, numeric):
-            return row
-        if (
-            2 * sum(_holds_numbers(row.cell(at)) for at in numeric) >= len(numeric)
-            and len(row.cells) > numeric[-1]
-        ):
-            break
-        above.append(row)
+def _find_header(name: str, sample: Sequence[Row], numeric: Sequence[int]) -> tuple[Row | None, int]:
+    """The header, if there is one, and the line at which the samples begin."""
+
+    def is_mostly_numbers(row: Row) -> bool:
+        return 2 * sum(_holds_numbers(row.cell(at)) for at in numeric) >= len(numeric)
+
+    whole_rows = (
+        at for at, row in enumerate(sample) if is_mostly_numbers(row) and len(row.cells) > numeric[-1]
+    )
+    start = next(whole_rows)
+    above, first = sample[:start], sample[start]
     complete = [row for row in above if all(row.cell(at) for at in numeric if at or len(numeric) == 1)]
     with_ids = [row for row in complete if any(cell and is_id_name(cell.lower()) for cell in row.cells)]
-    if above and not complete:
+    if complete:
+        header = with_ids[-1] if with_ids else complete[0]
+        return header, header.line + 1
+    if _is_a_header_of_numbers(first, sample[start + 1 :]):
+        return first, first.line + 1
+    # Two columns under one name may be a single column with decimal commas.
+    if doubtful := [row for row in above if len(numeric) < 3 or sum(map(_is_number, row.cells)) > 1]:
         raise InputError(
-            f"{name}, line {above[-1].line} is neither a row of numbers nor a name for each column."
+            f"{name}, line {doubtful[0].line} is neither a whole row nor a name for each column."
         )
-    return with_ids[-1] if with_ids else next(iter(complete), None)
+    return None, first.line
 
 
-def _numbers_its_columns(row: Row, sample: Sequence[Row], numeric: Sequence[int]) -> bool:
-    """Whether this is the header 0, 1, 2, ... that pandas gives an array."""
-    digits = [cell for cell in row.cells if _is_number(cell)]
-    counts_up = any(digits == [str(start + at) for at in range(len(digits))] for start in (0, 1))
-    if not digits or not counts_up or 2 * len(digits) < len(numeric) or len(row.cells) <= numeric[-1]:
+def _is_a_header_of_numbers(row: Row, below: Sequence[Row]) -> bool:
+    """Columns may be named by wavelength or time, or 0, 1, 2, ... as pandas names an array's."""
+    if any(cell.lower() in (*ID_NAMES, "label") for cell in row.cells):
+        return True
+    if not row.cells[0] and not any("." in other.cells[0] and _is_number(other.cells[0]) for other in below):
+        return True
+    columns = [at for at, cell in enumerate(row.cells) if _is_number(cell)]
+    numbers = [row.cells[at] for at in columns]
+    if not numbers or not any(numbers == [str(start + n) for n in range(len(numbers))] for start in (0, 1)):
         return False
-    has_names = any(is_never_a_dimension(cell.lower()) for cell in row.cells)
-    columns = [at for at, cell in enumerate(row.cells) if cell.isdigit()]
-    fractions = sum(
-        not other.cell(columns[-1]).lstrip("-").isdigit() for other in sample if other.line > row.line
-    )
-    return has_names or len(digits) > 3 or 2 * fractions > len(sample)
+    fractions = sum(not other.cell(columns[-1]).lstrip("-").isdigit() for other in below)
+    return len(numbers) > 3 or 2 * fractions > len(below)
 
 
 def _titles(name: str, header: Row | None, sample: Sequence[Row], numeric: Sequence[int]) -> list[str]:

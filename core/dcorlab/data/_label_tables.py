@@ -26,6 +26,7 @@ from dcorlab.errors import InputError
 
 _JSON_LINES = (".jsonl", ".ndjson")
 _SUFFIXES = (".csv", ".tsv", *_JSON_LINES)
+_ONE_PER_LINE = " JSON Lines has one object on each line, and nothing else."
 _MOST_TABLES = 20
 _MOST_COLUMNS = 2000
 _ROWS_TO_JUDGE_BY = 2000
@@ -96,9 +97,11 @@ def _read_json_lines(path: Path, name: str) -> list[Row]:
                 record = json.loads(line, parse_float=str, parse_int=str, parse_constant=lambda _: None)
             except (json.JSONDecodeError, RecursionError) as error:
                 cause = getattr(error, "msg", "too deeply nested")
-                raise InputError(f"{name}, line {number} is not a whole JSON object: {cause}.") from error
+                raise InputError(
+                    f"{name}, line {number} is not a whole JSON object ({cause}).{_ONE_PER_LINE}"
+                ) from error
             if not isinstance(record, dict):
-                raise InputError(f"{name}, line {number} is not a JSON object.")
+                raise InputError(f"{name}, line {number} is not a JSON object.{_ONE_PER_LINE}")
             cells = {
                 columns.setdefault(as_text(key).strip().lower(), len(columns)): _json_text(value)
                 for key, value in record.items()

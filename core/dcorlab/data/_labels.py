@@ -53,7 +53,8 @@ def table_labels(columns: Mapping[str, Sequence[str]], warnings: list[str]) -> d
                     f"In {quoted(name)}, {some_of(doubtful)} counts as a class. "
                     "Leave a cell empty to mean unlabelled."
                 )
-    return labels
+    # A column that says the same of every sample makes a poor default.
+    return dict(sorted(labels.items(), key=lambda item: len(item[1].classes) < 2))
 
 
 def take_split(columns: dict[str, list[str]]) -> np.ndarray | None:
@@ -88,8 +89,10 @@ def seeded_split(count: int, labels: Mapping[str, LabelColumn]) -> np.ndarray:
 
 
 def _word(text: str) -> str:
-    # Sets of handwritten characters tell "a" from "A".
-    return text if len(text) == 1 else unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+    visible = "".join(filter(str.isprintable, " ".join(text.split())))
+    if len(visible) == 1:  # sets of handwritten characters tell "a" from "A"
+        return visible
+    return unicodedata.normalize("NFKC", visible).casefold().removesuffix(".")
 
 
 def _tidy_numbers(texts: Sequence[str]) -> Sequence[str]:

@@ -92,7 +92,7 @@ def _unpack(archive: Path, writer: _Writer) -> None:
         raise
     except UnicodeDecodeError as error:
         raise InputError(
-            "The zip's file names are not UTF-8. Pack it again as a tar, or with 7-Zip and its parameter cu=on."
+            "The zip's file names are not UTF-8. Pack it as a tar, or with 7-Zip's parameter cu=on."
         ) from error
     except _DAMAGED as error:
         raise InputError(f"The archive is damaged or was cut short: {error}.") from error

@@ -121,7 +121,9 @@ def forget_folder(folder: Path, cache_dir: Path) -> None:
 def _describe_checks(unreadable: dict[str, str], checks: Sequence[Check]) -> list[str]:
     warnings = []
     if unreadable:
-        named = [f"{sample} ({problem})" for sample, problem in list(unreadable.items())[:_MOST_NAMED]]
+        named = [
+            f"{quoted(sample)} ({problem})" for sample, problem in list(unreadable.items())[:_MOST_NAMED]
+        ]
         rest = f"; and {len(unreadable) - len(named):,} more" if len(unreadable) > len(named) else ""
         warnings.append(f"Left out {counted(len(unreadable), 'unreadable image')}: {'; '.join(named)}{rest}.")
     if pending := sum(check.is_pending for check in checks):

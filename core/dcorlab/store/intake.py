@@ -90,8 +90,8 @@ def add_weights(store: Store, name: str, file: Path, architecture: str) -> Weigh
                 parameters = sum(math.prod(weights.get_slice(key).get_shape()) for key in keys)
         except SafetensorError as error:
             raise InputError(
-                f"The upload is not a whole safetensors file ({error}). Pickles, such as .pt and .pth, are never "
-                "loaded: convert one with safetensors.torch.save_file(state_dict, 'weights.safetensors')."
+                f"The upload is not a whole safetensors file ({error}). Pickles, such as .pt and .pth, "
+                "are never loaded: convert one with safetensors.torch.save_file(state_dict, FILE)."
             ) from error
         if not parameters:
             raise InputError("The safetensors file holds no tensors.")

@@ -1,0 +1,96 @@
+"""`dcorlab compare`: a `compare` job in one line, with no service and no spec file."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dcorlab.errors import InputError
+
+if TYPE_CHECKING:
+    from dcorlab.results import Matrix
+
+_MODEL = "A file of embeddings, a model's name, or ARCHITECTURE=FILE for safetensors weights."
+
+
+def compare(
+    first: Annotated[str, typer.Argument(metavar="A", help=_MODEL)],
+    second: Annotated[str, typer.Argument(metavar="B", help="Likewise.")],
+    data: Annotated[
+        str | None, typer.Option(metavar="DIR", help="The images that models run on, or a built-in set.")
+    ] = None,
+    samples: Annotated[
+        int | None, typer.Option(help="At most this many samples.", show_default="2000 images, or every row")
+    ] = None,
+    measure: Annotated[str, typer.Option(help="dcor, cka_linear, cka_rbf or mutual_knn.")] = "dcor",
+    pooling: Annotated[str, typer.Option(help="auto, mean, max or flatten.")] = "auto",
+    seed: int = 0,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep results and features here.")] = None,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the matrix as CSV.")] = None,
+    home: Annotated[
+        Path | None, typer.Option(metavar="DIR", envvar="DCORLAB_HOME", help="Holds the cache.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
+) -> None:
+    """Compare two files of embeddings, or two models on the images of --data."""
+    from dcorlab.cli import display
+    from dcorlab.results import Matrix, Text
+    from dcorlab.specs.sweep import expand
+
+    if data is None:
+        for name in (first, second):
+            if not Path(name).expanduser().is_file():
+                raise InputError(f"There is no file {name!r}. To run a model, give its images with --data.")
+    given: dict[str, Any] = {"kind": "compare", "dataset": data, "models": [first, second], "seed": seed}
+    given |= {"measure": measure, "pooling": pooling} | ({} if samples is None else {"samples": samples})
+    (spec,) = expand(given)
+
+    with TemporaryDirectory() as scratch, display.progress_bar() as update:
+        from dcorlab.jobs.local import run
+
+        cache = home.expanduser() / "cache" if home else None
+        results = run(spec, out or scratch, cache=cache, on_progress=update).results
+    for result in results.values():
+        if isinstance(result, Text) and result.level == "warning":
+            display.notes.print(f"Warning: {result.text}")
+    similarity = results["similarity"]
+    assert isinstance(similarity, Matrix)
+    if as_json:
+        display.print_json(results)
+    else:
+        _print_matrix(similarity)
+    if csv:
+        from dcorlab.export import to_csv
+
+        csv.write_bytes(to_csv(similarity))
+
+
+def _print_matrix(matrix: "Matrix") -> None:
+    from dcorlab.cli.display import console, notes
+
+    if len(matrix.rows) == len(matrix.columns) == 1:
+        line = f"{matrix.value_title}: {_number(matrix.values[0][0], 4)}"
+        if matrix.low and matrix.high:
+            line += f" (95% interval {_number(matrix.low[0][0], 4)} to {_number(matrix.high[0][0], 4)})"
+        if matrix.p_values and (p_value := matrix.p_values[0][0]) is not None:
+            line += f", p = {p_value:.3g}"
+        console.print(line, soft_wrap=True)
+    else:
+        # Not a rich table, which would fold a wide matrix's numbers to fit the terminal.
+        rows = [["", *matrix.columns]]
+        rows += [
+            [name, *(_number(value, 3) for value in row)]
+            for name, row in zip(matrix.rows, matrix.values, strict=True)
+        ]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        console.print(
+            f"{matrix.value_title}: {matrix.row_title} down, {matrix.column_title} across", soft_wrap=True
+        )
+        for row in rows:
+            console.print("  ".join(map(str.rjust, row, widths)), soft_wrap=True)
+    notes.print("; ".join(f"{name}: {value}" for name, value in matrix.method.items()))
+
+
+def _number(value: float | None, digits: int) -> str:
+    return "undefined" if value is None else f"{value:.{digits}f}"

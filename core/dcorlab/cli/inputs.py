@@ -1,0 +1,169 @@
+"""`dcorlab datasets`, `dcorlab embeddings` and `dcorlab weights`."""
+
+import re
+import tarfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dcorlab.cli.remote import AsJson, Url, connect
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from dcorlab.input_schemas import Dataset
+
+datasets = typer.Typer(help="Register, upload and inspect image datasets.", no_args_is_help=True)
+embeddings = typer.Typer(help="Upload embeddings, to use in place of a model.", no_args_is_help=True)
+weights = typer.Typer(help="Upload weights for a timm architecture.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+NewName = Annotated[str | None, typer.Option(help="What specs call it.", show_default="the file's name")]
+File = Annotated[Path, typer.Argument(metavar="FILE", exists=True, dir_okay=False)]
+
+
+@datasets.command("list")
+def list_datasets(url: Url = None, as_json: AsJson = False) -> None:
+    """List the built-in, registered and uploaded datasets."""
+    _print_list(connect(url).datasets(), ["name", "source", "images", "description"], as_json)
+
+
+@datasets.command("show")
+def show_dataset(name: Name, url: Url = None, as_json: AsJson = False) -> None:
+    """Show a dataset's counts, split, label columns and warnings."""
+    _print_dataset(connect(url).dataset(name), as_json)
+
+
+@datasets.command("register")
+def register_dataset(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Under one of the server's data roots.")],
+    name: NewName = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Name a folder that the server can read. Nothing is copied."""
+    folder = folder.resolve() if folder.is_dir() else folder  # or else it is relative to a data root
+    _print_dataset(connect(url).register_dataset(name or folder.name, folder), as_json)
+
+
+@datasets.command("upload")
+def upload_dataset(
+    file: Annotated[Path, typer.Argument(metavar="FILE", exists=True, help="A zip, a tar or a folder.")],
+    name: NewName = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send images to the server."""
+    with TemporaryDirectory() as scratch, _sending() as on_progress:
+        archive = _pack(file, Path(scratch, "folder.tar")) if file.is_dir() else file
+        dataset = connect(url).upload_dataset(name or _name_of(file), archive, on_progress)
+    _print_dataset(dataset, as_json)
+
+
+@datasets.command("delete")
+def delete_dataset(name: Name, url: Url = None) -> None:
+    """Forget a dataset. An upload's files go too; a registered folder's stay."""
+    connect(url).delete_dataset(name)
+
+
+@embeddings.command("list")
+def list_embeddings(url: Url = None, as_json: AsJson = False) -> None:
+    """List the uploaded embeddings."""
+    _print_list(
+        connect(url).embeddings(), ["name", "rows", "dimensions", "has_ids", "label_columns"], as_json
+    )
+
+
+@embeddings.command("upload")
+def upload_embeddings(file: File, name: NewName = None, url: Url = None, as_json: AsJson = False) -> None:
+    """Send a .npy, .npz, .safetensors, .parquet, .csv or .tsv file with one row per sample."""
+    with _sending() as on_progress:
+        entry = connect(url).upload_embeddings(name or _name_of(file), file, on_progress=on_progress)
+    _print_entry(entry, as_json)
+
+
+@embeddings.command("delete")
+def delete_embeddings(name: Name, url: Url = None) -> None:
+    """Delete uploaded embeddings."""
+    connect(url).delete_embeddings(name)
+
+
+@weights.command("list")
+def list_weights(url: Url = None, as_json: AsJson = False) -> None:
+    """List the uploaded weights."""
+    _print_list(connect(url).weights(), ["name", "architecture", "parameters"], as_json)
+
+
+@weights.command("upload")
+def upload_weights(
+    file: File,
+    architecture: Annotated[str, typer.Option(help="The timm model that they are for, such as resnet50.")],
+    name: NewName = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send a state dict saved as safetensors."""
+    with _sending() as on_progress:
+        entry = connect(url).upload_weights(name or _name_of(file), file, architecture, on_progress)
+    _print_entry(entry, as_json)
+
+
+@weights.command("delete")
+def delete_weights(name: Name, url: Url = None) -> None:
+    """Delete uploaded weights."""
+    connect(url).delete_weights(name)
+
+
+def _name_of(file: Path) -> str:
+    return file.resolve().name if file.is_dir() else re.sub(r"(\.tar)?\.\w+$", "", file.name)
+
+
+def _pack(folder: Path, archive: Path) -> Path:
+    from dcorlab.data.files import list_files
+    from dcorlab.data.limits import current_limits
+
+    with tarfile.open(archive, "w", dereference=True) as tar:
+        for file in list_files(folder, current_limits()):
+            tar.add(folder / file, file)
+    return archive
+
+
+@contextmanager
+def _sending() -> Iterator[Callable[[int, int], None]]:
+    from dcorlab.cli.display import progress_bar
+
+    with progress_bar() as update:
+        yield lambda sent, size: update(sent / size, "Sending" if sent < size else "The server is reading it")
+
+
+def _print_list(entries: Sequence["BaseModel"], columns: list[str], as_json: bool) -> None:
+    from dcorlab.cli.display import print_json, print_table
+
+    if as_json:
+        print_json(entries)
+    else:
+        print_table(columns, [[getattr(entry, column) for column in columns] for entry in entries])
+
+
+def _print_entry(entry: "BaseModel", as_json: bool, **shown: object) -> None:
+    from dcorlab.cli.display import notes, print_fields, print_json
+
+    if as_json:
+        print_json(entry)
+        return
+    fields = entry.model_dump(exclude_none=True) | shown
+    for warning in fields.pop("warnings", ()):
+        notes.print(f"Warning: {warning}")
+    print_fields(fields)
+
+
+def _print_dataset(dataset: "Dataset", as_json: bool) -> None:
+    labels = {
+        title: f"{len(counts.classes):,} classes, {counts.unlabelled:,} images unlabelled"
+        for title, counts in dataset.labels.items()
+    }
+    _print_entry(dataset, as_json, labels=labels)
