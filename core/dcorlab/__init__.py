@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dcorlab.analysis.comparison import compare_models as compare_models
     from dcorlab.client import Client as Client
     from dcorlab.nn.dependence_game import DependenceGame as DependenceGame
     from dcorlab.nn.dependence_networks import DependenceNetworks as DependenceNetworks
@@ -23,6 +24,7 @@ _HOMES = {
     "Client": "dcorlab.client",
     "DependenceGame": "dcorlab.nn.dependence_game",
     "DependenceNetworks": "dcorlab.nn.dependence_networks",
+    "compare_models": "dcorlab.analysis.comparison",
     "dimension_dependence": "dcorlab.stats",
     "distance_correlation": "dcorlab.stats",
     "distance_correlation_sq": "dcorlab.stats",

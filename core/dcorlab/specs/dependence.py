@@ -2,8 +2,30 @@
 
 from typing import Literal
 
-from dcorlab.specs.base import Spec
+from pydantic import Field
+
+from dcorlab.specs.analysis import AnalysisSpec
+from dcorlab.specs.base import Name
 
 
-class DependenceSpec(Spec):
+class DependenceSpec(AnalysisSpec):
+    """How far each dimension of an embedding follows from the others. Each model is measured on its own."""
+
     kind: Literal["dependence"] = "dependence"
+    samples: int | None = Field(
+        5000,
+        ge=5,
+        le=1_000_000,
+        description="Use at most this many samples, drawn evenly from the classes. Empty uses all. "
+        "The time grows with its square.",
+    )
+    layer: Name = Field(
+        "embedding", description="The layer to measure; `embedding` is the final representation."
+    )
+    pooling: Literal["auto", "mean", "max"] = Field(
+        "auto", description="`auto` takes the class token where there is one, else the mean over positions."
+    )
+    hidden: int = Field(32, ge=1, le=128, description="Hidden units of each two-layer dependence network.")
+    heatmap_dimensions: int = Field(
+        128, ge=2, le=512, description="The Pearson heatmap shows this many dimensions, those that vary most."
+    )

@@ -14,9 +14,9 @@ from dcorlab.stats._correlation import (
     similarity_matrix,
 )
 from dcorlab.stats._dimensions import dimension_dependence
-from dcorlab.stats._estimate import (
-    Estimate,
-    Interval,
+from dcorlab.stats._estimate import Estimate, Interval, mean_of_batches
+from dcorlab.stats._independence import IndependenceTest, independence_test, similarity_test
+from dcorlab.stats._jackknife import (
     estimate_correlation,
     estimate_dimension_dependence,
     estimate_similarity,
@@ -24,6 +24,7 @@ from dcorlab.stats._estimate import (
 
 __all__ = [
     "Estimate",
+    "IndependenceTest",
     "Interval",
     "Measure",
     "dimension_dependence",
@@ -34,7 +35,10 @@ __all__ = [
     "estimate_correlation",
     "estimate_dimension_dependence",
     "estimate_similarity",
+    "independence_test",
+    "mean_of_batches",
     "partial_distance_correlation",
     "partial_distance_covariance",
     "similarity_matrix",
+    "similarity_test",
 ]

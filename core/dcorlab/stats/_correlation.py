@@ -87,11 +87,15 @@ def similarity_matrix(
     """
     check_measure(measure)
     samples, left, right = standardize_groups(xs, ys)
+    return samples.result(similarity_values(samples.points, left, right, measure, k, tile))
+
+
+def similarity_values(
+    points: list[Tensor], left: list[int], right: list[int], measure: Measure, k: int, tile: int | None = None
+) -> Tensor:
     if measure == "mutual_knn":
-        return samples.result(overlaps(samples.points, left, right, k))
-    return samples.result(
-        correlations(covariances(samples.points, kernel=measure, tile=tile))[left][:, right]
-    )
+        return overlaps(points, left, right, k)
+    return correlations(covariances(points, kernel=measure, tile=tile))[left][:, right]
 
 
 def partial_from_correlations(

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from dcorlab.errors import InputError
+from dcorlab.stats import _gpu
 from dcorlab.stats._samples import UNBIASED_ROWS, Sample, Standardized, standardize, to_unit_size
 from dcorlab.stats._sweep import correlations, covariances, normalize, safe_sqrt
 from dcorlab.stats._tiles import Cloud, u_centring, upper_triangle
@@ -21,10 +22,10 @@ def dimension_dependence(z: Sample, *, tile: int | None = None) -> Tensor:
     sample = standardize_columns(z)
     (points,) = sample.points
     with torch.autocast(points.device.type, enabled=False):
-        values = normalize(*sweep_columns(points, tile).centred)
-        if (column := dominant_column(points)) is not None:
-            alone = correlations(covariances(split_off(points, column)))[0, 1]
-            values = torch.where(torch.arange(len(values), device=values.device) == column, alone, values)
+        swept = sweep_columns(points, tile)
+        values = normalize(*swept.centred).clone()
+        for column in swept.unreliable:
+            values[column] = correlations(covariances(split_off(points, column)))[0, 1]
     return sample.result(values)
 
 
@@ -33,12 +34,6 @@ def standardize_columns(z: Sample, min_rows: int = UNBIASED_ROWS) -> Standardize
     if sample.points[0].shape[1] < 2:
         raise InputError("z has one column; it needs at least two.")
     return sample
-
-
-def dominant_column(points: Tensor) -> int | None:
-    """The column that holds most of the variance, if any. Subtracting it from the full distance cancels."""
-    variances = points.detach().var(dim=0)
-    return int(variances.argmax()) if variances.max() > variances.sum() / 2 else None
 
 
 def split_off(points: Tensor, column: int) -> list[Tensor]:
@@ -52,26 +47,39 @@ class ColumnSweep:
 
     centred: Tensor  # [3, d]: the U-centred Σab, Σaa and Σbb
     offsets: Tensor  # [2, n, d]: what U-centres a and b
+    unreliable: list[int]  # columns whose sums cancelled; each needs an ordinary sweep of its own
 
 
 def sweep_columns(points: Tensor, tile: int | None) -> ColumnSweep:
-    n, d = points.shape
+    n = len(points)
     # The rest's distances are close to the full ones, so one set of offsets serves every column.
     typical = Cloud(points.detach()).offsets.to(points.dtype)
-    products, row_sums = _sums(points, typical, tile or _default_tile(points))
+    offsets = torch.stack([torch.zeros_like(typical), typical])[:, :, None]
+    if _can_fuse(points):
+        by_row = _gpu.kernels().column_sums(points, offsets, tile)
+        products, row_sums = by_row[:, :3].sum(dim=0), by_row[:, 3:].transpose(0, 1)
+    else:
+        products, row_sums = _sums(points, typical, tile or _default_tile(points))
 
     centring = u_centring(row_sums.mT).mT
     centred = products - 2 * (centring[[0, 0, 1]] * row_sums[[1, 0, 1]]).sum(dim=1)
-    varies = (centred[1:] > 64 * torch.finfo(points.dtype).eps * products[1:]).all(dim=0)
-    varies &= centred[2] > (8 * torch.finfo(points.dtype).eps) ** 2 * n * typical.square().sum()
-    offsets = centring.detach() + torch.stack([torch.zeros_like(typical), typical])[:, :, None]
-    return ColumnSweep(centred * varies, offsets)
+    # A column's own sums cancel if an outlier holds nearly all of them, and so do the rest's. Subtracting a
+    # column from the full distance cancels if it holds most of the variance.
+    precision = torch.finfo(points.dtype).eps
+    cancelled = (centred[1:] <= precision**0.5 * products[1:]).any(dim=0)
+    cancelled |= centred[2] <= (1000 * precision) ** 2 * n * typical.square().sum()
+    variances = points.detach().var(dim=0)
+    cancelled |= variances > variances.sum() / 2
+    unreliable = (cancelled & points.any(dim=0)).nonzero().flatten().tolist()
+    return ColumnSweep(centred * ~cancelled, offsets + centring.detach(), unreliable)
 
 
 def column_row_products(points: Tensor, offsets: Tensor, tile: int | None) -> Tensor:
     """Each row's share of the U-centred Σab, Σaa and Σbb, as float64 [n, 3, d]."""
     n, d = points.shape
     offsets = offsets.to(points.dtype)
+    if _can_fuse(points):
+        return _gpu.kernels().column_sums(points, offsets, tile)[:, :3]
     products = points.new_zeros(n, 3, d, dtype=torch.float64)
     for rows, columns in upper_triangle(n, tile or _default_tile(points)):
         a, b = _distances(points[rows], points[columns])
@@ -126,6 +134,17 @@ def _distances(rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
         return differences.abs(), safe_sqrt(full - squares)
     # A rounded sum of non-negative terms is at least each of them, so the root is real.
     return differences.abs_(), torch.sub(full, squares, out=squares).sqrt_()
+
+
+def _can_fuse(points: Tensor) -> bool:
+    wanted = _gpu.worth_fusing(points) and points.shape[1] >= 32 and not points.requires_grad
+    return wanted and _gpu.agrees(_fused_and_plain, points.device)
+
+
+def _fused_and_plain(device: torch.device) -> tuple[Tensor, Tensor]:
+    (points,) = _gpu.trial_samples(1, device)
+    offsets = points.new_ones(2, *points.shape)
+    return _gpu.kernels().column_sums(points, offsets)[:, :3], column_row_products(points, offsets, None)
 
 
 def _default_tile(points: Tensor) -> int:

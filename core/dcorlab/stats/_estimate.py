@@ -1,27 +1,15 @@
-"""Statistics that carry their own uncertainty, from exact leave-one-out values."""
+"""A statistic that carries its own uncertainty, and the intervals made from it."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
 from dcorlab.errors import InputError
-from dcorlab.stats._correlation import Measure, check_measure, partial_from_correlations
-from dcorlab.stats._dimensions import (
-    column_row_products,
-    dominant_column,
-    split_off,
-    standardize_columns,
-    sweep_columns,
-)
-from dcorlab.stats._mutual_knn import overlaps_leaving_one_out
-from dcorlab.stats._samples import UNBIASED_ROWS, Sample, Samples, standardize, standardize_groups
-from dcorlab.stats._sweep import centred_tiles, correlations, normalize, row_products
-from dcorlab.stats._tiles import Kernel
-
-INTERVAL_ROWS = UNBIASED_ROWS + 1
+from dcorlab.stats._correlation import partial_from_correlations
 
 
 class Interval(NamedTuple):
@@ -38,6 +26,8 @@ class Estimate:
 
     value: Tensor
     left_out: Tensor = field(repr=False)  # [n, *value.shape]
+    # Of a correlation: its variance under independence. Other statistics get the plain jackknife interval.
+    _null_variance: Tensor | None = field(default=None, repr=False)
     _precision: torch.dtype = field(default=torch.float64, repr=False)
 
     @property
@@ -51,83 +41,94 @@ class Estimate:
 
     @property
     def standard_error(self) -> Tensor:
-        return ((self.n - 1) * self.left_out.var(dim=0, correction=0)).sqrt()
+        """The jackknife's. Near independence it is up to √2 times too large, which `interval` allows for."""
+        return _jackknife_variance(self.left_out).sqrt()
 
     def interval(self, level: float = 0.95) -> Interval:
+        """A confidence interval for each entry, taking the rows as independent draws."""
         if not 0 < level < 1:
             raise InputError(f"level is {level}; it must lie between 0 and 1, such as 0.95.")
-        reach = stdtrit(self.n - 1, (1 + level) / 2) * self.standard_error
+        quantile = float(stdtrit(self.n - 1, (1 + level) / 2))
+        if self._null_variance is not None:
+            return _correlation_interval(self.value, self.left_out, self._null_variance, quantile)
+        reach = quantile * self.standard_error
         return Interval(self.value - reach, self.value + reach)
 
-    def partial(self, x: int, y: int, z: int, semi: bool = False) -> Self:
+    def partial(self, x: int, y: int, z: int, semi: bool = False) -> "Estimate":
         """Partial distance correlation of samples x and y given z, from `estimate_similarity(samples)`."""
+        if self._null_variance is None or self.value.ndim != 2 or not torch.equal(self.value, self.value.T):
+            raise InputError("Partial values need one list against itself: estimate_similarity([x, y, z]).")
         value, left_out = (
             partial_from_correlations(r[..., x, y], r[..., x, z], r[..., y, z], semi, self._precision)
             for r in (self.value, self.left_out)
         )
-        return replace(self, value=value, left_out=left_out)
+        share = 1 - self.value[y, z].square() if semi else 1
+        return Estimate(value, left_out, self._null_variance[x, y] * share, self._precision)
 
-    def mean(self) -> Self:
-        return replace(self, value=self.value.mean(), left_out=self.left_out.reshape(self.n, -1).mean(dim=1))
+    def mean(self) -> "Estimate":
+        """The mean of all entries."""
+        return Estimate(self.value.mean(), self.left_out.reshape(self.n, -1).mean(dim=1))
 
-    def __getitem__(self, index: Any) -> Self:
+    def __getitem__(self, index: Any) -> "Estimate":
         cells = torch.arange(self.value.numel(), device=self.value.device).view(self.value.shape)[index]
-        return replace(self, value=self.value[index], left_out=self.left_out.reshape(self.n, -1)[:, cells])
+        null_variance = None if self._null_variance is None else self._null_variance[index]
+        return Estimate(
+            self.value[index], self.left_out.reshape(self.n, -1)[:, cells], null_variance, self._precision
+        )
 
-    def __sub__(self, other: Self) -> Self:
+    def __sub__(self, other: "Estimate") -> "Estimate":
         if other.n != self.n:
             raise InputError(
                 f"A paired difference needs the same rows, but these have {self.n} and {other.n}."
             )
         left_out = (self.left_out.movedim(0, -1) - other.left_out.movedim(0, -1)).movedim(-1, 0)
-        return replace(self, value=self.value - other.value, left_out=left_out)
+        return Estimate(self.value - other.value, left_out)
 
 
-@torch.no_grad()
-def estimate_similarity(
-    xs: Samples, ys: Samples | None = None, measure: Measure = "dcor", *, k: int = 10, tile: int | None = None
-) -> Estimate:
-    """`similarity_matrix` with its uncertainty."""
-    check_measure(measure)
-    samples, left, right = standardize_groups(xs, ys, INTERVAL_ROWS)
-    if measure == "mutual_knn":
-        return Estimate(*overlaps_leaving_one_out(samples.points, left, right, k))
-    return _all_pairs(samples.points, measure, tile)[left][:, right]
+def mean_of_batches(batches: Sequence[Estimate]) -> Estimate:
+    """The mean of one statistic over disjoint batches, weighted by their sizes. Rows follow in that order."""
+    if not batches:
+        raise InputError("batches is empty.")
+    n = sum(batch.n for batch in batches)
+    value = torch.stack([batch.value * batch.n / n for batch in batches]).sum(dim=0)
+    # Centred within each batch, so that the batches' jackknife variances add up.
+    deviations = [(batch.left_out - batch.left_out.mean(dim=0)) * batch.n / n for batch in batches]
+    shares = [b._null_variance * (b.n / n) ** 2 for b in batches if b._null_variance is not None]
+    null_variance = torch.stack(shares).sum(dim=0) if len(shares) == len(batches) else None
+    return Estimate(value, value + torch.cat(deviations), null_variance, batches[0]._precision)
 
 
-@torch.no_grad()
-def estimate_correlation(x: Sample, y: Sample, z: Sample | None = None, semi: bool = False) -> Estimate:
-    """The unbiased R² of x and y with its uncertainty; with `z`, their partial distance correlation."""
-    named = {"x": x, "y": y} if z is None else {"x": x, "y": y, "z": z}
-    pairs = _all_pairs(standardize(named, INTERVAL_ROWS).points, "dcor", None)
-    return pairs[0, 1] if z is None else pairs.partial(0, 1, 2, semi)
+def _jackknife_variance(left_out: Tensor) -> Tensor:
+    return (len(left_out) - 1) * left_out.var(dim=0, correction=0)
 
 
-@torch.no_grad()
-def estimate_dimension_dependence(z: Sample, *, tile: int | None = None) -> Estimate:
-    """`dimension_dependence` with its uncertainty."""
-    (points,) = standardize_columns(z, INTERVAL_ROWS).points
-    with torch.autocast(points.device.type, enabled=False):
-        swept = sweep_columns(points, tile)
-        products = column_row_products(points, swept.offsets, tile)
-    value = normalize(*swept.centred)
-    left_out = normalize(*_without_each_row(products, swept.centred != 0).unbind(dim=1))
-    if (column := dominant_column(points)) is not None:
-        alone = _all_pairs(split_off(points, column), "dcor", None)[0, 1]
-        value[column], left_out[:, column] = alone.value, alone.left_out
-    return Estimate(value, left_out, points.dtype)
+def _correlation_interval(
+    value: Tensor, left_out: Tensor, null_variance: Tensor, quantile: float
+) -> Interval:
+    """The jackknife interval on Fisher's scale, with two repairs for weak dependence.
+
+    The variance has a part that is there even under independence, which the jackknife counts twice. The
+    rest grows with the true value, so a low estimate understates it: the upper end is therefore where the
+    estimate would lie `quantile` deviations below the truth, as in Wilson's interval for a proportion.
+    """
+    centre = _fisher(value)
+    jackknife = _jackknife_variance(_fisher(left_out))
+    variance = torch.maximum(jackknife - null_variance, null_variance)
+
+    # The variance gained per unit of R². Within noise of zero the data cannot tell, and it tends to 1/n;
+    # towards 1, Fisher's scale has made the variance level. The exponent was chosen in simulation.
+    strength, noise = value.clamp(0, 1), null_variance.clamp(min=1e-300).sqrt()
+    gained = (jackknife - 2 * null_variance).clamp(min=0)
+    slope = (gained + noise / len(left_out)) / (strength + noise) * (1 - strength) ** 4
+    lean = quantile**2 * slope / 2
+
+    low = (centre - quantile * variance.sqrt()).tanh()
+    high = (centre + lean + (lean**2 + quantile**2 * variance).sqrt()).tanh()
+    by_definition = (value == 0) & (left_out == 0).all(dim=0)  # a constant sample, or x given itself
+    return Interval(
+        *(torch.where(by_definition, 0, end) for end in (low.minimum(value), high.maximum(value)))
+    )
 
 
-def _all_pairs(points: list[Tensor], kernel: Kernel, tile: int | None) -> Estimate:
-    covariance, tiles = centred_tiles(points, kernel, tile)
-    left_out = correlations(_without_each_row(row_products(tiles), covariance != 0))
-    return Estimate(correlations(covariance), left_out, tiles.dtype)
-
-
-def _without_each_row(products: Tensor, defined: Tensor) -> Tensor:
-    """(n−1)(n−4) V without row i is Σ_j p_j − 2 p_i (n−2)/(n−3), for the U-centred row products p."""
-    n = len(products)
-    total = products.sum(dim=0)
-    remaining = products.mul_(-2 * (n - 2) / (n - 3)).add_(total)
-    # If one row held all the variance, only rounding error is left without it.
-    return remaining.mul_(defined & (remaining.abs() > 1e-6 * total.abs()))
+def _fisher(correlation: Tensor) -> Tensor:
+    return correlation.clamp(-1 + 1e-7, 1 - 1e-7).atanh_()

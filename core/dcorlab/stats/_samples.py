@@ -103,6 +103,8 @@ def _as_tensor(sample: Sample, name: str) -> Tensor:
     try:
         if isinstance(sample, list | tuple) and sample and all(isinstance(row, Tensor) for row in sample):
             return torch.stack(list(sample))
+        if isinstance(sample, np.ma.MaskedArray) and np.ma.is_masked(sample):
+            raise ValueError("some are masked")
         array = np.asarray(sample)
         if array.dtype.kind not in "biufO":
             raise TypeError(f"it holds {array.dtype.name}")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from dcorlab.stats import _gpu
 from dcorlab.stats._tiles import Cloud, Kernel, Tiles, u_centring
 
 _BANDWIDTH_ROWS = 2048
@@ -136,7 +137,20 @@ def _pair_count(n: int, unbiased: bool) -> int:
 
 
 def _fastest_tiles(points: Sequence[Tensor], kernel: Kernel, tile: int | None) -> Tiles:
-    return Tiles([Cloud(sample.detach(), kernel) for sample in points], points[0].dtype, tile)
+    clouds = [Cloud(sample.detach(), kernel) for sample in points]
+    if _gpu.worth_fusing(points[0]) and _gpu.agrees(_fused_and_plain, points[0].device, len(points), kernel):
+        return _gpu.kernels().FusedTiles(clouds, tile)
+    return Tiles(clouds, points[0].dtype, tile)
+
+
+def _fused_and_plain(device: torch.device, count: int, kernel: Kernel) -> tuple[Tensor, Tensor]:
+    samples = _gpu.trial_samples(count, device)
+    fused = _gpu.kernels().FusedTiles([Cloud(sample, kernel) for sample in samples], 128)
+    plain = Tiles([Cloud(sample, kernel) for sample in samples], torch.float32, 128)
+    found, expected = (
+        torch.cat([sweep(tiles, True)[None], row_products(tiles) / tiles.n]) for tiles in (fused, plain)
+    )
+    return found, expected
 
 
 def _at_unit_bandwidth(points: Sequence[Tensor], kernel: Kernel) -> Sequence[Tensor]:

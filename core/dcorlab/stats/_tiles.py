@@ -46,6 +46,11 @@ class Cloud:
             return squares.sqrt_()
         return squares.mul_(-0.5).expm1_().neg_() if self.kernel == "cka_rbf" else squares
 
+    def fill(self, tile: Tensor, rows: slice, columns: slice) -> None:
+        """Write the offset entries to `tile`, which may be of a narrower type."""
+        squares = self.squared_distances(rows, columns, tile if tile.dtype == self.points.dtype else None)
+        torch.sub(self.apply_kernel(squares).sub_(self.offsets[rows, None]), self.offsets[columns], out=tile)
+
     def slope(self, entries: Tensor) -> Tensor:
         """The gradient of entry (i, j) with respect to x_i, as a multiple of x_i − x_j."""
         if self.kernel == "dcor":
@@ -93,9 +98,7 @@ class Tiles:
         """[samples, rows, columns], valid until the next call."""
         stack = self._blank(rows, columns)
         for cloud, tile in zip(self.clouds, stack, strict=True):
-            in_place = cloud.points.dtype == self.dtype
-            entries = cloud.apply_kernel(cloud.squared_distances(rows, columns, tile if in_place else None))
-            torch.sub(entries.sub_(cloud.offsets[rows, None]), cloud.offsets[columns], out=tile)
+            cloud.fill(tile, rows, columns)
         if rows == columns:
             stack.diagonal(dim1=1, dim2=2).zero_()
         return stack

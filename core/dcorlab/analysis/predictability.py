@@ -1,0 +1,130 @@
+"""How well freshly fitted networks predict each dimension of an embedding from the others."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dcorlab.analysis.redundancy import standardized
+from dcorlab.stats import Estimate
+
+MIN_ROWS = 25
+
+_WEIGHTS_PER_UNIT = 2**16  # all predictors of d dimensions take d² per hidden unit: too many past d = 256
+_RIDGES = [10 ** (exponent / 2) for exponent in range(-12, 7)]
+_BATCH, _STEPS_PER_ROUND, _ROUNDS, _PATIENCE = 128, 25, 80, 6
+
+
+@dataclass(frozen=True)
+class Predictability:
+    """Held-out mean squared errors on standardized dimensions: 1 is unpredictable, 0 is fully redundant."""
+
+    linear: Estimate
+    two_layer: Estimate
+    dimensions: int  # how many were predicted, each from all the others
+
+
+def held_out_errors(
+    z: Tensor, hidden: int = 32, seed: int = 0, progress: Callable[[float], None] | None = None
+) -> Predictability:
+    """Fit on 60% of the rows, choose the penalty and the stopping point on 20%, and score the last 20%."""
+    n, d = z.shape
+    random = torch.Generator().manual_seed(seed)
+    rows = standardized(z)[torch.randperm(n, generator=random).to(z.device)]
+    rows = rows - rows[: n * 3 // 5].mean(dim=0)
+    train, validation, test = rows.tensor_split([n * 3 // 5, n * 4 // 5])
+    targets = torch.randperm(d, generator=random)[: _WEIGHTS_PER_UNIT // d].to(z.device)
+
+    residual = _linear_residual_map(train, validation, targets)
+    networks = _TwoLayer(d, targets, hidden, random).to(z.device)
+    _fit(
+        networks,
+        train.float(),
+        (train @ residual).float(),
+        validation.float(),
+        (validation @ residual).float(),
+        random,
+        progress,
+    )
+    with torch.no_grad():
+        left_by_linear = test @ residual
+        left_by_both = left_by_linear - networks.predict(test.float())
+    return Predictability(_mean_square(left_by_linear), _mean_square(left_by_both), len(targets))
+
+
+def _linear_residual_map(train: Tensor, validation: Tensor, targets: Tensor) -> Tensor:
+    """[d, targets]: takes a row to the errors of the best ridge regressions.
+
+    Column i of (C + λI)⁻¹, scaled to 1 at place i, gives the residual of dimension i on all the others.
+    """
+    variances, axes = torch.linalg.eigh(train.T @ train / len(train))
+
+    def at(ridge: float) -> Tensor:
+        precision = (axes / (variances.clamp(min=0) + ridge)) @ axes[targets].T
+        return precision / precision[targets].diagonal()
+
+    return min(map(at, _RIDGES), key=lambda residual: (validation @ residual).square().mean().item())
+
+
+class _TwoLayer(nn.Module):
+    """The two-layer predictors of `DependenceNetworks`, for some of the dimensions. They start at zero."""
+
+    others: Tensor
+
+    def __init__(self, d: int, targets: Tensor, hidden: int, random: torch.Generator) -> None:
+        super().__init__()
+        self.register_buffer("others", (torch.arange(d) != targets.cpu()[:, None])[:, None, :].float())
+        self.input_weight = nn.Parameter(
+            torch.randn(len(targets), hidden, d, generator=random) / math.sqrt(3 * d)
+        )
+        self.input_bias = nn.Parameter(torch.zeros(len(targets), hidden))
+        self.output_weight = nn.Parameter(torch.zeros(len(targets), hidden))
+        self.output_bias = nn.Parameter(torch.zeros(len(targets)))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        weight = (self.input_weight * self.others).flatten(0, 1)
+        activations = functional.gelu(functional.linear(rows, weight, self.input_bias.flatten()))
+        return (activations.unflatten(1, self.output_weight.shape) * self.output_weight).sum(
+            dim=2
+        ) + self.output_bias
+
+    @torch.no_grad()
+    def predict(self, rows: Tensor) -> Tensor:
+        return torch.cat([self(part) for part in rows.split(1024)])
+
+
+def _fit(
+    networks: _TwoLayer,
+    rows: Tensor,
+    wanted: Tensor,
+    validation_rows: Tensor,
+    validation_wanted: Tensor,
+    random: torch.Generator,
+    progress: Callable[[float], None] | None,
+) -> None:
+    """Train until the validation error stops falling, and go back to the weights where it was lowest."""
+    # Adam moves every weight by about the same step, so more inputs need a smaller one.
+    optimizer = torch.optim.AdamW(networks.parameters(), lr=0.03 / math.sqrt(rows.shape[1]), fused=True)
+    best_error, best_round, best_weights = math.inf, 0, {}
+    for done in range(_ROUNDS + 1):
+        error = functional.mse_loss(networks.predict(validation_rows), validation_wanted).item()
+        if error < best_error:
+            best_error, best_round = error, done
+            best_weights = {name: weight.clone() for name, weight in networks.state_dict().items()}
+        if done == _ROUNDS or done - best_round >= _PATIENCE:
+            break
+        for batch in torch.randint(len(rows), (_STEPS_PER_ROUND, _BATCH), generator=random).to(rows.device):
+            optimizer.zero_grad()
+            functional.mse_loss(networks(rows[batch]), wanted[batch]).backward()
+            optimizer.step()
+        if progress:
+            progress(done / _ROUNDS)
+    networks.load_state_dict(best_weights)
+
+
+def _mean_square(errors: Tensor) -> Estimate:
+    by_row = errors.square().mean(dim=1)
+    return Estimate(by_row.mean(), (by_row.sum() - by_row) / (len(by_row) - 1))

@@ -1,0 +1,14 @@
+import numpy as np
+import pytest
+
+
+@pytest.fixture
+def embeddings(tmp_path):
+    """Save arrays as NAME.npy, and give their paths."""
+
+    def save(**arrays):
+        for name, values in arrays.items():
+            np.save(tmp_path / f"{name}.npy", values)
+        return [str(tmp_path / f"{name}.npy") for name in arrays]
+
+    return save
