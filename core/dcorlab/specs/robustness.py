@@ -1,9 +1,120 @@
 """The `robustness` job."""
 
-from typing import Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from dcorlab.specs.base import Spec
+from pydantic import Field, model_validator
+
+from dcorlab.errors import InputError
+from dcorlab.specs.base import Name, Reference
+from dcorlab.specs.training import TrainingSpec
+
+_PAPER_ATTACKS = {
+    "epsilons": [0.03, 0.05, 0.1],
+    "epsilon_units": "normalized",
+    "clip": False,
+    "pgd_steps": 40,
+    "pgd_step_size": 0.01,
+}
+_SMALL_NETWORK = {
+    "model": "convnet4:random",
+    "optimizer": "adamw",
+    "learning_rate": 5e-3,
+    "warmup_epochs": 0.5,
+}
+
+_PRESETS: dict[str, dict[str, Any]] = {
+    "shapes4-robustness": {
+        **_SMALL_NETWORK,
+        "dataset": "shapes4",
+        "label": "shape",
+        "epochs": 8,
+        "batch_size": 64,
+        "dcor_weight": 1.0,
+        "epsilons": [0.01, 0.03, 0.06],
+        "pgd_steps": 20,
+        "attack_samples": 500,
+    },
+    "cifar10-robustness": {
+        **_PAPER_ATTACKS,
+        "dataset": "cifar10",
+        "epochs": 200,
+        "warmup_epochs": 0,
+        "attack_samples": 10_000,
+    },
+    "cifar10-robustness-small": {
+        **_PAPER_ATTACKS,
+        **_SMALL_NETWORK,
+        "dataset": "cifar10",
+        "epochs": 6,
+        "dcor_weight": 0.5,
+    },
+}
 
 
-class RobustnessSpec(Spec):
+class RobustnessSpec(TrainingSpec):
+    """Train classifiers with independent features, and see how far attacks on the first carry over."""
+
+    main_fields: ClassVar = ("preset", "dataset", "label", "model", "models", "dcor_weight", "epochs")
+    presets: ClassVar = _PRESETS
+
     kind: Literal["robustness"] = "robustness"
+    label: Name | None = Field(None, description="The label column to classify; by default the first.")
+    model: Reference = Field(
+        "resnet18_cifar:random", description="The network to train; `NAME:random` starts it untrained."
+    )
+    ensemble_size: int = Field(2, ge=2, le=8, description="How many copies of `model` to train.")
+    models: list[Reference] | None = Field(
+        None,
+        min_length=2,
+        max_length=8,
+        description="Existing models to evaluate in place of training any; attacks are crafted on the first.",
+    )
+    dcor_weight: float = Field(0.05, ge=0, le=1000, description="α, the weight of the DC term.")
+    augmentation: Literal["none", "light", "crop"] = Field(
+        "none", description="Augmentation of the training images; the paper uses none."
+    )
+
+    optimizer: Literal["sgd", "lars", "adamw", "bsg"] = Field(  # type: ignore[assignment]
+        "sgd",
+        description="With `bsg`, block stochastic gradient, every model steps on every batch, and "
+        "`momentum`, `schedule`, `warmup_epochs` and `precision` do not apply.",
+    )
+    learning_rate: float = Field(0.1, gt=0, le=1000, description="The peak rate, or η for `bsg`.")
+    weight_decay: float = Field(5e-4, ge=0, le=10, description="Weight decay.")
+    bsg_step: Literal["fixed", "decaying"] = Field(
+        "fixed", description="The step of `bsg`: η/√T throughout a run of T steps, or η/√t at step t."
+    )
+    bsg_penalty: float = Field(
+        1.0, ge=0, le=1000, description="For `bsg`, the weight of the constraint ⟨A, A⟩ ≤ m beside ⟨A, B⟩."
+    )
+
+    epsilons: list[Annotated[float, Field(gt=0, le=10)]] = Field(
+        [0.005, 0.01, 0.03], min_length=1, max_length=10, description="The attacks' L∞ radii ε."
+    )
+    epsilon_units: Literal["pixel", "normalized"] = Field(
+        "pixel",
+        description="`pixel`: ε is on images in 0 to 1, where 8/255 is 0.031. `normalized`: it is on the "
+        "first model's normalised inputs, as in the paper, and so typically a quarter as strong.",
+    )
+    clip: bool = Field(True, description="Keep attacked images within 0 to 1; the paper does not.")
+    pgd_steps: int = Field(40, ge=1, le=1000, description="Steps of PGD, after its random start.")
+    pgd_step_size: float | None = Field(
+        None, gt=0, le=10, description="PGD's step, in the units of ε; by default 2.5 ε / `pgd_steps`."
+    )
+    attack_samples: int = Field(1000, ge=5, le=100_000, description="Held-out images to attack, at most.")
+    evaluation_samples: int = Field(
+        10_000, ge=5, le=100_000, description="Held-out images for clean accuracy and R², at most."
+    )
+
+    @model_validator(mode="after")
+    def _check_epsilons(self) -> Self:
+        if self.epsilon_units == "pixel" and max(self.epsilons) > 1:
+            largest = max(self.epsilons)
+            raise InputError(
+                f"'epsilons' holds {largest:g}, but pixels run from 0 to 1. "
+                f"For {largest:g}/255, write {largest / 255:.4f}."
+            )
+        return self
+
+    def model_names(self) -> list[str]:
+        return self.models or [self.model]

@@ -1,0 +1,56 @@
+"""A backbone that takes plain pixels, so that attacks and generated images can reach any model."""
+
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor, nn
+
+from dcorlab.errors import InputError
+from dcorlab.nn.backbones import Backbone
+
+
+class PixelClassifier(nn.Module):
+    """Images [n, 3, h, w] in 0 to 1 to logits. It resizes and normalises them as its backbone needs.
+
+    A backbone that can take any size runs at `image_size`; any other, or with none given, at its own.
+    `head` maps the embedding to logits in place of the backbone's own classifier.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self, backbone: Backbone, image_size: int | None = None, head: nn.Module | None = None
+    ) -> None:
+        super().__init__()
+        if backbone.preprocessing is None:
+            raise ValueError(f"{backbone.name} needs its preprocessing.")
+        self.backbone = backbone
+        self.network = backbone.module
+        self.head = head
+        config = getattr(backbone.module, "pretrained_cfg", None)
+        if image_size and config is not None and not config.get("fixed_input_size"):
+            self.size = (image_size, image_size)
+        else:
+            height, width = backbone.preprocessing(Image.new("RGB", (256, 256))).shape[1:]
+            self.size = (height, width)
+        self.register_buffer("mean", torch.tensor(backbone.preprocessing.mean).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(backbone.preprocessing.std).view(-1, 1, 1))
+
+    def prepare(self, images: Tensor) -> Tensor:
+        if images.shape[2:] != self.size:
+            images = F.interpolate(images, self.size, mode="bilinear", antialias=True)
+        return (images - self.mean) / self.std
+
+    def embed(self, images: Tensor) -> Tensor:
+        return self.backbone.embed(self.prepare(images)).to(images.dtype)
+
+    def forward(self, images: Tensor, with_features: bool = False) -> Tensor | tuple[Tensor, Tensor]:
+        """The logits, or the pooled features and the logits."""
+        features, logits = self.backbone.classify(self.prepare(images))
+        if self.head is not None:
+            logits = self.head(features)
+        if logits is None:
+            raise InputError(f"{self.backbone.name} has no classifier.")
+        features, logits = features.to(images.dtype), logits.to(images.dtype)  # up from autocast's bfloat16
+        return (features, logits) if with_features else logits
