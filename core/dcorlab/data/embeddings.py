@@ -14,7 +14,7 @@ from dcorlab.data._embedding_csv import read_csv
 from dcorlab.data._labels import is_usable_split, seeded_split, table_labels, take_split
 from dcorlab.data._names import AMBIGUOUS, NOT_FOUND, ImageFinder
 from dcorlab.data._wording import counted, quoted, some_of
-from dcorlab.data.imageset import MIN_SAMPLES, UNLABELLED, ImageSet, LabelColumn
+from dcorlab.data.imageset import UNLABELLED, ImageSet, LabelColumn
 from dcorlab.data.limits import current_limits
 from dcorlab.errors import InputError
 
@@ -77,10 +77,8 @@ def read_embeddings(path: str | PathLike[str], name: str | None = None) -> Embed
     values = np.atleast_1d(contents.values)
     if values.dtype.kind not in "fiub":
         raise InputError(f"{name} must hold real numbers, not {values.dtype}.")
-    if len(values) < MIN_SAMPLES or not values.size:
-        raise InputError(
-            f"{name} has the shape {values.shape}; at least {MIN_SAMPLES} rows of numbers are needed."
-        )
+    if len(values) < 2 or not values.size:  # two rows can be the vectors of two classes
+        raise InputError(f"{name} has the shape {values.shape}; at least 2 rows of numbers are needed.")
     is_narrow = np.can_cast(values.dtype, np.float32)
     values = np.require(values.reshape(len(values), -1), np.float32 if is_narrow else np.float64, "CW")
     ids = take_ids(contents.columns, name)
