@@ -199,7 +199,8 @@ class Report:
         return Table(
             title="Does the ranking survive other choices?",
             caption=f"Each model's R² with the labels, and the lead of {self.names[leader]} over "
-            f"{self.names[runner_up]}. The first row is the job's own setting.",
+            f"{self.names[runner_up]}. The first row is the job's own setting. "
+            "A last block is read before the model's final norm.",
             method={"estimator": "unbiased R², whole sample", "n": variants[0][2].n},
             section="Other poolings and targets",
             columns=[
@@ -231,7 +232,7 @@ class Report:
                 "given a random projection of itself."
             )
         reversals = [
-            f"{row[0]} pooling with {row[1]} targets" for row in sensitivity.rows if row[-1] == "reverses"
+            f"pooling {row[0]!r} with targets {row[1]!r}" for row in sensitivity.rows if row[-1] == "reverses"
         ]
         if reversals:
             sentences.append(f"The ranking depends on the method: it reverses under {'; '.join(reversals)}.")

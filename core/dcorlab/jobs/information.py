@@ -84,7 +84,7 @@ class _Checks:
     spec: InformationSpec
     inputs: Inputs
     rows: np.ndarray
-    features: dict[Pooling, list[Tensor]]
+    features: dict[str, list[Tensor]]  # by the pooling's label, for each model
     end: float  # of the job's progress
 
     @classmethod
@@ -95,14 +95,21 @@ class _Checks:
         subset = inputs.select(rows)
         can_pool = any(model.backbone for model in inputs.models)
         poolings: list[Pooling] = [spec.pooling, *(spec.other_poolings if can_pool else ())]
-        features: dict[Pooling, list[Tensor]] = {pooling: [] for pooling in poolings}
+        # A ViT normalizes after its last block. Before that, a few huge tokens can swamp the others.
+        variants = [(pooling, False) for pooling in poolings] + [(pooling, True) for pooling in poolings[1:]]
+        found: dict[tuple[Pooling, bool], list[Tensor]] = {variant: [] for variant in variants}
         end = 0.8 if subset is inputs else 0.3
         spans = np.linspace(0.05, end, len(inputs.models) + 1)
         for model, start, stop in zip(subset.models, spans, spans[1:], strict=False):
-            progress = inputs.context.stage(f"Running {model.name}", start, stop)
-            found = subset.views(model, [(EMBEDDING, pooling) for pooling in features], progress)
-            for (_, pooling), values in found.items():
-                features[pooling].append(values)
+            views = [(model.blocks[-1] if raw else EMBEDDING, pooling) for pooling, raw in found]
+            values = subset.views(model, views, inputs.context.stage(f"Running {model.name}", start, stop))
+            for of_models, view in zip(found.values(), views, strict=True):
+                of_models.append(values[view])
+
+        features: dict[str, list[Tensor]] = {}
+        for (pooling, raw), of_models in found.items():
+            if not any(all(map(_same, of_models, earlier)) for earlier in features.values()):
+                features[f"last block, {pooling}" if raw else pooling] = of_models
         return cls(spec, subset, rows, features, end)
 
     def variants(self, name: str, targets: Tensor) -> Iterator[tuple[str, str, Estimate]]:
@@ -124,3 +131,7 @@ class _Checks:
     def _alone(self, features: list[Tensor], targets: Tensor) -> Estimate:
         device: torch.device = self.inputs.context.device
         return estimate_similarity([values.to(device) for values in features], [targets.to(device)])[:, 0]
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    return first.shape == second.shape and torch.allclose(first, second)

@@ -116,7 +116,7 @@ class TimmBackbone(Backbone):
     def class_names(self) -> list[str]:
         from timm.data import ImageNetInfo, infer_imagenet_subset
 
-        config = self.module.pretrained_cfg
+        config = getattr(self.module, "pretrained_cfg", {})
         if config.get("label_names"):
             return list(config["label_names"])
         subset = infer_imagenet_subset(self.module) if config.get("dcorlab_pretrained") else None
@@ -138,7 +138,10 @@ class TimmBackbone(Backbone):
 def as_backbone(model: nn.Module | Backbone) -> Backbone:
     if isinstance(model, Backbone):
         return model
-    is_timm = hasattr(model, "pretrained_cfg") and hasattr(model, "forward_head")
+    # A user's own `forward` may do anything, so it is the one that runs.
+    is_timm = hasattr(model, "forward_head") and type(model).forward.__module__.startswith(
+        ("timm.", "dcorlab.")
+    )
     return (TimmBackbone if is_timm else Backbone)(type(model).__name__, model)
 
 
