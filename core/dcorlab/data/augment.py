@@ -58,7 +58,7 @@ def crop_boxes(draws: np.ndarray, sizes: np.ndarray, min_area: float) -> np.ndar
     area = sizes.prod(axis=1, keepdims=True) * (min_area + (1 - min_area) * draws[..., 0])
     aspect = (4 / 3) ** (2 * draws[..., 1] - 1)
     attempts = np.stack([np.sqrt(area * aspect), np.sqrt(area / aspect)], axis=2)
-    fits = (attempts <= sizes[:, None]).all(axis=2)
+    fits = np.logical_and.reduce(attempts <= sizes[:, None], axis=2)
     first = np.arange(len(sizes)), fits.argmax(axis=1)
     found = fits[first][:, None]
     # When no attempt fits, take the largest central box of an allowed aspect.

@@ -96,7 +96,8 @@ class Batches:
             for step in range(max(first_step - epoch * steps, 0), steps):
                 random = np.random.default_rng([self.seed, stream, epoch, step + 1])
                 draws = [
-                    view.augmentation and Draws.new(random, self.batch_size, rows) for view in self.views
+                    Draws.new(random, self.batch_size, rows) if view.augmentation else None
+                    for view in self.views
                 ]
                 yield Request(order[step * self.batch_size : (step + 1) * self.batch_size][rows], draws)
 

@@ -103,7 +103,8 @@ class _Decoder(Dataset):
             except InputError as error:
                 return request, error  # raised in a loader process, its message would gain a traceback
             for pixels, view, draws in zip(batch, self.views, request.draws, strict=True):
-                pixels[row] = _random_crop(image, view, draws, row) if draws else _central_crop(image, view)
+                crop = _random_crop(image, view, draws, row) if draws else _central_crop(image, view)
+                pixels[row] = np.asarray(crop)
         return request, [torch.from_numpy(pixels) for pixels in batch]
 
 

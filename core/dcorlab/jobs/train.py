@@ -58,7 +58,7 @@ def run(spec: TrainSpec, context: JobContext) -> Outcome:
     views = [replace(plain, augmentation=each) for each in AUGMENTATIONS[spec.augmentation][: spec.views]]
     batches = trainer.batches(training, *views)
     adversary = _adversary(spec, trainer, spec.projection_dim or width, batches)
-    probe = HeldOut(spec, encoder, trainer.batches(held_out, plain), adversary.game if adversary else None)
+    probe = HeldOut(spec, encoder, trainer.batches(held_out, plain))
     objective = EmbeddingObjective(
         encoder,
         trainer.optimization(),

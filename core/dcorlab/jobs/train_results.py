@@ -39,18 +39,17 @@ class HeldOut:
     spec: TrainSpec
     encoder: Encoder
     batches: Batches
-    game: DependenceGame | None
 
     def embeddings(self) -> Tensor:
         chosen = _random_rows(len(self.batches.images), self.spec.dependence_samples, self.spec.seed)
         return encode(self.encoder, self.batches.in_order(chosen)).embeddings
 
-    def measure(self) -> dict[str, float]:
+    def measure(self, game: DependenceGame | None) -> dict[str, float]:
         embeddings = self.embeddings()
         return {
             "mean_dcor_sq": dimension_dependence(embeddings).mean().item(),
             "mean_abs_pearson": mean_abs_pearson(embeddings),
-            **({_HELD_OUT_ERROR: self.game(embeddings).item()} if self.game else {}),
+            **({_HELD_OUT_ERROR: game(embeddings).item()} if game else {}),
         }
 
 
@@ -218,7 +217,7 @@ def _correlations(embeddings: Tensor, when: str) -> Matrix:
     names = [str(dimension) for dimension in range(shown.shape[1])]
     return Matrix(
         title=f"Correlation {when} training",
-        caption="Pearson's r between dimensions on held-out images. It shows linear, pairwise dependence only.",
+        caption="Pearson's r of two dimensions on held-out images. It sees only linear, pairwise dependence.",
         method={"n": len(shown), "dimensions": f"the first {len(names)} of {embeddings.shape[1]}"},
         section="Correlation",
         rows=names,

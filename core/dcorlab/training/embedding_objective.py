@@ -38,7 +38,8 @@ def two_views(loss: Callable[[Tensor, Tensor], Tensor]) -> TaskLoss:
 
 def invariance_loss(first: Tensor, second: Tensor) -> Tensor:
     """The mean squared difference of two views [n, d], standardized together."""
-    return functional.mse_loss(*standardize(torch.cat([first, second])).chunk(2))
+    first, second = standardize(torch.cat([first, second])).chunk(2)
+    return functional.mse_loss(first, second)
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,10 @@ class Adversary:
 
 
 class EmbeddingObjective(Objective):
-    """The encoder minimizes its loss in the game plus `task_weight` times the task's."""
+    """The encoder minimizes its loss in the game plus `task_weight` times the task's.
+
+    `evaluation` is given the game only once it has begun, since untrained predictors' error means nothing.
+    """
 
     def __init__(
         self,
@@ -62,7 +66,7 @@ class EmbeddingObjective(Objective):
         task: TaskLoss | None = None,
         task_weight: float = 1.0,
         adversary: Adversary | None = None,
-        evaluation: Callable[[], Mapping[str, float]] = dict,
+        evaluation: Callable[[DependenceGame | None], Mapping[str, float]] | None = None,
     ) -> None:
         super().__init__()
         self.encoder = encoder
@@ -72,6 +76,7 @@ class EmbeddingObjective(Objective):
         self._adversary = adversary
         self._evaluation = evaluation
         self._fresh: Iterator[Batch] | None = None
+        self._has_played = False
         if adversary:
             self.game = adversary.game
             self._predictors = self.add_player("predictors", adversary.game, adversary.optimization)
@@ -88,6 +93,7 @@ class EmbeddingObjective(Objective):
             with self._predictors.autocast():
                 game_loss, scalars["reconstruction_error"] = self.game.encoder_loss(embeddings)
             losses.append(game_loss)
+            self._has_played = True
         if self._task:
             scalars["task_loss"] = task_loss = self._task(views, logits, batch)
             losses.append(self._task_weight * task_loss)
@@ -97,7 +103,7 @@ class EmbeddingObjective(Objective):
         return scalars
 
     def evaluate(self) -> Mapping[str, float]:
-        return self._evaluation()
+        return self._evaluation(self.game if self._has_played else None) if self._evaluation else {}
 
     def _embed(self, batch: Batch) -> tuple[list[Tensor], Tensor | None]:
         """One pass over all the views, then each view's embeddings from every rank."""
