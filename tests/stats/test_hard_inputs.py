@@ -153,6 +153,7 @@ def test_unusable_input_is_a_value_error_that_names_the_argument(name):
         (lambda: dcorlab.similarity_matrix(np.ones((9, 9)), [GOOD]), r"write \[xs\]"),
         (lambda: dcorlab.similarity_matrix([GOOD], [GOOD], "cka_rfb"), "Did you mean 'cka_rbf'"),
         (lambda: dcorlab.similarity_matrix([GOOD], [GOOD], "mutual_knn"), "k is 10"),
+        (lambda: dcorlab.distance_correlation(GOOD, GOOD, tile=-1), "tile is -1"),
         (lambda: dcorlab.independence_test(GOOD, GOOD, permutations=0), "permutations"),
         (lambda: stats.estimate_correlation(GOOD[:4], GOOD[:4]), "at least 5"),
         (lambda: stats.estimate_correlation(GOOD, GOOD).interval(95), "level"),

@@ -99,8 +99,9 @@ def test_a_heatmap_of_noise_is_seldom_significant_anywhere():
 def test_each_permutation_moves_all_layers_together(measure, whole_matrices, monkeypatch):
     if not whole_matrices:
         monkeypatch.setattr(_independence, "_WHOLE_MATRIX_ENTRIES", 0)
+        monkeypatch.setattr(_independence, "PERMUTED_ROWS", 0)
     x, y, z = oracle.dependent(25)
-    test = stats.similarity_test([x], [y, z], measure, permutations=3, seed=5)
+    test = stats.similarity_test([x], [y, z], measure, permutations=3, seed=5, method="permutation")
     generator = torch.Generator().manual_seed(5)
     orders = [torch.randperm(25, generator=generator).numpy() for _ in range(3)]
     expected = [[[oracle.MEASURES[measure](x, other[order]) for other in (y, z)]] for order in orders]

@@ -14,7 +14,7 @@ from dcorlab.errors import InputError
 from dcorlab.stats import _gpu
 from dcorlab.stats._samples import UNBIASED_ROWS, Sample, Standardized, standardize, to_unit_size
 from dcorlab.stats._sweep import correlations, covariances, normalize, safe_sqrt
-from dcorlab.stats._tiles import Cloud, u_centring, upper_triangle
+from dcorlab.stats._tiles import Cloud, blocks, u_centring, upper_triangle
 
 
 def dimension_dependence(z: Sample, *, tile: int | None = None) -> Tensor:
@@ -98,8 +98,8 @@ def _sums(points: Tensor, typical: Tensor, tile: int) -> tuple[Tensor, Tensor]:
     """Σab, Σaa and Σbb as [3, d], and the row sums of a and b as [2, n, d]."""
     n, d = points.shape
     products = points.new_zeros(3, d, dtype=torch.float64)
-    row_sums = [points.new_zeros(2, len(block), d, dtype=torch.float64) for block in points.split(tile)]
-    parts = points.split(tile)
+    parts = [points[span] for span in blocks(n, tile)]
+    row_sums = [points.new_zeros(2, len(part), d, dtype=torch.float64) for part in parts]
     for rows, columns in upper_triangle(n, tile):
         i, j = rows.start // tile, columns.start // tile
         arguments = (parts[i], parts[j], typical[rows, None] + typical[columns], i == j)

@@ -194,7 +194,7 @@ def _columns_kernel(
     zero = tl.zeros([ROWS, COLUMNS], dtype=tl.float32)
     sum_ab, sum_aa, sum_bb, sum_a, sum_b = zero, zero, zero, zero, zero
     for j in range(chunk * CHUNK, tl.minimum((chunk + 1) * CHUNK, width)):
-        of_j = (other_start + j).to(tl.int64) * d + c
+        of_j = tl.cast(other_start + j, tl.int64) * d + c
         difference = z_i - tl.load(points + of_j, mask=c < d, other=0.0)[None, :]
         whole = tl.load(full + j * height + i, mask=i < height, other=0.0)
         without = tl.sqrt(tl.maximum(whole[:, None] - difference * difference, 0.0))

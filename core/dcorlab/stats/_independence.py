@@ -18,7 +18,7 @@ Method: TypeAlias = Literal["auto", "permutation", "chi2"]
 
 PERMUTED_ROWS = 1000  # up to here `auto` permutes
 _WHOLE_MATRIX_ENTRIES = 2**27
-_ENTRIES_AT_ONCE = 2**20
+_ENTRIES_AT_ONCE = 2**18
 _TIE = {torch.float32: 1e-6, torch.float64: 1e-12}
 
 
@@ -112,7 +112,7 @@ def _test(
     orders = _orders(n, permutations, seed, points[0].device)
     xs, ys = [points[index] for index in left], [points[index] for index in right]
     with torch.autocast(points[0].device.type, enabled=False):
-        if n * n * (len(xs) + len(ys)) <= _WHOLE_MATRIX_ENTRIES:
+        if n <= PERMUTED_ROWS or n * n * (len(xs) + len(ys)) <= _WHOLE_MATRIX_ENTRIES:
             values = _permute_matrices(xs, ys, measure, k, orders)
         else:
             values = _permute_rows(xs, ys, measure, k, orders)
@@ -152,14 +152,18 @@ def _permute_matrices(
     del of_xs
     entries = _unit_matrices(ys, measure, k).flatten(1).T.contiguous()
 
+    step = (_ENTRIES_AT_ONCE if entries.is_cpu else 64 * _ENTRIES_AT_ONCE) // len(ys)
+    parts = list(zip(i.split(step), j.split(step), weights.split(step, dim=1), strict=True))
     values = []
-    while chunk := list(islice(orders, max(1, _ENTRIES_AT_ONCE // max(1, len(i) * len(ys))))):
-        order = torch.stack(chunk).int()
-        places = (
-            (order * n).gather(1, i.expand(len(order), -1)).add_(order.gather(1, j.expand(len(order), -1)))
-        )
-        moved = entries.index_select(0, places.flatten()).view(len(order), len(i), len(ys))
-        values.append(torch.bmm(weights.expand(len(order), -1, -1), moved))
+    while chunk := list(islice(orders, max(1, step // max(1, len(i))))):
+        order, count = torch.stack(chunk).int(), len(chunk)
+        total = weights.new_zeros(count, len(xs), len(ys))
+        for rows, columns, weight in parts:
+            places = (order * n).gather(1, rows.expand(count, -1))
+            places += order.gather(1, columns.expand(count, -1))
+            moved = entries.index_select(0, places.flatten()).view(count, len(rows), len(ys))
+            total += torch.bmm(weight.expand(count, -1, -1), moved)
+        values.append(total)
     return torch.cat(values)
 
 

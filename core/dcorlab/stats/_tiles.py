@@ -11,6 +11,8 @@ from typing import Literal, TypeAlias
 import torch
 from torch import Tensor
 
+from dcorlab.errors import InputError
+
 # What stands in for the distance: itself, its square (linear CKA), or one minus a Gaussian (RBF CKA).
 Kernel: TypeAlias = Literal["dcor", "cka_linear", "cka_rbf"]
 
@@ -125,6 +127,8 @@ class Tiles:
 
 
 def blocks(n: int, size: int) -> list[slice]:
+    if size < 1:
+        raise InputError(f"tile is {size}; it must be at least 1.")
     return [slice(start, min(start + size, n)) for start in range(0, n, size)]
 
 
