@@ -80,8 +80,8 @@ class OpenDatasets:
 
     def _index(self, name: str, entry: Input | None, renew: bool) -> _Index | None:
         slot = self._slot(name, entry)
-        if slot.index and not renew:
-            return slot.index
+        if (index := slot.index) and not renew:
+            return index
         with slot.lock:
             if slot.index is None or (renew and slot.index.is_worth_renewing):
                 started = time.monotonic()

@@ -1,1 +1,1 @@
-from tests.service.conftest import make_store, own_settings, serve  # noqa: F401
+from tests.service.conftest import database_url, make_store, own_settings, postgres, serve  # noqa: F401

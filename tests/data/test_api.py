@@ -190,15 +190,15 @@ def test_embeddings_and_weights_share_the_names_of_models(client, store):
     assert users_files(store) == []
 
 
-def test_another_machine_gets_its_own_copies_from_an_object_store(make_store, serve, tmp_path):
+def test_another_machine_gets_its_own_copies_from_an_object_store(make_store, serve, tmp_path, database_url):
     bucket = f"memory://{tmp_path.name}"
-    server = make_store(artifacts_url=bucket)
+    server = make_store(artifacts_url=bucket, database_url=database_url)
     with serve(server) as client:
         uploaded = client.upload_dataset("pets", io.BytesIO(tarred(pets())))
         client.upload_embeddings("e.csv", io.BytesIO(TABLE))
         client.upload_weights("w", io.BytesIO(WEIGHTS), "resnet18")
 
-        database = SecretStr(str(server.database.engine.url))
+        database = SecretStr(server.database.engine.url.render_as_string(hide_password=False))
         worker = Store(
             server.settings.model_copy(update={"home": tmp_path / "elsewhere", "database_url": database})
         )

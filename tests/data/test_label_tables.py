@@ -112,7 +112,7 @@ def test_row_numbers_and_labels_are_not_taken_for_numbered_images(tmp_path, spel
     assert list(labels_of(images).values()) == ["0", "0", "0", "1", "1", "1"]
 
 
-@pytest.mark.parametrize("place", ["{}.csv", "{}/metadata.csv"])
+@pytest.mark.parametrize("place", ["{}.csv", "{}_labels.csv", "{}/metadata.csv"])
 def test_each_split_may_have_its_own_table_with_the_same_names(tmp_path, place):
     write(tmp_path, [f"{split}/{number}.png" for split in ("train", "test") for number in (1, 2)])
     tables = {
@@ -123,6 +123,27 @@ def test_each_split_may_have_its_own_table_with_the_same_names(tmp_path, place):
     images = read_folder(write(tmp_path, tables))
     expected = {"test/1.png": "dog", "test/2.png": "cat", "train/1.png": "cat", "train/2.png": "dog"}
     assert (labels_of(images), held_out_ids(images)) == (expected, {"test/1.png", "test/2.png"})
+
+
+def test_a_missing_training_image_does_not_label_its_namesake(tmp_path):
+    write(tmp_path, ["train/1.png", "train/2.png", "val/3.png", "test/4.png"])
+    tables = {"train.csv": "id,label\n1,cat\n2,dog\n3,dog\n", "test.csv": "id\n4\n"}
+    images = read_folder(write(tmp_path, tables))
+    assert labels_of(images)["val/3.png"] is None
+    assert [text for text in images.warnings if "No image" in text] == [
+        "No image matches 1 row of train.csv: '3'."
+    ]
+
+
+def test_a_split_folder_with_no_table_stays_held_out(tmp_path):
+    write(tmp_path, pets("train/", 1) | pets("val/", 1) | pets("test/", 1))
+    images = read_folder(write(tmp_path, {"test.csv": "file,age\ncat/0.png,old\ndog/0.png,young\n"}))
+    assert {sample.partition("/")[0] for sample in held_out_ids(images)} == {"val", "test"}
+
+
+def test_a_training_log_is_no_label_table_for_numbered_images(tmp_path):
+    images = read_folder(write(tmp_path, pets() | {"log.csv": "epoch,loss\n0,0.9\n1,0.5\n2,0.4\n"}))
+    assert list(images.labels) == ["class"]
 
 
 def test_a_split_column_is_the_split_and_no_label(tmp_path):

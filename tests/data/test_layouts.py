@@ -12,7 +12,7 @@ from dcorlab.data import _checks
 from dcorlab.data.catalogue import open_dataset
 from dcorlab.data.folders import read_folder
 from dcorlab.errors import InputError
-from tests.data.fixtures import encoded, held_out_ids, labels_of, pets, picture, write
+from tests.data.fixtures import encoded, held_out_ids, labels_of, pets, picture, write, zipped
 
 PETS = {f"{kind}/{number}.png": kind for kind in ("cat", "dog") for number in range(3)}
 
@@ -93,7 +93,7 @@ def test_clevr4(tmp_path):
         f"CLEVR_new_{number:06d}": {
             "split": "val" if number > 3 else "train",
             "shape": ["cube", "star"][number % 2],
-            "texture": "brick",
+            "texture": ["brick", "zigzag"][number // 3],
             "color": ["red", "blue", "pink"][number % 3],
             "count": [10, 2, 1][number % 3],
         }
@@ -223,6 +223,13 @@ def test_a_preview_says_what_it_has_not_checked(tmp_path):
 def test_too_few_images(tmp_path, files, message):
     with pytest.raises(InputError, match=message):
         open_dataset("mine", write(tmp_path / "mine", files), tmp_path / "cache")
+
+
+def test_an_archive_opens_in_place_of_its_folder(tmp_path):
+    archive = write(tmp_path, {"pets.zip": zipped(pets("Pets/"))}) / "pets.zip"
+    assert labels_of(open_dataset("pets", archive, tmp_path / "cache")) == PETS
+    archive.write_bytes(zipped(pets(each=2)))
+    assert len(open_dataset("pets", archive, tmp_path / "cache")) == 4
 
 
 def test_an_unknown_name_gets_the_nearest(tmp_path):

@@ -18,7 +18,7 @@ def compare(
     first: Annotated[str, typer.Argument(metavar="A", help=_MODEL)],
     second: Annotated[str, typer.Argument(metavar="B", help="Likewise.")],
     data: Annotated[
-        str | None, typer.Option(metavar="DIR", help="The images that models run on, or a built-in set.")
+        str | None, typer.Option(metavar="DIR", help="The images: a folder, an archive or a built-in set.")
     ] = None,
     samples: Annotated[
         int | None, typer.Option(help="At most this many samples.", show_default="2000 images, or every row")

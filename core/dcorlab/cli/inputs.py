@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -149,7 +149,7 @@ def _print_list(entries: Sequence["BaseModel"], columns: list[str], as_json: boo
         print_table(columns, [[getattr(entry, column) for column in columns] for entry in entries])
 
 
-def _print_entry(entry: "BaseModel", as_json: bool, **shown: object) -> None:
+def _print_entry(entry: "BaseModel", as_json: bool, **shown: Any) -> None:
     from dcorlab.cli.display import notes, print_fields, print_json
 
     if as_json:

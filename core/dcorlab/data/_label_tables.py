@@ -4,10 +4,10 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from dcorlab.data._labels import HELD_OUT_WORDS, TRAINING_WORDS, take_split
-from dcorlab.data._layouts import Layout
+from dcorlab.data._labels import take_split
+from dcorlab.data._layouts import Layout, split_word
 from dcorlab.data._names import AMBIGUOUS, NOT_FOUND, ImageFinder
 from dcorlab.data._tables import (
     Row,
@@ -125,14 +125,15 @@ def _match(
 ) -> _Table | None:
     """The rows that name images, or None if this is some other table."""
     beside = name[: name.rfind("/") + 1]
+    split = split_word(name[len(beside) :])
     # train.csv speaks of train/1.jpg, though test/1.jpg exists too.
-    near = [f"{name.rpartition('.')[0]}/", *([beside] if beside else [])]
+    near = next(filter(finder.holds_images, [f"{beside}{split}/", beside, ""]))
     key = _image_column(name, rows, finder, near, image_count)
     if key is None:
         return None
     found = [finder.find(row.cell(key), near) if row.cell(key) else NOT_FOUND for row in rows]
     first = next(index for index, image in enumerate(found) if image != NOT_FOUND)
-    header = _find_header(name, rows[:first], key)
+    header = _find_header(name, rows[:first], key, min(2, max(len(row.cells) for row in rows)))
     body = [
         (row, image) for row, image in zip(rows, found, strict=True) if not header or row.line > header.line
     ]
@@ -160,15 +161,13 @@ def _match(
             columns[title or f"column {column + 1}"] = (
                 with_decimal_points(texts) if has_decimal_commas else texts
             )
-    if (stem := PurePosixPath(name).stem.lower()) in TRAINING_WORDS + HELD_OUT_WORDS:
-        columns.setdefault("split", [stem] * len(matched))
+    if split:
+        columns.setdefault("split", [split] * len(matched))
     unmatched = [row.cell(key) or f"line {row.line}" for row, image in body if image == NOT_FOUND]
     return _Table(name, [row.line for row, _ in matched], [image for _, image in matched], columns, unmatched)
 
 
-def _image_column(
-    name: str, rows: list[Row], finder: ImageFinder, near: Sequence[str], image_count: int
-) -> int | None:
+def _image_column(name: str, rows: list[Row], finder: ImageFinder, near: str, image_count: int) -> int | None:
     """Where images are numbered, row numbers and labels look like names too, so the evidence is ranked."""
     sample = rows[:: max(1, len(rows) // _ROWS_TO_JUDGE_BY)]
     found, rank = {}, {}
@@ -178,6 +177,8 @@ def _image_column(
         has_extensions = any(map(has_image_suffix, hits))
         is_named = any(_IMAGE_COLUMN.fullmatch(row.cell(column)) for row in rows[:10])
         covers = 2 * len(hits) >= min(len(sample) - 1, image_count * len(sample) / len(rows))
+        if all(map(str.isdigit, hits)) and not is_named and rows[0].cell(column).isidentifier():
+            continue  # epochs, ages and the like
         if hits and (has_extensions or covers or (is_named and 2 * len(hits) >= len(cells))):
             found[column] = [finder.find(row.cell(column), near) for row in sample]
             rank[column] = (has_extensions, is_named, len(hits))
@@ -194,12 +195,14 @@ def _image_column(
     return best[0] if best else None
 
 
-def _find_header(name: str, above: list[Row], key: int) -> Row | None:
+def _find_header(name: str, above: list[Row], key: int, fewest_cells: int) -> Row | None:
     """Among the rows above the first image's: titles, the header, units, and images that are missing."""
     candidates = [
         row
         for row in above
-        if len(row.cells) > 1 and not has_image_suffix(row.cell(key)) and not row.cell(key).isdigit()
+        if len(row.cells) >= fewest_cells
+        and not has_image_suffix(row.cell(key))
+        and not row.cell(key).isdigit()
     ]
     if named := [row for row in candidates if _IMAGE_COLUMN.fullmatch(row.cell(key))]:
         return named[-1]
@@ -237,9 +240,9 @@ def _join(layout: Layout, tables: Sequence[_Table], paths: Sequence[str]) -> Non
             f"No table has a row for {counted(len(missing), 'image')}: {some_of(missing)}."
         )
 
-    held_out = take_split(layout.columns)
+    held_out = take_split(layout.columns, otherwise=layout.held_out)
     if held_out is not None and held_out.any():
-        layout.held_out, layout.split_source = held_out, "as the table says"
+        layout.held_out, layout.split_source = held_out, "as the tables say"
     if layout.columns and layout.folders and _are_numbered_parts(layout.folders):
         layout.folders = None
     layout.name = "class folders and a label table" if layout.folders else "label table"

@@ -41,29 +41,36 @@ def label_column(name: str, texts: Sequence[str], warnings: list[str]) -> LabelC
 
 def table_labels(columns: Mapping[str, Sequence[str]], warnings: list[str]) -> dict[str, LabelColumn]:
     """The columns of a table that hold classes. One with a name like `label` comes first."""
-    labels = {}
+    labels, too_varied = {}, []
     for name in sorted(columns, key=lambda name: name not in LABEL_NAMES):
-        column = label_column(name, _tidy_numbers(columns[name]), warnings)
+        merges: list[str] = []
+        column = label_column(name, _tidy_numbers(columns[name]), merges)
         if len(column.classes) > max(_FEW_CLASSES, 0.9 * np.sum(column.codes != UNLABELLED)):
-            warnings.append(f"{quoted(name)} is not used as a label: nearly all of its values differ.")
+            too_varied.append(name)
         elif column.classes:
             labels[name] = column
+            warnings += merges
             if doubtful := [text for text in column.classes if text.lower() in _MISSING]:
                 warnings.append(
                     f"In {quoted(name)}, {some_of(doubtful)} counts as a class. "
                     "Leave a cell empty to mean unlabelled."
                 )
+    if too_varied:
+        warnings.append(
+            f"Not used as labels, since nearly all of their values differ: {some_of(too_varied)}."
+        )
     # A column that says the same of every sample makes a poor default.
     return dict(sorted(labels.items(), key=lambda item: len(item[1].classes) < 2))
 
 
-def take_split(columns: dict[str, list[str]]) -> np.ndarray | None:
+def take_split(columns: dict[str, list[str]], otherwise: np.ndarray | None = None) -> np.ndarray | None:
     """Remove the column that says `train` or `test` of each row, and return which rows it holds out."""
     for name in _SPLIT_NAMES:
         words = [text.lower() for text in columns.get(name, ())]
         if any(words) and set(words) <= {"", *TRAINING_WORDS, *HELD_OUT_WORDS}:
             del columns[name]
-            return np.array([word in HELD_OUT_WORDS for word in words])
+            held_out = np.isin(words, HELD_OUT_WORDS)
+            return held_out if otherwise is None else np.where(np.isin(words, ""), otherwise, held_out)
     return None
 
 

@@ -61,6 +61,12 @@ def folder_layout(ids: Sequence[str]) -> Layout:
     return layout
 
 
+def split_word(name: str) -> str:
+    """`train` for train_labels.csv; empty if `name` speaks of no split, or of several."""
+    words = _SPLIT_WORD.findall(name.lower())
+    return words[0] if len(words) == 1 else ""
+
+
 def _split_folders(tops: Sequence[str]) -> dict[str, bool]:
     """Whether each split folder is held out; empty if they are classes, of which `train` may be one."""
     found = {top: match for top in tops if (match := _SPLIT_WORD.search(top.lower()))}

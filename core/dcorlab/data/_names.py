@@ -16,6 +16,7 @@ class ImageFinder:
 
     def __init__(self, paths: Sequence[str]) -> None:
         wrapper = len(wrapping_folder(paths))
+        self._paths = paths
         self._exact = {path: position for position, path in enumerate(paths)}
         self._by_ending: dict[str, int] = {}
         self._by_id: dict[str, int] = {}
@@ -26,10 +27,18 @@ class ImageFinder:
             for key in _keys(path[wrapper:]):
                 _claim(self._by_id, key, position)
 
-    def find(self, cell: str, near: Sequence[str] = ()) -> int:
-        """A position, NOT_FOUND or AMBIGUOUS. The folders in `near` are tried first."""
+    def holds_images(self, folder: str) -> bool:
+        return any(path.startswith(folder) for path in self._paths)
+
+    def find(self, cell: str, near: str = "") -> int:
+        """A position, NOT_FOUND or AMBIGUOUS. A bare name must lie under the folder `near`; a path may."""
         path = as_text(cell).replace("\\", "/").removeprefix("./")
-        attempts = [*(folder + path for folder in near), path]
+        position = self._find(path, [near + path, path] if near else [path])
+        if position >= 0 and "/" not in path and not self._paths[position].startswith(near):
+            return NOT_FOUND
+        return position
+
+    def _find(self, path: str, attempts: Sequence[str]) -> int:
         for attempt in attempts:
             if attempt in self._exact:
                 return self._exact[attempt]

@@ -8,8 +8,12 @@ import stat
 import tarfile
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, Any
+
+from filelock import FileLock
 
 from dcorlab.data._wording import quoted
 from dcorlab.data.files import as_text, is_litter
@@ -37,6 +41,17 @@ def unpack(archive: Path, folder: Path, limits: Limits) -> None:
     except BaseException:
         shutil.rmtree(folder)
         raise
+
+
+def unpack_once(fetch: Callable[[Path], Path], folder: Path, limits: Limits) -> Path:
+    """`folder`, which appears whole or not at all. `fetch` gets a scratch folder and returns the archive."""
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")), TemporaryDirectory(dir=folder.parent) as scratch:
+            if not folder.exists():
+                unpack(fetch(Path(scratch)), Path(scratch, "files"), limits)
+                Path(scratch, "files").rename(folder)
+    return folder
 
 
 class _Writer:

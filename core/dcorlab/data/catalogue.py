@@ -1,12 +1,15 @@
 """Open a dataset by name: a user's folder, or a built-in set."""
 
+import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
 
 from dcorlab.data._downloaded import open_downloaded
+from dcorlab.data.archives import unpack_once
 from dcorlab.data.folders import read_folder
 from dcorlab.data.imageset import ImageSet
+from dcorlab.data.limits import current_limits
 from dcorlab.errors import InputError, did_you_mean
 
 BUILT_IN = {
@@ -21,7 +24,9 @@ BUILT_IN = {
 def open_dataset(
     name: str, folder: Path | None, cache_dir: Path, on_progress: Callable[[float], None] | None = None
 ) -> ImageSet:
-    """The images in `folder` or, without one, the built-in set `name`, downloaded if need be."""
+    """The images in `folder`, which may be an archive, or else the built-in set `name`."""
+    if folder is not None and folder.is_file():
+        folder = _unpacked(folder, cache_dir)
     if folder is not None:
         return read_folder(folder, name, cache_dir, on_progress=on_progress)
     images = open_built_in(name, cache_dir)
@@ -45,3 +50,10 @@ def open_built_in(name: str, cache_dir: Path) -> ImageSet | None:
 
         return shapes4(name)
     return open_downloaded(name, cache_dir)
+
+
+def _unpacked(archive: Path, cache_dir: Path) -> Path:
+    status = archive.stat()
+    version = ascii((archive.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    folder = cache_dir / "unpacked" / hashlib.sha256(version.encode()).hexdigest()[:32]
+    return unpack_once(lambda _: archive, folder, current_limits())

@@ -80,7 +80,7 @@ def read_embeddings(path: str | PathLike[str], name: str | None = None) -> Embed
     if len(values) < 2 or not values.size:  # two rows can be the vectors of two classes
         raise InputError(f"{name} has the shape {values.shape}; at least 2 rows of numbers are needed.")
     is_narrow = np.can_cast(values.dtype, np.float32)
-    values = np.require(values.reshape(len(values), -1), np.float32 if is_narrow else np.float64, "CW")
+    values = np.require(values.reshape(len(values), -1), np.float32 if is_narrow else np.float64, ["C", "W"])
     ids = take_ids(contents.columns, name)
     if len(unusable := np.flatnonzero(~np.isfinite(values).all(axis=1))):
         first = f"row {unusable[0] + 1}" + (f" ({quoted(ids[unusable[0]])})" if ids else "")

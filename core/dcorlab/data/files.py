@@ -32,7 +32,7 @@ def list_files(folder: Path, limits: Limits, roots: Sequence[Path] | None = None
     """Paths relative to `folder`, in one order on every system. With `roots`, no link may leave them."""
     files: list[str] = []
     seen = 0
-    pending = [("", (os.path.realpath(folder),))]
+    pending: list[tuple[str, tuple[str, ...]]] = [("", (os.path.realpath(folder),))]
     while pending:
         prefix, ancestors = pending.pop()
         try:

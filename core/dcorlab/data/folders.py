@@ -66,7 +66,8 @@ def read_folder(
     if not folder.is_dir():
         raise InputError(f"The dataset {name!r} is not a folder, or no longer exists.")
     limits = current_limits()
-    files, others = [], []
+    files: list[str] = []
+    others: list[str] = []
     for file in list_files(folder, limits, roots):
         is_image = has_image_suffix(file) or starts_like_an_image(folder / file)
         (files if is_image else others).append(file)

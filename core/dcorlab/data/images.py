@@ -7,6 +7,7 @@ from typing import IO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from dcorlab.data.limits import current_limits
 from dcorlab.errors import InputError
 
 # Pillow knows more formats, but some of them start other programs or are never photographs.
@@ -27,7 +28,7 @@ def starts_like_an_image(path: Path) -> bool:
         open_image(path).close()
     except Image.DecompressionBombError:
         return True
-    except (OSError, ValueError):
+    except (OSError, ValueError, RuntimeError):
         return False
     return True
 
@@ -46,6 +47,7 @@ def open_image(file: Path | IO[bytes]) -> Image.Image:
 
 def read_image(path: Path, at_least: int | None = None) -> Image.Image:
     """An upright, 8-bit RGB image. With `at_least`, a JPEG may come reduced to no less than that size."""
+    allow_pixels(current_limits().pixels)  # this may be a loader's own process
     try:
         with open_image(path) as image:
             return decode(image, at_least)

@@ -7,13 +7,11 @@ import shutil
 import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
-from filelock import FileLock
 from sqlalchemy import Connection, delete, select, update
 
-from dcorlab.data.archives import unpack
+from dcorlab.data.archives import unpack_once
 from dcorlab.data.catalogue import BUILT_IN
 from dcorlab.data.files import is_within, list_files
 from dcorlab.data.folders import forget_folder
@@ -142,13 +140,7 @@ def dataset_folder(store: Store, entry: Input) -> Path:
         return Path(entry.path)
     assert entry.key
     folder = unpacked_folder(store, entry.key)
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")), TemporaryDirectory(dir=folder.parent) as staging:
-            if not folder.exists():
-                unpack(_fetch(store, entry, Path(staging)), Path(staging, "files"), current_limits())
-                Path(staging, "files").rename(folder)
-    return folder
+    return unpack_once(lambda scratch: _fetch(store, entry, scratch), folder, current_limits())
 
 
 def find_dataset(store: Store, name: str) -> Path | None:
