@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dcorlab.analysis.comparison import compare_models as compare_models
+    from dcorlab.analysis.features import extract_features as extract_features
     from dcorlab.client import Client as Client
     from dcorlab.nn.dependence_game import DependenceGame as DependenceGame
     from dcorlab.nn.dependence_networks import DependenceNetworks as DependenceNetworks
@@ -28,6 +29,7 @@ _HOMES = {
     "dimension_dependence": "dcorlab.stats",
     "distance_correlation": "dcorlab.stats",
     "distance_correlation_sq": "dcorlab.stats",
+    "extract_features": "dcorlab.analysis.features",
     "independence_test": "dcorlab.stats",
     "partial_distance_correlation": "dcorlab.stats",
     "similarity_matrix": "dcorlab.stats",
