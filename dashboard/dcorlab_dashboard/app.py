@@ -4,8 +4,9 @@ from importlib.resources import files
 from pathlib import Path
 
 import streamlit as st
+from starlette.convertors import StringConvertor, register_url_convertor
 from starlette.requests import Request
-from starlette.responses import FileResponse
+from starlette.responses import FileResponse, HTMLResponse
 from starlette.routing import Route
 from streamlit.web.bootstrap import load_config_options
 
@@ -30,8 +31,21 @@ def _plotly_script(request: Request) -> FileResponse:
     return FileResponse(str(script), media_type="text/javascript", headers={"Cache-Control": "max-age=86400"})
 
 
+class _PageName(StringConvertor):
+    regex = "[a-z_]+"
+
+
+def _page(request: Request) -> HTMLResponse:
+    """Streamlit's page, told where its server is. Left to guess, a deep link logs two failed requests."""
+    page = files("streamlit").joinpath("static", "index.html").read_text(encoding="utf-8")
+    hint = '<script>window.__streamlit = {BACKEND_BASE_URL: location.origin + "/ui"}</script>'
+    return HTMLResponse(page.replace("<head>", f"<head>{hint}", 1), headers={"Cache-Control": "no-cache"})
+
+
 def create_app() -> st.App:
     """The dashboard. It reaches the API at `DCORLAB_URL`, with `DCORLAB_TOKEN`."""
-    app = st.App(Path(__file__).with_name("main.py"), routes=[Route("/plotly.js", _plotly_script)])
+    register_url_convertor("page_name", _PageName())
+    routes = [Route("/plotly.js", _plotly_script), Route("/{name:page_name}", _page)]
+    app = st.App(Path(__file__).with_name("main.py"), routes=routes)
     load_config_options(_OPTIONS)
     return app

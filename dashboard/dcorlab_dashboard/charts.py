@@ -1,6 +1,7 @@
 """Plotly figures as plain dictionaries, built from results. Nothing here needs Streamlit."""
 
 import html
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -67,27 +68,31 @@ def heatmap(matrix: Matrix) -> Figure:
     return {"data": [trace], "layout": layout}
 
 
-def curves(result: Curves, height: int = 360) -> Figure:
-    panels = _distinct(series.panel for series in result.series)
+def curves(result: Curves) -> Figure:
+    panels = _distinct(series.panel for series in result.series) or [""]
     names = _distinct(series.name for series in result.series)
-    layout = _layout(height=height, showlegend=len(names) > 1, annotations=[])
+    columns = 2 if len(panels) == 4 else min(3, len(panels))
+    rows = math.ceil(len(panels) / columns)
+    layout = _layout(
+        height=90 + 270 * rows,
+        showlegend=len(result.series) > len(panels),
+        grid={"rows": rows, "columns": columns, "pattern": "independent", "xgap": 0.18, "ygap": 0.34},
+        annotations=[],
+    )
     traces: list[dict[str, Any]] = []
     for position, panel in enumerate(panels):
         suffix = str(position + 1) if position else ""
-        domain = [(position + 0.12 * bool(position)) / len(panels), (position + 1) / len(panels)]
-        layout[f"xaxis{suffix}"] = _axis(result.x_title, domain=domain, anchor=f"y{suffix}")
-        layout[f"yaxis{suffix}"] = _axis(
-            "" if position else result.y_title, type="log" if result.log_y else "linear", anchor=f"x{suffix}"
-        )
+        layout[f"xaxis{suffix}"] = _axis(result.x_title)
+        y_title = "" if position % columns else result.y_title
+        layout[f"yaxis{suffix}"] = _axis(y_title, type="log" if result.log_y else "linear")
         if panel:
             layout["annotations"].append(_panel_heading(panel, suffix))
+            layout["margin"]["t"] = 30
         for series in result.series:
             if series.panel == panel:
                 first = all(trace["name"] != _text(series.name) for trace in traces)
                 trace = _series(series, names.index(series.name), result.style)
                 traces.append({**trace, "xaxis": f"x{suffix}", "yaxis": f"y{suffix}", "showlegend": first})
-    if any(panels):
-        layout["margin"]["t"] = 30
     return {"data": traces, "layout": layout}
 
 
@@ -104,7 +109,7 @@ def bars(table: Table, drawn: Bars) -> Figure:
             "name": _text(group),
             "x": values,
             "y": [_text(str(row[drawn.label])) for row in rows],
-            "marker": {"color": _COLORS[position % len(_COLORS)]},
+            "marker": {"color": _COLORS[position % len(_COLORS)], "opacity": 0.75},
             "hovertemplate": "%{y}: %{x:.4g}",
         }
         if drawn.low and drawn.high:
@@ -165,6 +170,7 @@ def _axis(title: str, **settings: Any) -> dict[str, Any]:
     return {
         "title": {"text": _text(title)},
         "automargin": True,
+        "ticklabelstandoff": 4,
         "gridcolor": grey,
         "zerolinecolor": grey,
         **settings,

@@ -6,6 +6,8 @@ from dcorlab.schemas import Job
 
 Specs = dict[str, dict[str, Any]]
 
+_MOST_REFERENCES = 512
+
 _ASKS = {
     "compare": "Compare their layers",
     "information": "What does each know?",
@@ -30,7 +32,7 @@ def of_job(job: Job, is_model: bool) -> Specs:
     return {
         "How redundant is it?": {"kind": "dependence", **inputs},
         "Nearest neighbours": {"kind": "neighbors", **inputs},
-        "Compare its layers": {"kind": "compare", **inputs, "models": [job.id, job.id]},
+        "Compare its layers": {"kind": "compare", **inputs},
     }
 
 
@@ -46,6 +48,7 @@ def _same_inputs(job: Job, kind: str) -> dict[str, Any]:
     spec = {name: job.spec[name] for name in ("dataset", "models", "samples", "seed")}
     if kind == "gradcam":
         spec["models"] = spec["models"][:2]
-    if kind in ("gradcam", "information") and job.spec.get("label"):
-        spec["label"] = job.spec["label"]
+        spec["samples"] = min(spec["samples"] or _MOST_REFERENCES, _MOST_REFERENCES)
+    if {kind, job.kind} <= {"gradcam", "information"}:
+        spec.update(label=job.spec["label"], targets=job.spec["targets"])
     return {"kind": kind, **spec}

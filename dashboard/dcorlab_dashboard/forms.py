@@ -52,7 +52,7 @@ def field(kind: KindInfo, name: str, draft: dict[str, Any]) -> None:
     }
     if choices is not None and "array" in types and _is_names(value or []):
         widget(st.multiselect, value or [], options=_with(choices, value or []), select_all=False, **picker)
-    elif choices is not None and "array" not in types and isinstance(value, str | None):
+    elif choices is not None and "array" not in types and isinstance(value, str | int | None):
         index = None if "null" in types or value is None else 0
         widget(st.selectbox, value, options=_with(choices, [value] if value else []), index=index, **picker)
     elif types == {"boolean"} and isinstance(value, bool):
@@ -93,7 +93,7 @@ def _parse_value(text: str) -> Any:
         return text  # validation then names the field
 
 
-def _with(choices: Any, current: list[str]) -> list[str]:
+def _with(choices: Any, current: list[Any]) -> list[Any]:
     return list(dict.fromkeys([*choices, *current]))
 
 

@@ -69,6 +69,7 @@ def _row(job: Job, selected: list[str] | None) -> str:
     return (
         f'<tr>{box}<td><a href="/ui/job?id={job.id}" data-pick="{job.id}">{escape(title(job))}</a>'
         f'<p class="note">{escape(about)}</p></td>'
-        f'<td><span class="state {job.state}">{job.state}</span>{bar}<p class="note">{escape(status(job)[:120])}</p></td>'
+        f'<td><span class="state {job.state}">{job.state}</span>{bar}'
+        f'<p class="note">{escape(status(job)[:120])}</p></td>'
         f'<td><time title="{job.created_at:%Y-%m-%d %H:%M:%S %Z}">{ago(job.created_at)}</time></td></tr>'
     )

@@ -7,8 +7,8 @@ from dcorlab.schemas import Metrics
 from dcorlab_dashboard.formatting import label
 
 _READINGS = {
-    "reconstruction_error": "Higher means that dimensions predict each other less; weak predictors raise it too.",
-    "mean_dcor_sq": "Held-out dependence of each dimension on the rest; 0 is independent. It ignores accuracy.",
+    "reconstruction_error": "Higher is less predictable from the rest. Weak predictors raise it too.",
+    "mean_dcor_sq": "Held-out dependence of each dimension on the rest. It ignores accuracy.",
     "mean_abs_pearson": "Lower is less linear redundancy. It misses nonlinear dependence.",
     "embedding_norm": "A norm that keeps growing means the encoder is cheating by scale.",
     "task_loss": "Lower fits the training batches better. It is not a held-out score.",

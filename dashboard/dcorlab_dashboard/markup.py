@@ -1,6 +1,6 @@
-"""HTML for the dashboard and the report. Streamlit reads Markdown in most labels, so users' text goes here."""
+"""Escaped HTML for the dashboard and the report, since Streamlit reads Markdown in most labels."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from html import escape
 from importlib.resources import files
 from typing import Any
@@ -32,18 +32,14 @@ def notice(text: str, level: str = "info") -> str:
 def facts(values: Mapping[str, Any]) -> str:
     """Small name and value pairs on one line, such as a chart's estimator, n and pooling."""
     pairs = (
-        f"<span>{escape(name)} <b>{escape(_setting(value))}</b></span>" for name, value in values.items()
+        f"<span>{escape(name.replace('_', ' '))} <b>{escape(_setting(value))}</b></span>"
+        for name, value in values.items()
     )
     return f'<p class="facts">{"".join(pairs)}</p>' if values else ""
 
 
 def explanation(result: Result) -> str:
     return note(result.caption) + facts(result.method)
-
-
-def headline(values: Iterable[tuple[str, float]]) -> str:
-    tiles = (f"<div><span>{escape(name)}</span><b>{cell(value)}</b></div>" for name, value in values)
-    return f'<div class="headline">{"".join(tiles)}</div>'
 
 
 def table(result: Table) -> str:
@@ -60,7 +56,8 @@ def table(result: Table) -> str:
         return f"<tr>{''.join(cells)}</tr>"
 
     body = "".join(line(row, "td") for row in result.rows)
-    return f'<div class="table"><table><thead>{line(result.columns, "th")}</thead><tbody>{body}</tbody></table></div>'
+    head = line(result.columns, "th")
+    return f'<div class="table"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'
 
 
 def gallery(
@@ -69,7 +66,7 @@ def gallery(
     source: Callable[[str], str | None],
     clickable: bool = False,
 ) -> str:
-    """Rows of pictures. `source` turns a picture's path into its address, or None where there are no pixels."""
+    """Rows of pictures. `source` gives a picture's address, or None where there are no pixels."""
     head = "".join(f"<th>{escape(name)}</th>" for name in ["", *columns]) if columns else ""
     body = "".join(
         f'<tr><th scope="row">{escape(row.label)}</th>'

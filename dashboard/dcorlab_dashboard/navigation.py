@@ -18,6 +18,9 @@ def page(name: str) -> Any:
 
 
 def go(name: str, **query: str | list[str]) -> NoReturn:
+    # Widgets outlive their page, and the last job's tab or filter must not carry over to the next.
+    for key in set(st.session_state) - {_PAGES}:
+        del st.session_state[key]
     st.switch_page(page(name), query_params=query)
 
 

@@ -13,23 +13,23 @@ import yaml
 from dcorlab.client import ApiError, Client
 from dcorlab.results import Gallery, NeighborIndex, Neighbors, Result, Table, Text
 from dcorlab.schemas import Job
-from dcorlab_dashboard import charts, job_text, live_curves, markup, neighbor_rows
-from dcorlab_dashboard.formatting import figures
+from dcorlab_dashboard import charts, job_text, markup, neighbor_rows
 
 _QUERIES = 6
-_PAGE_STYLE = """body { font: 15px/1.5 system-ui, sans-serif; max-width: 70rem; margin: 2rem auto; padding: 0 1rem; }
+_PAGE_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 70rem; margin: 2rem auto; padding: 0 1rem; }
 section { margin: 1.5rem 0; } .table { max-height: none; } pre { white-space: pre-wrap; }"""
 _DRAW = """for (const plot of document.querySelectorAll("[data-figure]")) {
   const { data, layout } = JSON.parse(plot.dataset.figure);
-  Plotly.newPlot(plot, data, layout, { displaylogo: false, responsive: true, toImageButtonOptions: { format: "svg" } });
+  const config = { displaylogo: false, responsive: true, toImageButtonOptions: { format: "svg" } };
+  Plotly.newPlot(plot, data, layout, config);
 }"""
 
 
 def build_report(client: Client, job: Job | str) -> str:
-    """The results, curves and settings of a job that has succeeded."""
+    """The results and settings of a job that has succeeded."""
     job = client.job(job)
-    curves = live_curves.overlay({"": client.metrics(job)})
-    sections = [_section(client, job, result) for result in (*client.results(job).values(), *curves.values())]
+    sections = [_section(client, job, result) for result in client.results(job).values()]
     settings = yaml.safe_dump(
         {"spec": job.spec, "provenance": job.provenance}, sort_keys=False, allow_unicode=True
     )
@@ -38,7 +38,7 @@ def build_report(client: Client, job: Job | str) -> str:
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(job_text.title(job))}</title>'
         f'<link rel="icon" href="data:,"><style>{markup.asset("style.css")}{_PAGE_STYLE}</style>'
         f"{markup.heading(job_text.title(job), 1)}{markup.facts(job_text.details(job))}"
-        f"<section>{markup.headline(figures(job.summary or {}))}</section>{''.join(sections)}"
+        f"{''.join(sections)}"
         f"<section>{markup.heading('Settings', 2)}<pre>{escape(settings)}</pre></section>"
         f"<script>{plotly}</script><script>{_DRAW}</script></html>"
     )

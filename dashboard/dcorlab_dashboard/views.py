@@ -80,7 +80,7 @@ def _cell_distances(name: str, matrix: Matrix, job: Job, path: str) -> None:
     scatter = Curves(
         title=f"Pairwise distances: {row} against {column}",
         caption="Each point is a pair of samples. A narrow rising band means that the layers agree on which "
-        "samples are close. The distances are not centred, so their plain correlation is not the cell's value.",
+        "samples are close. The distances are not centred, so their correlation is not the cell's value.",
         method={"pairs shown": len(distances.rows[row])},
         series=[Series(name="pairs", x=distances.columns[column], y=[*distances.rows[row]])],
         x_title=f"{matrix.column_title} {column}",

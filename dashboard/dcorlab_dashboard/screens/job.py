@@ -21,11 +21,10 @@ from dcorlab_dashboard import (
     navigation,
     views,
 )
-from dcorlab_dashboard.formatting import figures, size
+from dcorlab_dashboard.formatting import size
 from dcorlab_dashboard.report import build_report
 
 _LOG_LINES = 500
-_HEADLINE_FIGURES = 8
 
 
 def show() -> None:
@@ -82,24 +81,25 @@ def _live(job_id: str, state: str) -> None:
 
 
 def _finished(job: Job) -> None:
-    elements.html(markup.headline(list(figures(job.summary or {}))[:_HEADLINE_FIGURES]))
+    _next_questions(job)
     sections: dict[str, dict[str, Result]] = {}
     for name, result in api.results(job.id).items():
         sections.setdefault(result.section or "Results", {})[name] = result
     _tabs(job, sections)
-    _next_questions(job)
 
 
 def _tabs(job: Job, sections: dict[str, dict[str, Result]]) -> None:
-    trains = api.kinds()[job.kind].trains
-    names = list(dict.fromkeys([*sections, *["Curves"] * trains, "Log", "Settings and files"]))
+    # A finished job's curves are among its results.
+    live_curves_too = api.kinds()[job.kind].trains and not sections
+    names = list(dict.fromkeys([*sections, *["Curves"] * live_curves_too, "Log", "Settings and files"]))
     # Once results arrive, the first of them opens in place of the tab that showed the progress.
     tabs = st.tabs(names, key="tab" if sections else "watch", bind="query-params")
     name, tab = next((name, tab) for name, tab in zip(names, tabs, strict=True) if tab.open)
     with tab:
-        for key, result in sections.get(name, {}).items():
-            views.show(key, result, job)
-        if name == "Curves":
+        if name in sections:
+            for key, result in sections[name].items():
+                views.show(key.replace("/", "-"), result, job)
+        elif name == "Curves":
             _curves(job)
         elif name == "Log":
             _log(job)
@@ -132,7 +132,8 @@ def _settings_and_files(job: Job) -> None:
     given = {name: value for name, value in record.items() if value}
     settings.code(yaml.safe_dump(given, sort_keys=False, allow_unicode=True), "yaml", wrap_lines=True)
     links = [
-        f'<li><a href="{escape(api.artifact_url(job, file.path))}" download>{escape(file.path)}</a> {size(file.size)}</li>'
+        f'<li><a href="{escape(api.artifact_url(job, file.path))}" download>'
+        f"{escape(file.path)}</a> {size(file.size)}</li>"
         for file in (api.client().artifacts(job) if job.state == "succeeded" else [])
         if not file.path.endswith((".png", ".jpg"))
     ]
@@ -147,12 +148,15 @@ def _next_questions(job: Job) -> None:
     )
     if not (specs := _valid(followups.of_job(job, is_model))):
         return
-    elements.html(markup.heading("Ask next", 2))
-    with st.container(horizontal=True):
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.text("Ask next")
         _ask_buttons(specs)
     if classes := _classes(job):
-        with st.container(horizontal=True, vertical_alignment="bottom"):
-            name = st.selectbox("Look into one class", classes, key="into", bind="query-params", width=260)
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.text(prompt := "Look into one class")
+            name = st.selectbox(
+                prompt, classes, key="into", bind="query-params", width=220, label_visibility="collapsed"
+            )
             _ask_buttons(_valid(followups.of_class(job, name)), **{"class": name})
 
 

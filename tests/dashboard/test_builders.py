@@ -1,0 +1,107 @@
+"""The dashboard's pure parts."""
+
+import json
+import shlex
+
+import plotly.graph_objects as go
+import pytest
+
+from dcorlab.results import Bars, Curves, Matrix, ModelNeighbors, NeighborIndex, Series, Table
+from dcorlab.schemas import Job
+from dcorlab_dashboard import charts, drafts, neighbor_rows, run_comparison
+
+MATRIX = Matrix(
+    title="m",
+    rows=["a", "dead"],
+    columns=["x", "y"],
+    values=[[0.5, 0.25], [0, float("nan")]],
+    low=[[0.4, 0.1], [0, 0]],
+    high=[[0.6, 0.3], [0, 0]],
+    p_values=[[0.01, 0.02], [1, 1]],
+    constant_rows=["dead"],
+)
+CURVES = Curves(
+    title="c", series=[Series(name="s", panel=str(panel), x=[1, 2], y=[3, None]) for panel in range(5)]
+)
+TABLE = Table(
+    title="t",
+    columns=["name", "value", "low", "high"],
+    rows=[["a", 0.5, 0.25, 1.0], ["b", None, None, None]],
+    bars=Bars(label="name", value="value", low="low", high="high"),
+)
+
+
+@pytest.mark.parametrize("result", [MATRIX, CURVES, TABLE], ids=lambda result: result.type)
+def test_plotly_accepts_every_figure_and_it_is_strict_json(result):
+    figure = json.loads(json.dumps(charts.figure(result), allow_nan=False))
+    assert len(go.Figure(figure).data) == len(figure["data"]) > 0
+
+
+def test_intervals_stay_with_their_own_values():
+    heatmap = charts.figure(MATRIX)["data"][0]
+    assert heatmap["customdata"][0][1] == (0.1, 0.3, 0.02)
+    assert heatmap["y"] == ["a", "dead (constant)"]
+    errors = charts.figure(TABLE)["data"][0]["error_x"]
+    assert (errors["arrayminus"], errors["array"]) == ([0.25, None], [0.5, None])
+
+
+def test_a_shell_reads_the_curl_command_back_as_the_spec():
+    spec = {"kind": "train", "name": 'it\'s $(date) `x` "é"'}
+    assert json.loads(shlex.split(drafts.as_curl(spec, "http://127.0.0.1:8000", False))[-1]) == spec
+
+
+def trained(color, **settings):
+    spec = {
+        "kind": "train",
+        "task": "classification",
+        "game": "margin",
+        "margin": 0.4,
+        "seed": 0,
+        "epochs": 5,
+    }
+    spec |= settings
+    summary = {
+        "method": f"margin {spec['margin']}",
+        "label": "shape",
+        "knn": {"shape": 1.0, "color": color, "count": 0.3},
+        "mean_dcor_sq": 0.2,
+        "embedding_norm": 7.0,
+    }
+    return Job.model_construct(id="j", kind="train", name=None, spec=spec, summary=summary)
+
+
+def test_the_papers_tables_average_seeds_and_nothing_else():
+    jobs = [trained(0.7), trained(0.9, seed=1), trained(0.1, epochs=1), trained(0.5, margin=0.2)]
+    views = run_comparison.paper_views(jobs)
+    assert [(row[0], row[1], row[3]) for row in views["table_1"].rows] == [
+        ("margin 0.4, epochs 5", 2, "80.0 ± 14.1"),
+        ("margin 0.4, epochs 1", 1, "10.0"),
+        ("margin 0.2", 1, "50.0"),
+    ]
+    accuracy = views["figure_4"].series[0]
+    assert (accuracy.name, accuracy.x, accuracy.y) == ("epochs 5", [0.2, 0.4], pytest.approx([0.4, 0.55]))
+    assert "table_2" not in views
+
+
+def test_neighbour_filters_and_marks():
+    def model(neighbors, votes):
+        return ModelNeighbors(neighbors=neighbors, similarities=[[0.9]] * 4, predictions={"class": votes})
+
+    index = NeighborIndex(
+        ids=["a", "b", "c", "d"],
+        queries=[0, 2, 3],
+        classes={"class": ["cat", "dog"]},
+        labels={"class": [0, 0, 1, -1]},
+        models={
+            "x": model([[1], [0], [0], [0]], [0, 0, 0, 0]),
+            "y": model([[1], [0], [3], [0]], [0, 0, 1, 0]),
+        },
+    )
+    assert neighbor_rows.queries(index, "class", "cat", "All") == [0]
+    assert neighbor_rows.queries(index, "class", None, "Mistakes") == [2]
+    assert neighbor_rows.queries(index, "class", None, "Most disagreement")[0] == 2
+    rows = neighbor_rows.rows(index, "class", 2)
+    assert [(row.label, row.pictures[1].mark) for row in rows] == [
+        ("x votes cat ✗", "wrong"),
+        ("y votes dog ✓", None),
+    ]
