@@ -2,12 +2,10 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from sklearn.linear_model import LogisticRegression
 
 from dcorlab.data.embeddings import read_embeddings
 from dcorlab.errors import InputError
 from dcorlab.jobs.local import run
-from dcorlab.training.partial import fitted_head
 from tests.insight.oracles import information_table
 
 SPEC = {
@@ -90,16 +88,3 @@ def test_a_diverging_run_stops_with_a_hint(run_job):
                 "weight_decay": 10,
             }
         )
-
-
-def test_the_first_classifier_is_scikit_learns_logistic_regression():
-    values = 5 + 3 * torch.randn(90, 4, generator=torch.Generator().manual_seed(0))
-    labels = values[:, :3].argmax(dim=1)
-    centred = values - values.mean(dim=0)
-    standardized = centred / centred.square().mean().sqrt()
-    expected = (
-        LogisticRegression(C=1 / (1e-2 * 90), tol=1e-8).fit(standardized, labels).predict_proba(standardized)
-    )
-    np.testing.assert_allclose(
-        fitted_head(values, labels, 3)(values).softmax(dim=1).detach(), expected, atol=5e-3
-    )

@@ -13,6 +13,7 @@ from dcorlab.analysis.dependence_maps import MIN_REFERENCES, Scored, dependence_
 from dcorlab.analysis.features import image_features, in_order, input_batches
 from dcorlab.analysis.gradcam import Map, Trace
 from dcorlab.analysis.information import measure_information
+from dcorlab.analysis.probe import linear_probe
 from dcorlab.data.augment import AUGMENTATIONS
 from dcorlab.data.batches import View
 from dcorlab.data.imageset import ImageSet, balanced_order
@@ -28,7 +29,7 @@ from dcorlab.results import Outcome
 from dcorlab.specs.finetune import FinetuneSpec
 from dcorlab.training.distributed import is_main_rank
 from dcorlab.training.export import save_encoder
-from dcorlab.training.partial import Classifier, PartialDependence, fitted_head, freeze_unused
+from dcorlab.training.partial import Classifier, PartialDependence, freeze_unused
 
 _HEAD_SAMPLES = 20_000
 _REFERENCES = 256
@@ -65,8 +66,9 @@ def run(spec: FinetuneSpec, context: JobContext) -> Outcome:
     probed = training.sample(_HEAD_SAMPLES, spec.seed, label)
     features = _embed(x, probed, spec, context, context.stage("Fitting a classifier to X", 0.2, 0.25))
     codes = torch.from_numpy(probed.column(label).codes)
-    head = fitted_head(features.to(context.device), codes.to(context.device), len(column.classes))
-    start = Classifier(x, head)
+    # A random classifier would begin by wrecking the pretrained features.
+    head = linear_probe(features.to(context.device), codes.to(context.device), len(column.classes))
+    start = Classifier(x, head.requires_grad_())
 
     classifiers, histories = {BEFORE: start}, {}
     for name, alpha, span in ((CONTROL, 0.0, (0.25, 0.55)), (TUNED, spec.alpha, (0.55, 0.85))):

@@ -156,6 +156,7 @@ def load_backbone(
     saved = SavedModel.read(weights, name) if weights else None
     architecture = saved.architecture if saved else name.removesuffix(RANDOM_SUFFIX)
     pretrained = not saved and architecture == name
+    backbone: Backbone
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         if is_hub_id(architecture):

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +78,7 @@ class HubBackbone(Backbone):
 
     module: Any
 
-    @cached_property
+    @property
     def _classifier(self) -> nn.Module | None:
         return getattr(self.module, "dcorlab_classifier", None)
 
@@ -125,7 +124,8 @@ def load_hub_backbone(
     head, classes = _linear_head(model) if classifies else None, list(config.id2label.values())
     if saved:
         weight = saved.tensors.get("dcorlab_classifier.weight")
-        head, classes = None if weight is None else nn.Linear(*reversed(weight.shape)), saved.classes
+        head = None if weight is None else nn.Linear(weight.shape[-1], len(weight))
+        classes = saved.classes
     _attach_classifier(encoder, head, classes if pretrained or saved else [])
     if saved:
         load_weights(encoder, saved)

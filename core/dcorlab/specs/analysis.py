@@ -1,6 +1,6 @@
 """Fields that the kinds which analyse trained models share."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -17,7 +17,7 @@ MODELS_HELP = (
 
 
 class AnalysisSpec(Spec):
-    main_fields = ("dataset", "models", "samples")
+    main_fields: ClassVar[tuple[str, ...]] = ("dataset", "models", "samples")
 
     dataset: Reference | None = Field(
         None, description="The images. Leave it out if every model is a file of embeddings."

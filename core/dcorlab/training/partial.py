@@ -13,9 +13,6 @@ from dcorlab.training.distributed import gather
 from dcorlab.training.objective import Clock, Objective
 from dcorlab.training.optimizers import Optimization
 
-_PROBE_PENALTY = 1e-2
-_PROBE_STEPS = 100
-
 
 class Classifier(nn.Module):
     """A backbone's embedding, and a linear layer over it."""
@@ -66,30 +63,6 @@ class PartialDependence(Objective):
         )
         self._player.descend(task_loss - self._alpha * partial, clock)
         return {"cross-entropy": task_loss.detach(), "partial R²": partial.detach()}
-
-
-def fitted_head(features: Tensor, labels: Tensor, classes: int) -> nn.Linear:
-    """Logistic regression on frozen features. A random head would begin by wrecking them."""
-    centre = features.mean(dim=0)
-    scale = (features - centre).square().mean().sqrt().clamp(min=1e-12)
-    standardized = (features - centre) / scale
-    head = nn.Linear(features.shape[1], classes, device=features.device)
-    nn.init.zeros_(head.weight)
-    nn.init.zeros_(head.bias)
-    optimizer = torch.optim.LBFGS(head.parameters(), max_iter=_PROBE_STEPS, line_search_fn="strong_wolfe")
-
-    def loss() -> Tensor:
-        optimizer.zero_grad()
-        value = cross_entropy(head(standardized), labels) + _PROBE_PENALTY * head.weight.square().sum() / 2
-        value.backward()
-        return value.detach()
-
-    optimizer.step(loss)
-    with torch.no_grad():
-        head.weight /= scale
-        head.bias -= head.weight @ centre
-    head.zero_grad()
-    return head
 
 
 def freeze_unused(backbone: Backbone, example: Tensor) -> None:
