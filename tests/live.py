@@ -101,7 +101,8 @@ class Service:
 def live_service(home, *, data_roots=(), token=None, env=None, dashboard=True):
     """`dcorlab up`, until the block ends."""
     names = catalogue_file(Path(home) / "cache")
-    if _model_names and not names.exists():  # spares each later service an import of torch
+    is_new = not names.exists()
+    if is_new and _model_names:  # spares each later service an import of torch
         names.parent.mkdir(parents=True, exist_ok=True)
         names.write_bytes(_model_names[0])
     options = [f"--data-root={root}" for root in data_roots] + ([] if dashboard else ["--no-dashboard"])
@@ -112,6 +113,6 @@ def live_service(home, *, data_roots=(), token=None, env=None, dashboard=True):
         with Client(url, token, timeout=PATIENCE) as client:
             yield Service(url, client, Path(home), command)
     finally:
-        if names.exists() and not (env.get("DCORLAB_JOB_COMMAND") or _model_names):
+        if is_new and names.exists() and not _model_names:
             _model_names.append(names.read_bytes())
         command.stop()

@@ -68,10 +68,14 @@ def worker(
     ] = None,
     only: Annotated[Work | None, typer.Option(help="Take no other jobs.")] = None,
     home: Home = None,
-    data_roots: DataRoots = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Start none; exit 0 if a worker on this host is alive.")
+    ] = False,
 ) -> None:
     """Start one worker alone. It runs one job at a time."""
-    _export(home, data_roots)
+    _export(home, None)
+    if check:
+        _check_worker()
     _become("dcorlab_worker", *([f"--gpus={gpus}"] if gpus else []), *([f"--only={only}"] if only else []))
 
 
@@ -90,6 +94,19 @@ def prune(
     freed = disk.prune(store, older_than, dry_run=dry_run)
     print(f"{'Would free' if dry_run else 'Freed'} {size(freed)} in {store.settings.home}.")
     print(", ".join(f"{name} {size(count)}" for name, count in disk.disk_use(store)))
+
+
+def _check_worker() -> NoReturn:
+    from socket import gethostname
+
+    from dcorlab.errors import InputError
+    from dcorlab.processes import open_store, read_settings
+    from dcorlab.store import workers
+
+    known = workers.describe(open_store(read_settings()))
+    if not any(each.alive and each.host == gethostname() for each in known):
+        raise InputError("No worker on this host has a recent heartbeat.")
+    raise typer.Exit
 
 
 def _export(home: Path | None, data_roots: list[Path] | None) -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -75,6 +76,9 @@ def field_error(problem: Mapping[str, Any]) -> FieldError:
     if problem["type"] == "string_pattern_mismatch" and r"\x00" in message:
         message = "Must be one line of text"
     field = str(problem["loc"][0]) if problem["loc"] else None
+    # A spec's own checks of its field names and its preset come before pydantic's, and have no location.
+    if field is None and (unknown := re.match(r"Unknown (?:field '(.{1,200}?)'|(preset))", message)):
+        field = unknown[1] or unknown[2]
     return FieldError(field=field, message=message if message.endswith((".", "?")) else f"{message}.")
 
 

@@ -67,8 +67,11 @@ class Files:
 
     def size(self, key: str) -> int | None:
         """The size in bytes of the file `key`; None if there is no such file."""
-        path = self._path(key)
-        return self._system.size(path) if self._system.isfile(path) else None
+        try:
+            found = self._system.info(self._path(key))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return found["size"] if found["type"] == "file" else None
 
     def sizes(self, folder: str) -> dict[str, int]:
         """Every file under `folder`, by its path from there, with its size in bytes."""
@@ -81,7 +84,10 @@ class Files:
     def delete(self, key: str) -> None:
         """Remove a file or folder, if it is there."""
         with suppress(FileNotFoundError):
-            self._system.rm(self._path(key), recursive=True)
+            if self.size(key) is None:
+                self._system.rm(self._path(key), recursive=True)
+            else:
+                self._system.rm_file(self._path(key))  # `rm` would read a name with * or [ as a pattern
 
     def local(self, key: str) -> Path:
         """The file or folder `key` on this machine: in place, or else as a copy in the cache."""
@@ -110,6 +116,8 @@ class Files:
         )
 
     def _path(self, key: str) -> str:
-        if "\0" in key or {"", ".", ".."} & set(key.split("/")):
-            raise InputError(f"{key!r} is not the path of a stored file.")
+        parts = key.encode(errors="replace").split(b"/")
+        too_long = sum(map(len, parts)) > 900 or max(map(len, parts)) > 255
+        if too_long or "\0" in key or {b"", b".", b".."} & set(parts):
+            raise InputError(f"{key[:200]!r} is not the path of a stored file.")
         return f"{self._root}/{key}"

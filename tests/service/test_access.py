@@ -1,0 +1,128 @@
+"""The token, the Host and Origin checks, and secrets in logs."""
+
+import subprocess
+import sys
+
+import httpx
+import pytest
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+from dcorlab.client import ApiError, Client
+from tests.live import clean_environment, live_service
+from tests.service import stand_in
+from tests.service.backends import PASSWORD, free_port
+
+TOKEN = "token-for-tests-5521"
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
+
+
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory):
+    home = tmp_path_factory.mktemp("guarded")
+    with live_service(home, token=TOKEN, env=stand_in.environment(home)) as service:
+        yield service
+
+
+@pytest.fixture
+def browser(guarded):
+    with httpx.Client(base_url=guarded.url, trust_env=False, timeout=60) as browser:
+        yield browser
+
+
+def open_websocket(url, **headers):
+    address = f"{url.replace('http', 'ws', 1)}/ui/_stcore/stream"
+    with connect(address, additional_headers=headers, proxy=None, open_timeout=60) as socket:
+        return socket.response.status_code
+
+
+def test_the_token_guards_every_route_but_health(guarded, browser):
+    routes = browser.get("/openapi.json", headers=BEARER).json()["paths"]
+    requests = [(method, path) for path, methods in routes.items() for method in methods]
+    requests += [
+        ("get", path) for path in ("/", "/ui/", "/ui/_stcore/health", "/metrics", "/docs", "/openapi.json")
+    ]
+    for headers in ({}, {"Authorization": "Bearer wrong"}, {"Cookie": f"dcorlab_session={TOKEN}"}):
+        answered = {
+            path
+            for method, path in requests
+            if browser.request(method, path, headers=headers).status_code != 401
+        }
+        assert answered == {"/api/v1/health"}
+    assert browser.get("/api/v1/jobs", headers={"Authorization": "Bearer é".encode()}).status_code == 401
+    assert guarded.client.jobs().total >= 0
+    with pytest.raises(ApiError, match="DCORLAB_TOKEN"):
+        Client(guarded.url).jobs()
+
+
+def test_a_browser_signs_in_and_returns_to_its_page(guarded, browser):
+    login = browser.get("/ui/?job=j1", headers={"Accept": "text/html"}, follow_redirects=True)
+    assert login.url.path == "/login"
+    assert browser.post(login.url, data={"token": "wrong"}).status_code == 401
+    assert not browser.cookies
+    with pytest.raises(InvalidStatus, match="403"):
+        open_websocket(guarded.url)
+
+    signed_in = browser.post(login.url, data={"token": TOKEN}, headers={"Origin": guarded.url})
+    assert signed_in.headers["Location"] == "/ui/?job=j1"
+    assert "HttpOnly" in signed_in.headers["Set-Cookie"]
+    assert TOKEN not in signed_in.headers["Set-Cookie"]
+    assert browser.get("/ui/").status_code == browser.get("/api/v1/jobs").status_code == 200
+    cookie = f"dcorlab_session={browser.cookies['dcorlab_session']}"
+    assert open_websocket(guarded.url, Cookie=cookie, Origin=guarded.url) == 101
+    with pytest.raises(InvalidStatus, match="403"):
+        open_websocket(guarded.url, Cookie=cookie, Origin="http://other.example")
+
+
+@pytest.mark.parametrize("destination", ["//other.example", "/\\other.example", "https://other.example"])
+def test_signing_in_leads_to_no_other_site(browser, destination):
+    response = browser.post("/login", params={"next": destination}, data={"token": TOKEN})
+    assert response.headers["Location"] == "/"
+
+
+def test_jobs_and_logs_never_see_the_token(guarded):
+    job = guarded.client.wait(guarded.client.submit(stand_in.spec()))
+    assert job.provenance["DCORLAB_TOKEN"] is None
+    assert TOKEN not in guarded.command.output
+
+
+def test_a_web_page_cannot_drive_a_local_instance(make_store, serve):
+    with serve(make_store(allowed_hosts="Lab.example")) as client:
+
+        def status(**headers):
+            url = f"{client.url}/api/v1/jobs"
+            return httpx.post(url, json=stand_in.spec(), headers=headers, trust_env=False).status_code
+
+        for origin in ("http://other.example", "null", "http://127.0.0.1:1", f"{client.url}.other.example"):
+            assert status(Origin=origin) == 403
+        for host in ("other.example", "localhost.other.example", "127.0.0.1.other.example", "["):
+            assert status(Host=host, Origin=f"http://{host}") == 403
+        assert client.jobs().total == 0
+        assert status() == status(Origin=client.url) == 202
+        for host in ("localhost:9000", "[::1]:9000", "lab.example"):
+            assert status(Host=host, Origin=f"https://{host}") == 202
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "words"),
+    [
+        (["up", "--host=0.0.0.0"], {}, "DCORLAB_TOKEN"),
+        (["serve", "--host="], {}, "DCORLAB_TOKEN"),
+        (
+            ["worker"],
+            {"DCORLAB_DATABASE_URL": "postgresql://me:{password}@127.0.0.1:{port}/x"},
+            "Cannot open",
+        ),
+        (["worker"], {"DCORLAB_DATABASE_URL": "{password}"}, "must look like"),
+        (["worker"], {"DCORLAB_LEASE_SECONDS": "soon"}, "DCORLAB_LEASE_SECONDS"),
+    ],
+)
+def test_a_wrong_set_up_is_refused_in_one_line(tmp_path, arguments, settings, words):
+    settings = {name: value.format(password=PASSWORD, port=free_port()) for name, value in settings.items()}
+    command = [sys.executable, "-m", "dcorlab.cli", *arguments, f"--home={tmp_path}"]
+    run = subprocess.run(
+        command, env=clean_environment(**settings), capture_output=True, text=True, timeout=180
+    )
+    assert (run.returncode, len(run.stderr.splitlines())) == (1, 1), run.stderr
+    assert words in run.stderr
+    assert PASSWORD not in run.stderr

@@ -1,0 +1,48 @@
+"""Messages for failures, and the estimate of the time left."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+from dcorlab.errors import InputError
+from dcorlab.failures import explain, name_fault
+from dcorlab_worker.reporter import Pace
+
+
+class Unreadable(torch.utils.data.Dataset):
+    def __init__(self, error):
+        self.error = error
+
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        raise self.error
+
+
+def raised_by_a_loader(error):
+    with pytest.raises(type(error), match="Traceback") as raised:
+        next(iter(torch.utils.data.DataLoader(Unreadable(error), num_workers=1)))
+    return raised.value
+
+
+def test_an_error_from_a_data_loader_loses_its_traceback():
+    assert explain(raised_by_a_loader(InputError("Cannot read cat.jpg."))) == "Cannot read cat.jpg."
+    fault = raised_by_a_loader(IndexError("off by one"))
+    assert (explain(fault), name_fault(fault)) == (None, "Unexpected IndexError: off by one.")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_is_recognised_in_torchs_own_words():
+    with pytest.raises(RuntimeError) as raised:
+        torch.save({"weights": torch.zeros(100_000)}, "/dev/full")
+    assert explain(raised.value).startswith("The disk is full.")
+
+
+def test_the_time_left_ignores_the_leap_of_a_resumed_job():
+    pace = Pace()
+    assert pace.seconds_left(0, 0.0) is None
+    estimates = [pace.seconds_left(1 + second, 0.6 + 0.01 * second) for second in range(11)]
+    assert estimates[0] is None
+    assert estimates[-1] == pytest.approx(30)

@@ -1,0 +1,72 @@
+"""Artifacts, checkpoints and uploads in S3, against moto's server on loopback."""
+
+import boto3
+import pytest
+from moto.server import ThreadedMotoServer
+
+from dcorlab.store.files import Files
+from dcorlab.store.settings import Settings
+from tests.live import PATIENCE, live_service, wait_until
+from tests.service import stand_in
+
+
+@pytest.fixture(scope="module")
+def s3():
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            patch.setenv(name, "testing")
+        patch.setenv("AWS_ENDPOINT_URL_S3", endpoint)
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("no_proxy", "127.0.0.1")
+        client = boto3.client("s3", endpoint_url=endpoint)
+        client.create_bucket(Bucket="lab")
+        yield client
+    server.stop()
+
+
+@pytest.mark.parametrize("place", ["folder", "s3"])
+def test_files_behave_alike_in_a_folder_and_in_s3(s3, place, tmp_path):
+    url = "s3://lab/files" if place == "s3" else str(tmp_path / "shared")
+    files = Files(Settings(home=tmp_path / "home", artifacts_url=url))
+    contents = {"a.txt": b"one", "deep/b [1]*.txt": b"three", "deep/b 1.txt": b"", "é?.txt": b"accent"}
+    for key in ("jobs/1", "jobs/10"):
+        for path, content in contents.items():
+            (file := tmp_path / "source" / path).parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content)
+        files.take(tmp_path / "source", key)
+        assert not (tmp_path / "source").exists()
+
+    assert files.sizes("jobs/1") == {path: len(content) for path, content in contents.items()}
+    assert {path: (files.local("jobs/1") / path).read_bytes() for path in contents} == contents
+    assert files.local("jobs/10/deep/b [1]*.txt").read_bytes() == b"three"
+    assert (files.size("jobs/1/a.txt"), files.size("jobs/1/deep"), files.size("jobs/1/*")) == (3, None, None)
+
+    files.delete("jobs/1/deep/b [1]*.txt")
+    assert set(files.sizes("jobs/1/deep")) == {"b 1.txt"}
+    for _ in range(2):
+        files.delete("jobs/1")
+    assert (files.sizes("jobs/1"), len(files.sizes("jobs/10"))) == ({}, len(contents))
+
+
+def test_a_job_resumes_from_a_checkpoint_in_s3(s3, tmp_path):
+    def stored():
+        return [
+            each["Key"] for each in s3.list_objects_v2(Bucket="lab", Prefix="service/").get("Contents", [])
+        ]
+
+    env = stand_in.environment(tmp_path) | {"DCORLAB_ARTIFACTS_URL": "s3://lab/service"}
+    with live_service(tmp_path, env=env, dashboard=False) as service:
+        client = service.client
+        job = client.wait(client.submit(stand_in.spec("refuse")), timeout=PATIENCE)
+        assert client.artifact(job, "checkpoints/state") == b"10"
+        stand_in.gate(tmp_path, job.id).touch()
+        job = client.wait(client.resume(job), timeout=PATIENCE)
+        assert (job.summary["resumed_after"], client.results(job)["note"].text) == (10, "attempt 2")
+        wait_until(lambda: stored() == [f"service/jobs/{job.id}/2/artifacts/results.json"], "the clean-up")
+        client.delete(job)
+        assert stored() == []
+    assert not (tmp_path / "artifacts").exists()
