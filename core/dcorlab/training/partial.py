@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from dcorlab.data.batches import Batch
 from dcorlab.nn.backbones import Backbone
@@ -49,6 +50,13 @@ class PartialDependence(Objective):
         self._player = self.add_player("classifier", classifier, optimization)
         self._label, self._targets, self._given = label, targets.float(), given.float()
         self._alpha, self._semi = alpha, semi
+
+    def begin_epoch(self, epoch: int) -> None:
+        # The classifier was fitted under the batch norms' stored statistics. Those of a batch can be far
+        # from them on other data, and the first steps would then only repair that.
+        for module in self.classifier.modules():
+            if isinstance(module, _BatchNorm):
+                module.eval()
 
     def step(self, batch: Batch, clock: Clock) -> Mapping[str, Tensor | float]:
         embedding, logits = self._player(batch.images)
