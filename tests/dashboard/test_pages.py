@@ -7,6 +7,8 @@ import yaml
 from playwright.sync_api import expect
 
 from dcorlab.kinds import KINDS
+from examples import service as service_example
+from tests.dashboard.browser import Visit
 
 QUICK = {
     "kind": "train",
@@ -117,3 +119,9 @@ def test_an_unknown_job_and_the_workers_page(visit):
     expect(visit.page.get_by_role("alert")).to_contain_text("nothing")
     visit.follow("Workers")
     expect(visit.page.locator("tbody tr")).to_contain_text(["just now"])
+
+
+def test_the_service_example_ends_with_a_correlation_matrix(service):
+    pearson = service_example.main(service.url, Visit.TOKEN).to_numpy()
+    assert pearson.shape == (64, 64)
+    assert (pearson.diagonal() == 1).all()

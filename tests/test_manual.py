@@ -1,0 +1,51 @@
+"""The manual and the examples say what the code does."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from dcorlab.kinds import KINDS, parse_spec
+from docs import field_reference
+from examples import library
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def test_the_field_reference_is_current():
+    assert field_reference.PAGE.read_text(encoding="utf-8") == field_reference.render(), (
+        "run `python -m docs.field_reference`"
+    )
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_every_example_and_preset_is_a_valid_spec(name):
+    example = KINDS[name].example
+    assert parse_spec({"kind": name, **example}).kind == name
+    for preset in getattr(KINDS[name].spec, "presets", {}):
+        assert parse_spec({"kind": name, **example, "preset": preset}).preset == preset
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_links_lead_to_files_and_headings(page):
+    links = re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8"))
+    broken = []
+    for path, anchor in links:
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{path}#{anchor}")
+    assert broken == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)$", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_library_example_finds_the_papers_value_for_a_parabola():
+    found = library.main()
+    assert abs(found["Pearson"]) < 0.1
+    assert found["95% low"] < 0.4915**2 < found["95% high"]  # the population's R is 0.49
+    assert found["p"] == pytest.approx(0.001)
