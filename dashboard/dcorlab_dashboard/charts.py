@@ -103,7 +103,7 @@ def bars(table: Table, drawn: Bars) -> Figure:
     for position, group in enumerate(groups):
         rows: list[Any] = [row for row in records if not drawn.group or str(row[drawn.group]) == group]
         values = [row[drawn.value] for row in rows]
-        trace = {
+        trace: dict[str, Any] = {
             "type": "bar",
             "orientation": "h",
             "name": _text(group),

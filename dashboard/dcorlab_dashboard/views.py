@@ -111,7 +111,7 @@ def _neighbors(name: str, result: Neighbors, job: Job) -> None:
         if len(index.labels) > 1:
             column = st.selectbox("Labels", list(index.labels), key="labels", bind="query-params", width=160)
         if (picked := st.query_params.get(query_key)) in index.ids:
-            st.button("Back to all queries", on_click=st.query_params.pop, args=(query_key, None))
+            st.button("Back to all queries", on_click=_forget, args=(query_key,))
             queries: Sequence[int] = [index.ids.index(picked)]
         else:
             class_name = st.selectbox("Class", index.classes[column], key="class", **_ANY) if column else None
@@ -134,6 +134,10 @@ def _neighbors(name: str, result: Neighbors, job: Job) -> None:
     if clicked := elements.interactive("".join(galleries), name):
         st.query_params[query_key] = clicked
         st.rerun()
+
+
+def _forget(parameter: str) -> None:
+    st.query_params.pop(parameter, None)
 
 
 def _page_of(items: Sequence[_Item], size: int, key: str) -> list[_Item]:
