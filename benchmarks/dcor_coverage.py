@@ -14,10 +14,9 @@ CASES = [(1, 0.0), (1, 0.3), (1, 0.5), (1, 0.9), (8, 0.5), (8, 0.8), (64, 0.0), 
 
 
 def gaussians(n: int, d: int, rho: float) -> list[Tensor]:
-    """x and z, each correlated with y in every dimension: x by rho, z by 0.7 rho."""
-    y, *noises = torch.randn(3, n, d, dtype=torch.float64)
-    x, z = (r * y + math.sqrt(1 - r**2) * noise for r, noise in zip((rho, 0.7 * rho), noises, strict=True))
-    return [x, y, z]
+    """x and y, correlated by rho in every dimension, and z, the common cause of that."""
+    z, *noises = torch.randn(3, n, d, dtype=torch.float64)
+    return [*(math.sqrt(rho) * z + math.sqrt(1 - rho) * noise for noise in noises), z]
 
 
 def three_statistics(r: stats.Estimate, first: int = 0) -> list[stats.Estimate]:
@@ -26,10 +25,10 @@ def three_statistics(r: stats.Estimate, first: int = 0) -> list[stats.Estimate]:
 
 
 def population(d: int, rho: float) -> Tensor:
-    """The three statistics' mean over 30 samples of 1,000 rows."""
+    """The three statistics' mean over 20 samples of 1,000 rows."""
     if rho == 0:
         return torch.zeros(3)
-    draws = (three_statistics(stats.estimate_similarity(gaussians(1000, d, rho))) for _ in range(30))
+    draws = (three_statistics(stats.estimate_similarity(gaussians(1000, d, rho))) for _ in range(20))
     return torch.tensor([[estimate.value for estimate in draw] for draw in draws]).mean(dim=0)
 
 

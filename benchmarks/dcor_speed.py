@@ -23,7 +23,7 @@ def layers(count: int, n: int, d: int, device: str = "cpu") -> list[Tensor]:
 def hyppo_statistic(x: Tensor, y: Tensor) -> float:
     from hyppo.independence import Dcorr
 
-    return Dcorr().statistic(x.numpy(), y.numpy())
+    return Dcorr().statistic(x.double().numpy(), y.double().numpy())  # it does not compile for float32
 
 
 def cpu_memory() -> str:

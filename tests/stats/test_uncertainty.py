@@ -80,6 +80,14 @@ def test_intervals_cover_the_population_value(rho, population):
     assert 0.92 <= np.mean(covered) <= 0.98
 
 
+def test_a_partial_value_that_z_explains_keeps_the_jackknifes_width():
+    z, *noises = np.random.default_rng(0).normal(size=(3, 400, 2))
+    estimate = stats.estimate_correlation(z + noises[0], z + noises[1], z)
+    low, high = estimate.interval()
+    for reach in (estimate.value - low, high - estimate.value):
+        assert reach.item() == pytest.approx(1.96 * estimate.standard_error.item(), rel=0.25)
+
+
 def test_null_p_values_are_uniform():
     random = np.random.default_rng(0)
     p = [dcorlab.independence_test(*gaussians(random, 15, 3, 0), 99, seed).p_value for seed in range(400)]

@@ -17,6 +17,14 @@ class Interval(NamedTuple):
     high: Tensor
 
 
+class VarianceModel(NamedTuple):
+    """What the interval of a correlation needs to know of its variance, entry by entry."""
+
+    at_independence: Tensor
+    # How much of the rest vanishes with the value: all for R², little for a partial value that z explains.
+    vanishing: Tensor
+
+
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """A statistic of any shape, and what it would be without each of the n rows. All float64.
@@ -26,8 +34,8 @@ class Estimate:
 
     value: Tensor
     left_out: Tensor = field(repr=False)  # [n, *value.shape]
-    # Of a correlation: its variance under independence. Other statistics get the plain jackknife interval.
-    _null_variance: Tensor | None = field(default=None, repr=False)
+    # Statistics that are not correlations have none, and get the plain jackknife interval.
+    _model: VarianceModel | None = field(default=None, repr=False)
     _precision: torch.dtype = field(default=torch.float64, repr=False)
 
     @property
@@ -49,21 +57,24 @@ class Estimate:
         if not 0 < level < 1:
             raise InputError(f"level is {level}; it must lie between 0 and 1, such as 0.95.")
         quantile = float(stdtrit(self.n - 1, (1 + level) / 2))
-        if self._null_variance is not None:
-            return _correlation_interval(self.value, self.left_out, self._null_variance, quantile)
+        if self._model is not None:
+            return _correlation_interval(self.value, self.left_out, self._model, quantile)
         reach = quantile * self.standard_error
         return Interval(self.value - reach, self.value + reach)
 
     def partial(self, x: int, y: int, z: int, semi: bool = False) -> "Estimate":
         """Partial distance correlation of samples x and y given z, from `estimate_similarity(samples)`."""
-        if self._null_variance is None or self.value.ndim != 2 or not torch.equal(self.value, self.value.T):
+        if self._model is None or self.value.ndim != 2 or not torch.equal(self.value, self.value.T):
             raise InputError("Partial values need one list against itself: estimate_similarity([x, y, z]).")
         value, left_out = (
             partial_from_correlations(r[..., x, y], r[..., x, z], r[..., y, z], semi, self._precision)
             for r in (self.value, self.left_out)
         )
-        share = 1 - self.value[y, z].square() if semi else 1
-        return Estimate(value, left_out, self._null_variance[x, y] * share, self._precision)
+        xy, xz, yz = self.value[x, y], self.value[x, z], self.value[y, z]
+        at_independence = self._model.at_independence[x, y]
+        explained = (xz * yz).abs() / (xy.abs() + at_independence.sqrt())
+        model = VarianceModel(at_independence * (1 - yz**2 if semi else 1), (1 - explained).clamp(min=0))
+        return Estimate(value, left_out, model, self._precision)
 
     def mean(self) -> "Estimate":
         """The mean of all entries."""
@@ -71,9 +82,9 @@ class Estimate:
 
     def __getitem__(self, index: Any) -> "Estimate":
         cells = torch.arange(self.value.numel(), device=self.value.device).view(self.value.shape)[index]
-        null_variance = None if self._null_variance is None else self._null_variance[index]
+        model = VarianceModel(*(part[index] for part in self._model)) if self._model else None
         return Estimate(
-            self.value[index], self.left_out.reshape(self.n, -1)[:, cells], null_variance, self._precision
+            self.value[index], self.left_out.reshape(self.n, -1)[:, cells], model, self._precision
         )
 
     def __sub__(self, other: "Estimate") -> "Estimate":
@@ -93,37 +104,45 @@ def mean_of_batches(batches: Sequence[Estimate]) -> Estimate:
     value = torch.stack([batch.value * batch.n / n for batch in batches]).sum(dim=0)
     # Centred within each batch, so that the batches' jackknife variances add up.
     deviations = [(batch.left_out - batch.left_out.mean(dim=0)) * batch.n / n for batch in batches]
-    shares = [b._null_variance * (b.n / n) ** 2 for b in batches if b._null_variance is not None]
-    null_variance = torch.stack(shares).sum(dim=0) if len(shares) == len(batches) else None
-    return Estimate(value, value + torch.cat(deviations), null_variance, batches[0]._precision)
+    shares = [
+        VarianceModel(batch._model.at_independence * (batch.n / n) ** 2, batch._model.vanishing * batch.n / n)
+        for batch in batches
+        if batch._model
+    ]
+    model = None
+    if len(shares) == len(batches):
+        model = VarianceModel(*(torch.stack(parts).sum(dim=0) for parts in zip(*shares, strict=True)))
+    return Estimate(value, value + torch.cat(deviations), model, batches[0]._precision)
 
 
 def _jackknife_variance(left_out: Tensor) -> Tensor:
     return (len(left_out) - 1) * left_out.var(dim=0, correction=0)
 
 
-def _correlation_interval(
-    value: Tensor, left_out: Tensor, null_variance: Tensor, quantile: float
-) -> Interval:
+def _correlation_interval(value: Tensor, left_out: Tensor, model: VarianceModel, quantile: float) -> Interval:
     """The jackknife interval on Fisher's scale, with two repairs for weak dependence.
 
     The variance has a part that is there even under independence, which the jackknife counts twice. The
-    rest grows with the true value, so a low estimate understates it: the upper end is therefore where the
-    estimate would lie `quantile` deviations below the truth, as in Wilson's interval for a proportion.
+    rest grows with the true value, so each end is where the estimate would lie `quantile` deviations from
+    a truth at that end, as in Wilson's interval for a proportion.
     """
-    centre = _fisher(value)
+    floor = model.at_independence.clamp(min=1e-300)
     jackknife = _jackknife_variance(_fisher(left_out))
-    variance = torch.maximum(jackknife - null_variance, null_variance)
+    variance = torch.maximum(jackknife - floor, floor)
 
-    # The variance gained per unit of R². Within noise of zero the data cannot tell, and it tends to 1/n;
-    # towards 1, Fisher's scale has made the variance level. The exponent was chosen in simulation.
-    strength, noise = value.clamp(0, 1), null_variance.clamp(min=1e-300).sqrt()
-    gained = (jackknife - 2 * null_variance).clamp(min=0)
-    slope = (gained + noise / len(left_out)) / (strength + noise) * (1 - strength) ** 4
-    lean = quantile**2 * slope / 2
+    # The variance gained per unit of R². Towards 1, Fisher's scale has made the variance level. Within
+    # noise of zero the data cannot tell, and the upper end assumes 1/n. Simulation chose these forms.
+    strength, noise = value.clamp(0, 1), floor.sqrt()
+    per_unit = model.vanishing * (1 - strength) ** 2 / (strength + noise)
+    slope = per_unit * (jackknife - 2 * floor).clamp(min=0)
 
-    low = (centre - quantile * variance.sqrt()).tanh()
-    high = (centre + lean + (lean**2 + quantile**2 * variance).sqrt()).tanh()
+    def reach(growth: Tensor) -> Tensor:
+        """The δ with δ² = quantile² (variance + growth δ)."""
+        half = quantile**2 * growth / 2
+        return half + (half**2 + quantile**2 * variance).sqrt()
+
+    low = (_fisher(value) - torch.maximum(reach(-slope), quantile * noise)).tanh()
+    high = (_fisher(value) + reach(slope + per_unit * noise / len(left_out))).tanh()
     by_definition = (value == 0) & (left_out == 0).all(dim=0)  # a constant sample, or x given itself
     return Interval(
         *(torch.where(by_definition, 0, end) for end in (low.minimum(value), high.maximum(value)))

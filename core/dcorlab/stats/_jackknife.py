@@ -10,7 +10,7 @@ from dcorlab.stats._dimensions import (
     standardize_columns,
     sweep_columns,
 )
-from dcorlab.stats._estimate import Estimate
+from dcorlab.stats._estimate import Estimate, VarianceModel
 from dcorlab.stats._mutual_knn import overlaps_leaving_one_out
 from dcorlab.stats._samples import UNBIASED_ROWS, Sample, Samples, standardize, standardize_groups
 from dcorlab.stats._sweep import centred_tiles, correlations, normalize, row_products
@@ -63,7 +63,8 @@ def _all_pairs(points: list[Tensor], kernel: Kernel, tile: int | None) -> Estima
 def _of_correlation(value: Tensor, left_out: Tensor, precision: torch.dtype) -> Estimate:
     n = len(left_out)
     # The exact variance of the unbiased R² over all permutations of one sample's rows.
-    return Estimate(value, left_out, torch.full_like(value, 2 / (n * (n - 3))), precision)
+    at_independence = torch.full_like(value, 2 / (n * (n - 3)))
+    return Estimate(value, left_out, VarianceModel(at_independence, torch.ones_like(value)), precision)
 
 
 def _without_each_row(products: Tensor, defined: Tensor) -> Tensor:
