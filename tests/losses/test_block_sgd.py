@@ -1,4 +1,5 @@
 import doctest
+import re
 from functools import partial
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 
 from dcorlab.training import block_sgd
 from dcorlab.training.block_sgd import BlockStochasticGradient, constrained_covariance
+from examples import block_stochastic_gradient as example
 from tests.stats import oracle
 
 
@@ -70,3 +72,12 @@ def test_it_lowers_dependence_and_ends_within_the_constraints():
 
 def test_the_docstrings_example():
     assert doctest.testmod(block_sgd) == (0, 4)
+
+
+def test_the_example_plots_three_methods_that_lower_dependence(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(example, "STEPS", 40)
+    monkeypatch.setattr(example, "SEEDS", 1)
+    example.main(str(tmp_path / "plot.png"))
+    changes = re.findall(r"R² ([\d.]+) to (-?[\d.]+)", capsys.readouterr().out)
+    assert len(changes) == 3 and all(float(end) < float(start) / 2 for start, end in changes)
+    assert (tmp_path / "plot.png").stat().st_size > 10_000

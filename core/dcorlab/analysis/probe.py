@@ -24,6 +24,6 @@ def linear_probe(features: Tensor, labels: Tensor, classes: int) -> nn.Linear:
 
     optimizer.step(loss)
     with torch.no_grad():
-        probe.weight /= spread
-        probe.bias -= probe.weight @ mean
+        probe.weight.div_(spread)
+        probe.bias.sub_(probe.weight @ mean)
     return probe.requires_grad_(False)

@@ -23,17 +23,13 @@ default_cfgs = generate_default_cfgs(
 )
 
 
-class CifarResNet18(ResNet):
-    """A 3×3 stem with no stride or pooling: ImageNet's stem would leave a 32 px image 8 px wide."""
-
-    def __init__(self, in_chans: int = 3, **kwargs: Any) -> None:
-        super().__init__(BasicBlock, (2, 2, 2, 2), in_chans=in_chans, zero_init_last=False, **kwargs)
-        self.conv1 = nn.Conv2d(in_chans, 64, kernel_size=3, padding=1, bias=False)
-        self.maxpool = nn.Identity()  # type: ignore[assignment]
-        for stage in self.feature_info:
-            stage["reduction"] = max(stage["reduction"] // 4, 1)
-
-
 @register_model
-def resnet18_cifar(pretrained: bool = False, **kwargs: Any) -> CifarResNet18:
-    return build_model_with_cfg(CifarResNet18, "resnet18_cifar", pretrained, **kwargs)
+def resnet18_cifar(pretrained: bool = False, **kwargs: Any) -> ResNet:
+    """A 3×3 stem with no stride or pooling: ImageNet's stem would leave a 32 px image 8 px wide."""
+    settings = {"block": BasicBlock, "layers": (2, 2, 2, 2), "zero_init_last": False, **kwargs}
+    model: Any = build_model_with_cfg(ResNet, "resnet18_cifar", pretrained, **settings)
+    model.conv1 = nn.Conv2d(model.conv1.in_channels, 64, kernel_size=3, padding=1, bias=False)
+    model.maxpool = nn.Identity()
+    for stage in model.feature_info:
+        stage["reduction"] = max(stage["reduction"] // 4, 1)
+    return model

@@ -45,8 +45,8 @@ _PRESETS: dict[str, dict[str, Any]] = {
         **_PAPER_ATTACKS,
         **_SMALL_NETWORK,
         "dataset": "cifar10",
-        "epochs": 6,
-        "dcor_weight": 0.5,
+        "epochs": 5,
+        "dcor_weight": 0.2,
     },
 }
 
