@@ -1,5 +1,6 @@
 """Escaped HTML for the dashboard and the report, since Streamlit reads Markdown in most labels."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from html import escape
 from importlib.resources import files
@@ -20,12 +21,12 @@ def heading(text: str, level: int) -> str:
 
 
 def note(text: str) -> str:
-    return f'<p class="note">{escape(text)}</p>' if text else ""
+    return f'<p class="note">{_prose(text)}</p>' if text else ""
 
 
 def notice(text: str, level: str = "info") -> str:
     return (
-        f'<div class="notice {level}" role="{"alert" if level == "error" else "status"}">{escape(text)}</div>'
+        f'<div class="notice {level}" role="{"alert" if level == "error" else "status"}">{_prose(text)}</div>'
     )
 
 
@@ -88,6 +89,11 @@ def figure(picture: Picture, source: Callable[[str], str | None], clickable: boo
         )
     caption = f"<figcaption>{_MARKS[picture.mark]}{escape(picture.caption)}</figcaption>"
     return f'<figure class="{picture.mark or ""}">{content}{caption}</figure>'
+
+
+def _prose(text: str) -> str:
+    """Messages and captions put commands and field names in backticks."""
+    return re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text))
 
 
 def _setting(value: Any) -> str:

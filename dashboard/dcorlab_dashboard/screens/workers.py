@@ -26,7 +26,9 @@ def show() -> None:
 def _workers() -> None:
     workers = api.client().workers()
     if not any(worker.alive for worker in workers):
-        elements.notice("No worker is running, so jobs will wait. Start one with: dcorlab worker", "warning")
+        elements.notice(
+            "No worker is running, so jobs will wait. Start one with `dcorlab worker`.", "warning"
+        )
     if workers:
         elements.html(markup.table(Table(title="Workers", columns=_COLUMNS, rows=[_row(w) for w in workers])))
     if running := api.client().jobs(state="running").jobs:
