@@ -9,9 +9,9 @@ import torch
 from dcorlab.analysis.edits import read_edits
 from dcorlab.data.batches import View
 from dcorlab.data.imageset import UNLABELLED
+from dcorlab.jobs._disentangle_labels import attribute_sets
+from dcorlab.jobs._disentangle_results import CONTROL, WITH_DC, edit_grids, report
 from dcorlab.jobs.context import JobContext
-from dcorlab.jobs.disentangle_labels import attribute_sets
-from dcorlab.jobs.disentangle_results import CONTROL, WITH_DC, edit_grids, report
 from dcorlab.jobs.inputs import load_model, save_features
 from dcorlab.jobs.training import Trainer, curves
 from dcorlab.nn.disentangler import AttributeClassifier, Disentangler, Sizes, value_count

@@ -12,10 +12,10 @@ from dcorlab.data.augment import AUGMENTATIONS
 from dcorlab.data.batches import View
 from dcorlab.data.imageset import UNLABELLED, ImageSet, balanced_order
 from dcorlab.errors import InputError
+from dcorlab.jobs._robustness_pictures import attack_examples
+from dcorlab.jobs._robustness_results import Findings, report
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.inputs import load_model, save_features
-from dcorlab.jobs.robustness_pictures import attack_examples
-from dcorlab.jobs.robustness_results import Findings, report
 from dcorlab.jobs.training import Trainer, curves
 from dcorlab.nn.pixel_classifier import PixelClassifier
 from dcorlab.nn.preprocessing import Preprocessing

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from dcorlab.analysis.transfer import Attack, AttackHits
 from dcorlab.data.imageset import LabelColumn
+from dcorlab.jobs._robustness_pictures import correlation_heatmap, feature_spaces
 from dcorlab.jobs._uncertain import Uncertain
-from dcorlab.jobs.robustness_pictures import correlation_heatmap, feature_spaces
 from dcorlab.results import (
     Bars,
     Cell,

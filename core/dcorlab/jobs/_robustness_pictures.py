@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dcorlab.analysis.redundancy import pearson
 from dcorlab.analysis.transfer import Attack
 from dcorlab.data.imageset import LabelColumn, balanced_order
 from dcorlab.jobs.context import JobContext
@@ -27,7 +28,7 @@ def correlation_heatmap(features: Mapping[str, Tensor], arm: str, first: str, se
     pair = [features[name].double() for name in (first, second)]
     kept = [each.var(dim=0).argsort(descending=True)[:_HEATMAP_SIDE] for each in pair]
     both = torch.cat([each[:, dimensions] for each, dimensions in zip(pair, kept, strict=True)], dim=1)
-    values = torch.corrcoef(both.T)[: len(kept[0]), len(kept[0]) :]
+    values = pearson(both)[: len(kept[0]), len(kept[0]) :]
     return Matrix(
         title=f"Correlation between the features{f' ({arm})' if arm else ''}",
         caption=f"Up to {_HEATMAP_SIDE} dimensions of each model, by falling variance. Linear ties only.",
@@ -39,7 +40,7 @@ def correlation_heatmap(features: Mapping[str, Tensor], arm: str, first: str, se
         value_title="Pearson r",
         value_range=(-1, 1),
         diverging=True,
-        method={"estimator": "Pearson", "n": len(both), "mean |r|": values.abs().nanmean().item()},
+        method={"estimator": "Pearson", "n": len(both), "mean |r|": values.abs().mean().item()},
         section="Features",
     )
 
