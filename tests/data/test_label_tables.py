@@ -97,6 +97,13 @@ def test_classes_that_only_look_alike_stay_as_they_are(tmp_path, classes):
     assert list(labels_of(images).values())[:2] == list(classes)
 
 
+def test_a_column_is_found_by_the_name_in_its_header(tmp_path):
+    images = with_table(tmp_path, CLEAN.replace("size", "Size"))
+    assert (images.column_name(), images.column_name("Size")) == ("species", "size")
+    with pytest.raises(InputError, match="Did you mean 'size'"):
+        images.column_name("sise")
+
+
 def test_a_table_with_no_header(tmp_path):
     images = with_table(tmp_path, "".join(f"{file},{number % 2}\n" for number, file in enumerate(FILES)))
     assert list(labels_of(images, "label").values()) == ["0", "1", "0", "1", "0"]

@@ -65,14 +65,18 @@ class ImageSet:
 
     def column(self, name: str | None = None) -> LabelColumn:
         """The label column `name`, or the first one."""
+        return self.labels[self.column_name(name)]
+
+    def column_name(self, name: str | None = None) -> str:
+        """The key in `labels` that a user's `name` means, or the first one."""
         if not self.labels:
             raise InputError(f"{self.name} has no labels. Use class folders or add a label table.")
         if name is None:
-            return next(iter(self.labels.values()))
+            return next(iter(self.labels))
         name = name if name in self.labels else name.lower()  # tables' column names are kept in lower case
         if name not in self.labels:
             raise InputError(f"{self.name} has no label column {name!r}.{did_you_mean(name, self.labels)}")
-        return self.labels[name]
+        return name
 
     def select(self, indices: Sequence[int] | np.ndarray) -> Self:
         chosen = np.asarray(indices, dtype=np.int64)
