@@ -7,6 +7,7 @@ from PIL import Image
 from torch import nn
 from torch.testing import assert_close
 
+from dcorlab import distance_correlation_sq
 from dcorlab.data.batches import View
 from dcorlab.errors import InputError
 from dcorlab.jobs.context import JobContext
@@ -14,7 +15,7 @@ from dcorlab.jobs.local import LocalHost, run
 from dcorlab.jobs.training import Trainer
 from dcorlab.specs.train import TrainSpec
 from dcorlab.training.loop import History
-from dcorlab.training.objective import Objective
+from dcorlab.training.objective import Objective, loss_or_nan
 
 
 class Killed(Exception):
@@ -164,3 +165,11 @@ def test_a_folder_with_another_runs_checkpoints_is_refused(small_spec, run_job):
 def test_the_last_epochs_mean_weighs_each_point_by_its_steps():
     points = [(10, {"loss": 9.0}), (12, {"loss": 9.0}), (22, {"loss": 2.0}), (24, {"loss": 8.0})]
     assert History(points, steps_per_epoch=12).last_epoch_mean("loss") == pytest.approx((10 * 2 + 2 * 8) / 12)
+
+
+def test_a_statistic_of_diverged_features_becomes_a_nan_loss_but_other_errors_stay():
+    finite = torch.arange(5.0)
+    assert loss_or_nan(distance_correlation_sq, finite, finite) == pytest.approx(1)
+    assert loss_or_nan(distance_correlation_sq, finite / 0, finite).isnan()
+    with pytest.raises(InputError):
+        loss_or_nan(distance_correlation_sq, finite[:4], finite)

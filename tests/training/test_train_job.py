@@ -10,8 +10,6 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 from timm.data import create_transform
 
 from dcorlab.errors import InputError
@@ -45,7 +43,7 @@ def features_of(model, transform, folder):
 @pytest.mark.parametrize(
     "model",
     [
-        {"model": "convnet4:random"},
+        {"model": "convnet4:random", "label": "Class"},
         {"model": "test_resnet:random", "image_size": 48, "task": "vicreg", "game": "none"},
         {"model": "test_vit:random", "image_size": 32},
     ],
@@ -59,15 +57,17 @@ def test_the_summary_is_what_timm_and_scikit_learn_find_in_the_saved_encoder(
     queries, truth = features_of(network, transform, small_folder / "test")
 
     knn = KNeighborsClassifier(20, metric="cosine", weights=lambda distance: np.exp((1 - distance) / 0.07))
-    probe = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-8, max_iter=1000))
-    varying = queries[:, queries.std(axis=0) > 0]
+    probe = LogisticRegression(tol=1e-8, solver="newton-cg")
+    spread = np.maximum(bank.std(axis=0), bank.std(axis=0).mean() / 10)
     with np.errstate(invalid="ignore"):
         each = oracle.each_dimension(queries)  # 0 / 0, which counts as 0, for a dimension with no spread
+        pearson = np.nan_to_num(np.corrcoef(queries.T))[np.triu_indices(queries.shape[1], 1)]
     mean_dcor_sq = np.nansum(each) / queries.shape[1]
-    pearson = np.corrcoef(varying.T)[np.triu_indices(varying.shape[1], 1)]
 
     assert job.summary["knn"]["class"] == pytest.approx(knn.fit(bank, known).score(queries, truth))
-    assert job.summary["linear_probe"]["class"] == pytest.approx(probe.fit(bank, known).score(queries, truth))
+    assert job.summary["linear_probe"]["class"] == pytest.approx(
+        probe.fit(bank / spread, known).score(queries / spread, truth)
+    )
     assert job.summary["mean_dcor_sq"] == pytest.approx(mean_dcor_sq, abs=1e-3)
     assert job.summary["mean_abs_pearson"] == pytest.approx(np.abs(pearson).mean(), abs=1e-3)
     assert job.summary["embedding_norm"] == pytest.approx(np.linalg.norm(queries, axis=1).mean(), rel=1e-4)

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import torch
 
 from dcorlab.data.augment import AUGMENTATIONS
 from dcorlab.data.batches import Batches, View
@@ -49,8 +48,7 @@ def run(spec: TrainSpec, context: JobContext) -> Outcome:
     head = None
     if spec.projection_dim:
         head = projection_head(width, spec.projection_hidden, spec.projection_dim, spec.projection_layers)
-    encoder = Encoder(backbone, head, spec.freeze_encoder)
-    encoder.to(context.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    encoder = trainer.place(Encoder(backbone, head, spec.freeze_encoder))
 
     plain = View(
         size, preprocessing.mean, preprocessing.std, None, preprocessing.crop_pct, preprocessing.interpolation
@@ -86,8 +84,8 @@ def run(spec: TrainSpec, context: JobContext) -> Outcome:
 def _label_column(spec: TrainSpec, images: ImageSet) -> str | None:
     if spec.task != "classification":
         return None
-    codes = images.column(spec.label).codes[~images.held_out]
-    label = spec.label or next(iter(images.labels))
+    label = images.column_name(spec.label)
+    codes = images.labels[label].codes[~images.held_out]
     if len(np.unique(codes[codes >= 0])) < 2:
         raise InputError(
             f"The training images of {images.name} have fewer than two classes in {label!r}. "

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.stats import binomtest
 from torch import Tensor
 
 from dcorlab.analysis.neighbors import knn_predict
+from dcorlab.analysis.probe import linear_probe
+from dcorlab.analysis.redundancy import live_dimensions, mean_absolute_pearson, pearson
 from dcorlab.data.batches import Batches
 from dcorlab.data.imageset import ImageSet
+from dcorlab.jobs._uncertain import Uncertain
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.inputs import save_features
 from dcorlab.jobs.neighbor_index import neighbor_gallery
@@ -21,8 +23,7 @@ from dcorlab.nn.dependence_game import DependenceGame
 from dcorlab.results import Bars, Cell, Matrix, Outcome, Result, Table
 from dcorlab.specs.train import TrainSpec
 from dcorlab.stats import dimension_dependence, estimate_dimension_dependence
-from dcorlab.training.encoder import Encoder
-from dcorlab.training.evaluation import encode, linear_probe, mean_abs_pearson, pearson
+from dcorlab.training.encoder import Encoder, encode
 from dcorlab.training.loop import History
 
 _HEATMAP_DIMENSIONS = 64
@@ -48,7 +49,7 @@ class HeldOut:
         embeddings = self.embeddings()
         return {
             "mean_dcor_sq": dimension_dependence(embeddings).mean().item(),
-            "mean_abs_pearson": mean_abs_pearson(embeddings),
+            "mean_abs_pearson": mean_absolute_pearson(embeddings.double()),
             **({_HELD_OUT_ERROR: game(embeddings).item()} if game else {}),
         }
 
@@ -73,8 +74,8 @@ def describe(
     results: dict[str, Result] = {}
     results["knn"], accuracies = _accuracies(spec, queries, held_out, bank, references, label)
     summary |= accuracies
-    if label and logits is not None:
-        summary["accuracy"] = _score(logits.argmax(dim=1), held_out.labels[label].codes)[0]
+    if label in summary["knn"] and logits is not None:
+        summary["accuracy"] = _accuracy(logits.argmax(dim=1), held_out.column(label).codes).value
     results["dependence"], dependence = _dependence(spec, trained, history)
     summary |= dependence
     context.warnings.extend(dependence_warnings(spec, summary, trained))
@@ -110,10 +111,10 @@ def dependence_warnings(spec: TrainSpec, summary: Mapping[str, Any], embeddings:
             f"{mean_dcor_sq:.2f}: the encoder has outrun the predictors, or they cannot see what is left. "
             f"{remedy}."
         )
-    if constant := int((embeddings.amax(dim=0) == embeddings.amin(dim=0)).sum()):
+    if constant := int((~live_dimensions(embeddings)).sum()):
         warnings.append(
             f"{constant} of the {embeddings.shape[1]} dimensions are constant on the held-out images. "
-            "Each counts as R² 0, which lowers the mean."
+            "Each counts as uncorrelated, which lowers the means."
         )
     return warnings
 
@@ -122,13 +123,9 @@ def _random_rows(available: int, wanted: int, seed: int) -> np.ndarray:
     return np.sort(np.random.default_rng(seed).permutation(available)[:wanted])
 
 
-def _score(predictions: Tensor, codes: np.ndarray) -> tuple[float | None, ...]:
-    """Accuracy on the labelled rows, with its 95% Wilson interval."""
-    right = (predictions.cpu().numpy() == codes)[codes >= 0]
-    if not len(right):
-        return None, None, None
-    low, high = binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
-    return float(right.mean()), float(low), float(high)
+def _accuracy(predictions: Tensor, codes: np.ndarray) -> Uncertain:
+    truth = torch.tensor(codes)
+    return Uncertain.share((predictions.cpu() == truth)[truth >= 0])
 
 
 def _accuracies(
@@ -145,11 +142,12 @@ def _accuracies(
         truth, known = column.codes, torch.tensor(references.labels[name].codes, device=bank.device)
         if not (truth >= 0).any() or not (known >= 0).any():
             continue
-        knn = _score(knn_predict(queries, bank, known, spec.k), truth)
-        probe = _score(linear_probe(queries, bank, known), truth)
+        knn = _accuracy(knn_predict(queries, bank, known, spec.k), truth)
+        classifier = linear_probe(bank[known >= 0], known[known >= 0], len(column.classes))
+        probe = _accuracy(classifier(queries).argmax(dim=1), truth)
         commonest = float(np.bincount(truth[truth >= 0]).max() / (truth >= 0).sum())
-        rows.append([name, name == label, *knn, *probe, commonest])
-        summary["knn"][name], summary["linear_probe"][name] = knn[0], probe[0]
+        rows.append([name, name == label, *knn.cells, *probe.cells, commonest])
+        summary["knn"][name], summary["linear_probe"][name] = knn.value, probe.value
     table = Table(
         title="Accuracy on each label",
         caption="High accuracy on a label that was not trained on means that the backbone kept it. The 95% "
@@ -222,7 +220,7 @@ def _correlations(embeddings: Tensor, when: str) -> Matrix:
         section="Correlation",
         rows=names,
         columns=names,
-        values=pearson(shown).round(decimals=4).tolist(),
+        values=pearson(shown.double()).round(decimals=4).tolist(),
         row_title="dimension",
         column_title="dimension",
         value_title="Pearson r",

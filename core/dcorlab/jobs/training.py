@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -19,6 +19,8 @@ from dcorlab.specs.training import TrainingSpec
 from dcorlab.training.loop import History, Monitor, fit
 from dcorlab.training.objective import Clock, Objective
 from dcorlab.training.optimizers import Optimization
+
+_Network = TypeVar("_Network", bound=torch.nn.Module)
 
 _MIN_HELD_OUT = 4
 
@@ -51,6 +53,10 @@ class Trainer:
             workers=self.spec.loader_workers,
             cache_dir=self.context.host.cache_dir,
         )
+
+    def place(self, network: _Network) -> _Network:
+        """Move `network` to the job's device, in the batches' channels-last layout."""
+        return network.to(self.context.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def optimization(self, **changes: Any) -> Optimization:
         """The spec's optimizer and schedule, with any field of `Optimization` changed."""

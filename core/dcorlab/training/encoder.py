@@ -1,5 +1,6 @@
 """The network that `train` trains: a backbone, with or without a classifier and a projection head."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple, Self
@@ -8,6 +9,7 @@ import torch
 from timm.models import VisionTransformer
 from torch import Tensor, nn
 
+from dcorlab.data.batches import Batch
 from dcorlab.errors import InputError
 from dcorlab.nn.backbones import Backbone, TimmBackbone
 from dcorlab.nn.preprocessing import Preprocessing
@@ -45,6 +47,19 @@ class Encoder(nn.Module):
         embeddings = self.projection(features)
         full = images.dtype  # autocast may have lowered the precision
         return Encoded(features.to(full), embeddings.to(full), None if logits is None else logits.to(full))
+
+
+@torch.no_grad()
+def encode(encoder: Encoder, batches: Iterable[Batch]) -> Encoded:
+    """The encoder's outputs for all of `batches`, in eval mode and at full precision."""
+    encoder.eval()
+    features, embeddings, logits = zip(*(encoder(batch.images) for batch in batches), strict=True)
+    encoded = Encoded(
+        torch.cat(features), torch.cat(embeddings), None if logits[0] is None else torch.cat(logits)
+    )
+    if not encoded.embeddings.isfinite().all():
+        raise InputError("The encoder's outputs are no longer finite. Lower 'learning_rate'.")
+    return encoded
 
 
 def projection_head(inputs: int, hidden: int, outputs: int, layers: int) -> nn.Sequential:

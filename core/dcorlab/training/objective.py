@@ -1,6 +1,6 @@
 """What the loop trains: an objective owns its networks, their optimizers and the update on one batch."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from dcorlab.data.batches import Batch
+from dcorlab.errors import InputError
 from dcorlab.training.distributed import world_size
 from dcorlab.training.optimizers import Optimization
 
@@ -76,6 +77,16 @@ class Player:
             return self.module
         # Batch norms keep their own buffers equal; broadcasting them would break a second forward pass.
         return DistributedDataParallel(self.module, broadcast_buffers=False)
+
+
+def loss_or_nan(term: Callable[..., Tensor], *samples: Tensor) -> Tensor:
+    """`term(*samples)`, or NaN if it refuses them as not finite, so that the loop reports the divergence."""
+    try:
+        return term(*samples)
+    except InputError:
+        if all(sample.isfinite().all() for sample in samples):
+            raise
+        return torch.stack([sample.sum() for sample in samples]).sum() * torch.nan
 
 
 class Objective(nn.Module):
