@@ -13,6 +13,7 @@ import dcorlab
 from dcorlab.kinds import KINDS
 from dcorlab.schemas import Problem
 from dcorlab.store import Store
+from dcorlab.store.disk import DiskGauge
 from dcorlab.store.queue import Queue
 from dcorlab_server import monitoring
 from dcorlab_server.access import AccessControl
@@ -51,6 +52,7 @@ def create_app(store: Store, dashboard: "streamlit.App | None" = None) -> FastAP
     app.state.store, app.state.queue, app.state.reconciler = store, queue, reconciler
     app.state.catalogue = ModelCatalogue(store.settings.cache_dir)
     app.state.datasets = OpenDatasets(store)
+    app.state.disk = DiskGauge(store)
     handle_errors(app)
     app.add_middleware(monitoring.RequestTimer, registry=registry)
     app.add_middleware(AccessControl, settings=store.settings)

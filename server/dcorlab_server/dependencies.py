@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Request
 
 from dcorlab.store import Store
+from dcorlab.store.disk import DiskGauge
 from dcorlab.store.queue import Queue
 from dcorlab_server.model_catalogue import ModelCatalogue
 from dcorlab_server.reconciler import Reconciler
@@ -20,4 +21,5 @@ def _from_app(name: str) -> Any:
 StoreDep = Annotated[Store, _from_app("store")]
 QueueDep = Annotated[Queue, _from_app("queue")]
 ReconcilerDep = Annotated[Reconciler, _from_app("reconciler")]
+DiskDep = Annotated[DiskGauge, _from_app("disk")]
 CatalogueDep = Annotated[ModelCatalogue, _from_app("catalogue")]

@@ -72,9 +72,12 @@ def test_no_rank_outlives_its_worker_and_any_rank_can_fail_the_job(tmp_path):
         wait_gone(family)
         service.client.cancel(job)
 
-        job = service.client.submit(stand_in.spec("hold", "second rank refuses", processes=2))
+        # A rank's death earns another attempt, though the other rank raises; a rank's refusal does not.
+        job = service.client.submit(
+            stand_in.spec("hold", "second rank dies", "second rank refuses", processes=2)
+        )
         job = service.client.wait(job, timeout=PATIENCE)
-        assert (job.state, job.attempt, job.error) == ("failed", 1, "Rank 1 cannot read its images.")
+        assert (job.state, job.attempt, job.error) == ("failed", 2, "Rank 1 cannot read its images.")
 
 
 @pytest.fixture

@@ -76,6 +76,11 @@ def _misbehave(tags, host):
         signal.raise_signal(signal.SIGSEGV)
     if "refuse" in tags:
         raise InputError("resnet18 has no layer 'layer5'. Did you mean 'layer4'?")
+    if "second rank dies" in tags and sys.argv[2] == "1":
+        if os.environ["RANK"] == "1":
+            time.sleep(1)  # so that the echo is sure to come first
+            signal.raise_signal(signal.SIGKILL)
+        raise RuntimeError("Connection closed by peer")
     if "second rank refuses" in tags and os.environ["RANK"] == "1":
         raise InputError("Rank 1 cannot read its images.")
     if "bug" in tags:

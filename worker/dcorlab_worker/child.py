@@ -8,6 +8,7 @@ import logging
 import os
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,6 +28,8 @@ from dcorlab_worker.host import WorkerHost
 from dcorlab_worker.reporter import Reporter
 from dcorlab_worker.scratch import log_file
 from dcorlab_worker.verdict import Verdict
+
+_ECHO_SECONDS = 10
 
 
 def die_with_parent() -> None:
@@ -79,6 +82,10 @@ def _run(
         if reporter:
             with suppress(FencedError, *UNAVAILABLE):
                 reporter.send()
+        if explain(error) is None and "RANK" in os.environ:
+            # If another rank has died, this error is only its echo. torchrun then ends us before we
+            # give a verdict, and the job counts as crashed and is resumed.
+            time.sleep(_ECHO_SECONDS)
         details = f"The details are in {log_file(attempt.store.settings, attempt.job_id)} on the worker."
         message = explain(error) or f"{name_fault(error)} {details}"
         return Verdict(error=message.encode(errors="backslashreplace").decode())

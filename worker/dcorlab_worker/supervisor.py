@@ -80,7 +80,7 @@ class Supervisor:
             return lambda: attempt.succeed(verdict.summary, verdict.provenance)
         if self._stopping.is_set():
             return attempt.release
-        return lambda: attempt.crash(_cause_of_death(status))
+        return lambda: attempt.crash(_cause_of_death(status, log_file(self._store.settings, attempt.job_id)))
 
     def _command(self, attempt: Attempt, processes: int, scratch: Path) -> list[str]:
         custom = self._store.settings.job_command
@@ -141,9 +141,9 @@ def _read_verdict(output: bytes) -> Verdict | None:
     return min(verdicts, key=lambda verdict: verdict.error is None, default=None)
 
 
-def _cause_of_death(status: int | None) -> str:
+def _cause_of_death(status: int | None, output: Path) -> str:
     if status == -signal.SIGKILL:
         return "The job's process was killed, as happens when memory runs out; if so, lower 'batch_size'."
     if status is not None and status < 0:
         return f"The job's process crashed ({signal.strsignal(-status)})."
-    return f"The job's process exited with status {status} and no result."
+    return f"The job's process exited with status {status} and no result; see {output} on the worker."

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,6 +25,23 @@ def disk_use(store: Store) -> DiskUse:
         cache=sum(status.st_size for status in _statuses(store.settings.cache_dir)),
         free=shutil.disk_usage(store.settings.home).free,
     )
+
+
+class DiskGauge:
+    """Measuring walks every file, so each answer is reused for twenty times as long as it took."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._lock = store, threading.Lock()
+        self._latest: DiskUse | None = None
+        self._fresh_until = 0.0
+
+    def read(self) -> DiskUse:
+        with self._lock:
+            if self._latest is None or time.monotonic() > self._fresh_until:
+                started = time.monotonic()
+                self._latest = disk_use(self._store)
+                self._fresh_until = started + 20 * (time.monotonic() - started)
+            return self._latest
 
 
 def prune(store: Store, older_than_days: float, *, dry_run: bool = False) -> int:

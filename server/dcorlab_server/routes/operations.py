@@ -5,9 +5,9 @@ from fastapi.responses import JSONResponse
 
 import dcorlab
 from dcorlab.schemas import DiskUse, Health, Worker
-from dcorlab.store import disk, workers
+from dcorlab.store import workers
 from dcorlab.store.database import UNAVAILABLE
-from dcorlab_server.dependencies import QueueDep, StoreDep
+from dcorlab_server.dependencies import DiskDep, QueueDep, StoreDep
 
 router = APIRouter(tags=["operations"])
 
@@ -33,5 +33,5 @@ def list_workers(store: StoreDep) -> list[Worker]:
 
 
 @router.get("/disk")
-def get_disk_use(store: StoreDep) -> DiskUse:
-    return disk.disk_use(store)
+def get_disk_use(disk: DiskDep) -> DiskUse:
+    return disk.read()
