@@ -5,7 +5,6 @@ import re
 import shutil
 import socket
 
-import fsspec
 import httpx
 import numpy as np
 import pytest
@@ -190,8 +189,8 @@ def test_embeddings_and_weights_share_the_names_of_models(client, store):
     assert users_files(store) == []
 
 
-def test_another_machine_gets_its_own_copies_from_an_object_store(make_store, serve, tmp_path, database_url):
-    bucket = f"memory://{tmp_path.name}"
+def test_another_machine_gets_its_own_copies_from_s3(make_store, serve, tmp_path, database_url, s3):
+    bucket = f"s3://lab/{tmp_path.name}"
     server = make_store(artifacts_url=bucket, database_url=database_url)
     with serve(server) as client:
         uploaded = client.upload_dataset("pets", io.BytesIO(tarred(pets())))
@@ -212,4 +211,4 @@ def test_another_machine_gets_its_own_copies_from_an_object_store(make_store, se
         worker.database.engine.dispose()
 
         client.delete_dataset("pets")
-        assert len(fsspec.filesystem("memory").find(bucket)) == 2
+        assert s3.list_objects_v2(Bucket="lab", Prefix=f"{tmp_path.name}/")["KeyCount"] == 2

@@ -147,6 +147,7 @@ REFUSED = [
     ("e.csv", NUMBERS.to_csv(header=False), "Column 1 of e.csv could be an id"),
     ("e.csv", "0.5,1.5,\n" + "0.5,1.5,2.5\n" * 4, "line 1 is neither a whole row"),
     ("e.csv", "value\n" + "0,5\n1,25\n" * 2, "line 1 is neither a whole row nor a name"),
+    ("e.csv", "id,0,1\n", "a header, but no rows"),
     ("e.csv", "id,e0,e1\n", "no column of numbers"),
     ("e.npy", saved(np.save, VALUES[:1]), "at least 2 rows"),
     ("e.npy", saved(np.save, VALUES)[:-9], "Cannot read e.npy"),

@@ -1,5 +1,7 @@
 import json
+from contextlib import suppress
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -181,3 +183,15 @@ def test_class_folders_gain_a_tables_columns_and_survive_stray_ones(tmp_path):
 def test_editing_a_label_moves_the_fingerprint(tmp_path):
     before = with_table(tmp_path, CLEAN).fingerprint
     assert with_table(tmp_path, CLEAN.replace("a5.jpg,cat", "a5.jpg,café")).fingerprint != before
+
+
+@pytest.mark.parametrize("name", ["padded-title.csv", "german.csv", "pandas.jsonl"])
+def test_a_mangled_table_never_crashes(tmp_path, name):
+    random, read = np.random.default_rng(0), 0
+    for _ in range(60):
+        text = list(RESAVED[name])
+        for at in random.integers(len(text), size=3):
+            text[at] = random.choice([*',;"\n\r\0[{1.-e²', "", "\\ud800"])
+        with suppress(InputError):
+            read += len(with_table(tmp_path, "".join(text), name)) == len(FILES)
+    assert read

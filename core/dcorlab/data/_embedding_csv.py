@@ -108,13 +108,15 @@ class _Numbers:
             raise InputError(f"{self._name}, line {line}: {problem}.") from None
 
     def finish(self) -> np.ndarray:
+        if not self.values:
+            raise InputError(f"{self._name} has a header, but no rows.")
         if "," in self._first_with and ("." in self._first_with or not self._commas_are_decimal):
             examples = " and ".join(self._first_with.values())
             raise InputError(
                 f"In {self._name}, a comma may mark decimals or thousands: {examples}. "
                 "Save it with decimal points and no thousands separators."
             )
-        return np.frombuffer(self.values).reshape(-1, self._width or 1)
+        return np.frombuffer(self.values).reshape(-1, self._width)
 
 
 def _find_header(name: str, sample: Sequence[Row], numeric: Sequence[int]) -> tuple[Row | None, int]:

@@ -30,7 +30,9 @@ _ONE_PER_LINE = " JSON Lines has one object on each line, and nothing else."
 _MOST_TABLES = 20
 _MOST_COLUMNS = 2000
 _ROWS_TO_JUDGE_BY = 2000
-_IMAGE_COLUMN = re.compile(r"\D*(file|image|img|path|name|photo|picture|sample|id\b)\D*", re.IGNORECASE)
+_IMAGE_COLUMN = re.compile(
+    r"\D{,40}(file|image|img|path|name|photo|picture|sample|id\b)\D{,40}", re.IGNORECASE
+)
 
 
 @dataclass

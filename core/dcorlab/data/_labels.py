@@ -96,7 +96,7 @@ def seeded_split(count: int, labels: Mapping[str, LabelColumn]) -> np.ndarray:
 
 
 def _word(text: str) -> str:
-    visible = "".join(filter(str.isprintable, " ".join(text.split())))
+    visible = "".join(filter(str.isprintable, " ".join(text.replace("−", "-").split())))
     if len(visible) == 1:  # sets of handwritten characters tell "a" from "A"
         return visible
     return unicodedata.normalize("NFKC", visible).casefold().removesuffix(".")

@@ -60,7 +60,7 @@ def _keys(path: str) -> list[str]:
     if has_image_suffix(path):
         keys.append(keys[0].rpartition(".")[0])
     folder, slash, stem = keys[-1].rpartition("/")
-    if number := re.fullmatch(r"0*(\d+)(?:\.0)?", stem):
+    if number := re.fullmatch(r"0{,40}(\d{1,40})(?:\.0)?", stem):
         keys.append(f"{folder}{slash}#{number[1]}")
     return keys
 
