@@ -13,6 +13,7 @@ SPEC = {
     "dataset": "shapes4",
     "models": ["convnet4:random"] * 2,
     "targets": "onehot",
+    "label": "Shape",  # in another case than the column
     "samples": 384,
     "evaluation_samples": 120,
     "epochs": 3,

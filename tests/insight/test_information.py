@@ -53,7 +53,7 @@ def test_the_verdict_admits_no_clear_difference(ask, y):
 
 
 def test_a_projection_leaves_a_positive_partial_value_though_it_knows_nothing_else(ask):
-    wide = np.random.default_rng(0).normal(size=(N, 512)) + 0.4 * np.tile(ONEHOT, 128)
+    wide = np.random.default_rng(0).normal(size=(N, 2048)) + 0.3 * np.tile(ONEHOT, 512)
     assert ask(wide, embedding(1, seed=1)).summary["intervals"]["x_given_itself"][0] > 0
 
 

@@ -12,12 +12,10 @@ from torch import Tensor, nn
 from dcorlab.analysis.cache import TensorCache
 from dcorlab.data.imageset import ImageSet
 from dcorlab.errors import InputError
-from dcorlab.nn.backbones import Backbone, View, as_backbone
+from dcorlab.nn.backbones import Backbone, Reading, as_backbone
 from dcorlab.nn.layouts import Pooling
 
 _log = logging.getLogger(__name__)
-
-Progress = Callable[[float], None]
 
 MAX_FEATURE_BYTES = 16 * 2**30
 
@@ -41,15 +39,18 @@ def extract_features(
     backbone = as_backbone(model)
     layers = [layers] if isinstance(layers, str) else list(layers or backbone.blocks)
     backbone.check_layers(layers)
-    views: list[View] = [(layer, pooling) for layer in dict.fromkeys(layers)]
+    readings: list[Reading] = [(layer, pooling) for layer in dict.fromkeys(layers)]
     with evaluating(backbone.module):
         batches = [
-            {view: values.cpu() for view, values in read_batch(backbone, _inputs_of(batch), views).items()}
+            {
+                reading: values.cpu()
+                for reading, values in read_batch(backbone, _inputs_of(batch), readings).items()
+            }
             for batch in loader
         ]
     if not batches:
         raise InputError("loader gives no batches.")
-    return {view[0]: torch.cat([batch.pop(view) for batch in batches]) for view in views}
+    return {reading[0]: torch.cat([batch.pop(reading) for batch in batches]) for reading in readings}
 
 
 _SHUFFLING = (
@@ -82,8 +83,8 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 
 @torch.no_grad()
-def read_batch(backbone: Backbone, inputs: Tensor, views: Sequence[View]) -> dict[View, Tensor]:
-    return backbone.read(inputs.to(backbone.device, non_blocking=True), views)
+def read_batch(backbone: Backbone, inputs: Tensor, readings: Sequence[Reading]) -> dict[Reading, Tensor]:
+    return backbone.read(inputs.to(backbone.device, non_blocking=True), readings)
 
 
 def input_batches(backbone: Backbone, images: ImageSet, batches: Iterable[Sequence[int]]) -> Iterator[Tensor]:
@@ -118,40 +119,46 @@ def in_order(count: int, batch_size: int) -> list[range]:
 def image_features(
     backbone: Backbone,
     images: ImageSet,
-    views: Sequence[View],
+    readings: Sequence[Reading],
     *,
     batch_size: int = 32,
     cache: TensorCache | None = None,
-    progress: Progress | None = None,
-) -> dict[View, Tensor]:
+    progress: Callable[[float], None] | None = None,
+) -> dict[Reading, Tensor]:
     """[n, d] features on the CPU for each layer and pooling. Those not in `cache` take one pass together."""
-    backbone.check_layers([layer for layer, _ in views])
+    backbone.check_layers([layer for layer, _ in readings])
     source = (backbone.fingerprint(), images.fingerprint) if cache else ()
-    features = {view: kept for view in views if cache and (kept := cache.get(*source, *view)) is not None}
-    if missing := [view for view in dict.fromkeys(views) if view not in features]:
+    features = {
+        reading: kept for reading in readings if cache and (kept := cache.get(*source, *reading)) is not None
+    }
+    if missing := [reading for reading in dict.fromkeys(readings) if reading not in features]:
         _log.info("Running %s over %d images", backbone.name, len(images))
         features.update(_run(backbone, images, missing, batch_size, progress))
-        for view in missing if cache else ():
-            assert cache
-            cache.put(features[view], *source, *view)
+        if cache:
+            for reading in missing:
+                cache.put(features[reading], *source, *reading)
     else:
         _log.info("Features of %s come from the cache", backbone.name)
     if progress:
         progress(1.0)
-    return {view: features[view] for view in views}
+    return {reading: features[reading] for reading in readings}
 
 
 def _run(
-    backbone: Backbone, images: ImageSet, views: list[View], batch_size: int, progress: Progress | None
-) -> dict[View, Tensor]:
+    backbone: Backbone,
+    images: ImageSet,
+    readings: list[Reading],
+    batch_size: int,
+    progress: Callable[[float], None] | None,
+) -> dict[Reading, Tensor]:
     batches = in_order(len(images), batch_size)
-    features: dict[View, Tensor] = {}
+    features: dict[Reading, Tensor] = {}
     with evaluating(backbone.module):
         for rows, inputs in zip(batches, input_batches(backbone, images, batches), strict=True):
-            batch = read_batch(backbone, inputs, views)
+            batch = read_batch(backbone, inputs, readings)
             features = features or _allocate(batch, len(images), backbone.name)
-            for view, values in batch.items():
-                features[view][rows.start : rows.stop] = values
+            for reading, values in batch.items():
+                features[reading][rows.start : rows.stop] = values
             if progress:
                 progress(rows.stop / len(images))
     for (layer, _), values in features.items():
@@ -159,14 +166,16 @@ def _run(
     return features
 
 
-def _allocate(batch: dict[View, Tensor], count: int, owner: str) -> dict[View, Tensor]:
+def _allocate(batch: dict[Reading, Tensor], count: int, owner: str) -> dict[Reading, Tensor]:
     size = count * sum(values.shape[1] * values.element_size() for values in batch.values())
     if size > MAX_FEATURE_BYTES:
         raise InputError(
             f"These features of {owner} would take {size / 2**30:.0f} GiB; the limit is "
             f"{MAX_FEATURE_BYTES // 2**30} GiB. Lower 'samples', name fewer layers, or pool them."
         )
-    return {view: torch.empty(count, values.shape[1], dtype=values.dtype) for view, values in batch.items()}
+    return {
+        reading: torch.empty(count, values.shape[1], dtype=values.dtype) for reading, values in batch.items()
+    }
 
 
 def check_finite(values: Tensor, layer: str, owner: str) -> None:
@@ -185,19 +194,23 @@ def shuffled_batches(count: int, batch_size: int, seed: int, min_rows: int = 5) 
 
 
 def stream_features(
-    backbone: Backbone, images: ImageSet, views: Sequence[View], batches: Sequence[Tensor], batch_size: int
-) -> Iterator[dict[View, Tensor]]:
+    backbone: Backbone,
+    images: ImageSet,
+    readings: Sequence[Reading],
+    batches: Sequence[Tensor],
+    batch_size: int,
+) -> Iterator[dict[Reading, Tensor]]:
     """The features of each batch in turn, on the model's device, from forward passes of `batch_size`."""
     passes = [part.tolist() for batch in batches for part in batch.split(batch_size)]
     inputs = input_batches(backbone, images, passes)
     with evaluating(backbone.module):
         for batch in batches:
-            features: dict[View, Tensor] = {}
+            features: dict[Reading, Tensor] = {}
             for rows in in_order(len(batch), batch_size):
-                for view, values in read_batch(backbone, next(inputs), views).items():
-                    if view not in features:
-                        features[view] = values.new_empty(len(batch), values.shape[1])
-                    features[view][rows.start : rows.stop] = values
-            for view in features:
-                check_finite(features[view], view[0], backbone.name)
+                for reading, values in read_batch(backbone, next(inputs), readings).items():
+                    if reading not in features:
+                        features[reading] = values.new_empty(len(batch), values.shape[1])
+                    features[reading][rows.start : rows.stop] = values
+            for reading in features:
+                check_finite(features[reading], reading[0], backbone.name)
             yield features

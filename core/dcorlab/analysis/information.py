@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dcorlab.stats import Estimate, estimate_similarity, mean_of_batches
 
-PROJECTED_DIMENSIONS = 128
+PROJECTED_DIMENSIONS = 512
 
 
 @dataclass(frozen=True)

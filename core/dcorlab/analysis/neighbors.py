@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from dcorlab.errors import InputError
+from dcorlab.stats._tiles import _float32_products_are_rounded
 
 TEMPERATURE = 0.07
 
@@ -61,8 +62,7 @@ def _unit(rows: Tensor) -> Tensor:
 
 def _rounding_bound(bank: Tensor) -> float:
     """The most that a float32 product of two unit vectors can be off."""
-    backend = torch.backends.cuda if bank.is_cuda else torch.backends.mkldnn
-    reduced = getattr(backend, "matmul").fp32_precision in ("tf32", "bf16")  # noqa: B009
+    reduced = _float32_products_are_rounded(bank.device)
     return (bank.shape[1] + 2) * 2.0**-24 + (2.0**-7 if reduced else 0.0)
 
 

@@ -53,7 +53,7 @@ class Report:
             "n": len(self.inputs),
             "pooling": self.spec.pooling,
             "targets": self.targets,
-            "label": self.spec.label or next(iter(self.inputs.labels), None),
+            "label": self.inputs.samples.column_name(self.spec.label) if self.inputs.labels else None,
             "intervals": "95% jackknife",
         }
 

@@ -1,39 +1,34 @@
 """The `finetune` job: train X towards what Y lacks, beside a control trained on cross-entropy alone."""
 
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-import numpy as np
 import torch
 from safetensors.torch import save
 from torch import Tensor
 
-from dcorlab.analysis.cache import TensorCache
-from dcorlab.analysis.dependence_maps import MIN_REFERENCES, Scored, dependence_maps, split_references
-from dcorlab.analysis.features import image_features, in_order, input_batches
-from dcorlab.analysis.gradcam import Map, Trace
-from dcorlab.analysis.information import measure_information
+from dcorlab.analysis.dependence_maps import MIN_REFERENCES
+from dcorlab.analysis.features import input_batches
 from dcorlab.analysis.probe import linear_probe
 from dcorlab.data.augment import AUGMENTATIONS
 from dcorlab.data.batches import View
-from dcorlab.data.imageset import ImageSet, balanced_order
 from dcorlab.errors import InputError
-from dcorlab.jobs._finetune_report import BEFORE, CONTROL, TUNED, Stage, report
-from dcorlab.jobs.context import JobContext, Progress
-from dcorlab.jobs.inputs import load_model, save_features
+from dcorlab.jobs._finetune_evaluation import Evaluation, embeddings_of
+from dcorlab.jobs._finetune_report import BEFORE, CONTROL, TUNED, report
+from dcorlab.jobs.context import JobContext
+from dcorlab.jobs.inputs import load_model
 from dcorlab.jobs.targets import Targets, labelled_rows
 from dcorlab.jobs.training import Trainer
-from dcorlab.nn.backbones import EMBEDDING, Backbone
-from dcorlab.nn.preprocessing import Preprocessing, to_pixels
+from dcorlab.nn.backbones import Backbone, TimmBackbone
+from dcorlab.nn.preprocessing import Preprocessing
 from dcorlab.results import Outcome
 from dcorlab.specs.finetune import FinetuneSpec
 from dcorlab.training.distributed import is_main_rank
+from dcorlab.training.encoder import feature_width, set_input_size
 from dcorlab.training.export import save_encoder
 from dcorlab.training.partial import Classifier, PartialDependence, freeze_unused
 
 _HEAD_SAMPLES = 20_000
-_REFERENCES = 256
-_MAP_BATCH = 8
 
 
 def run(spec: FinetuneSpec, context: JobContext) -> Outcome:
@@ -41,7 +36,7 @@ def run(spec: FinetuneSpec, context: JobContext) -> Outcome:
     trainer = Trainer(spec, context)
     images = context.dataset(spec.dataset)
     images = images.select(labelled_rows(images, spec.label, context))
-    label = spec.label or next(iter(images.labels))
+    label = images.column_name(spec.label)
     training, held_out = trainer.split(images, label)
     held_out = held_out.sample(spec.evaluation_samples, spec.seed, label)
     if min(len(training), len(held_out)) < MIN_REFERENCES:
@@ -49,7 +44,12 @@ def run(spec: FinetuneSpec, context: JobContext) -> Outcome:
     column = training.column(label)
 
     context.stage("Opening the models", 0.0, 0.0)
-    x = _resized(load_model(spec.models[0], context, num_classes=0, seed=spec.seed), spec.image_size)
+    x = load_model(spec.models[0], context, num_classes=0, seed=spec.seed)
+    if spec.image_size:
+        if not isinstance(x, TimmBackbone):
+            raise InputError(f"{x.name} takes only its own input size. Leave 'image_size' empty.")
+        set_input_size(x, spec.image_size)
+        feature_width(x, spec.image_size)  # refuses a size that the model cannot take
     y = load_model(spec.models[1], context, seed=spec.seed + 1)
     example = next(input_batches(x, training, [[0]]))
     batches = trainer.batches(training, _view(x, example, spec.augmentation))
@@ -57,14 +57,16 @@ def run(spec: FinetuneSpec, context: JobContext) -> Outcome:
     vectors = source.of_classes(column)
 
     y.module.to(context.device)
-    given = _embed(y, training, spec, context, context.stage("Running Y on the training images", 0.02, 0.15))
-    evaluation = _Evaluation.prepare(spec, context, label, training, held_out, vectors, y, given)
+    given = embeddings_of(
+        y, training, spec, context, context.stage("Running Y on the training images", 0.02, 0.15)
+    )
+    evaluation = Evaluation.prepare(spec, context, label, training, held_out, vectors, y, given)
     y.module.cpu()
 
-    x.module.to(context.device)
+    trainer.place(x.module)
     freeze_unused(x, example.to(context.device))
     probed = training.sample(_HEAD_SAMPLES, spec.seed, label)
-    features = _embed(x, probed, spec, context, context.stage("Fitting a classifier to X", 0.2, 0.25))
+    features = embeddings_of(x, probed, spec, context, context.stage("Fitting a classifier to X", 0.2, 0.25))
     codes = torch.from_numpy(probed.column(label).codes)
     # A random classifier would begin by wrecking the pretrained features.
     head = linear_probe(features.to(context.device), codes.to(context.device), len(column.classes))
@@ -96,17 +98,6 @@ def run(spec: FinetuneSpec, context: JobContext) -> Outcome:
     )
 
 
-def _resized(backbone: Backbone, size: int | None) -> Backbone:
-    if size is None:
-        return backbone
-    preprocessing = backbone.preprocessing
-    fixed = getattr(backbone.module, "pretrained_cfg", {}).get("fixed_input_size")
-    if not isinstance(preprocessing, Preprocessing) or (fixed and size != preprocessing.input_size[1]):
-        raise InputError(f"{backbone.name} takes only its own input size. Leave 'image_size' empty.")
-    backbone.preprocessing = replace(preprocessing, input_size=(3, size, size))
-    return backbone
-
-
 def _view(backbone: Backbone, example: Tensor, augmentation: str) -> View:
     preprocessing = backbone.preprocessing
     assert preprocessing
@@ -118,21 +109,6 @@ def _view(backbone: Backbone, example: Tensor, augmentation: str) -> View:
     return view
 
 
-def _embed(
-    backbone: Backbone,
-    images: ImageSet,
-    spec: FinetuneSpec,
-    context: JobContext,
-    progress: Progress | None = None,
-    cached: bool = True,
-) -> Tensor:
-    cache = TensorCache(context.host.cache_dir / "features") if cached else None
-    (features,) = image_features(
-        backbone, images, [(EMBEDDING, "auto")], batch_size=spec.batch_size, cache=cache, progress=progress
-    ).values()
-    return features
-
-
 def _export(classifier: Classifier, context: JobContext, folder: str) -> None:
     backbone = classifier.backbone
     assert backbone.preprocessing
@@ -140,91 +116,3 @@ def _export(classifier: Classifier, context: JobContext, folder: str) -> None:
     save_encoder(backbone.module, backbone.architecture, backbone.preprocessing, file)
     head = {name: tensor.cpu() for name, tensor in classifier.head.state_dict().items()}
     context.artifact(f"{folder}classifier.safetensors").write_bytes(save(head))
-
-
-@dataclass(frozen=True)
-class _Evaluation:
-    """What stays the same before and after training: the held-out images, the references, and Y."""
-
-    spec: FinetuneSpec
-    context: JobContext
-    label: str
-    vectors: Tensor
-    held_out: ImageSet
-    y_held_out: Tensor
-    references: ImageSet
-    y_references: Tensor
-    query_rows: np.ndarray
-
-    @classmethod
-    def prepare(
-        cls,
-        spec: FinetuneSpec,
-        context: JobContext,
-        label: str,
-        training: ImageSet,
-        held_out: ImageSet,
-        vectors: Tensor,
-        y: Backbone,
-        y_training: Tensor,
-    ) -> "_Evaluation":
-        y_held_out = _embed(
-            y, held_out, spec, context, context.stage("Running Y on the held-out images", 0.15, 0.2)
-        )
-        save_features(context, "y", EMBEDDING, y_held_out, held_out.ids, held_out.labels)
-        rows = np.sort(balanced_order(training.column(label).codes, spec.seed)[:_REFERENCES])
-        queries = np.sort(balanced_order(held_out.column(label).codes, spec.seed)[: spec.images])
-        return cls(
-            spec,
-            context,
-            label,
-            vectors,
-            held_out,
-            y_held_out,
-            training.select(rows),
-            y_training[rows],
-            queries,
-        )
-
-    @property
-    def queries(self) -> ImageSet:
-        return self.held_out.select(self.query_rows)
-
-    @torch.no_grad()
-    def of(self, name: str, classifier: Classifier) -> Stage:
-        spec, context, x, device = self.spec, self.context, classifier.backbone, self.context.device
-        features = _embed(x, self.held_out, spec, context, cached=name == BEFORE).to(device)
-        save_features(context, f"x-{name}", EMBEDDING, features, self.held_out.ids, self.held_out.labels)
-        codes = torch.from_numpy(self.held_out.column(self.label).codes)
-        information = measure_information(
-            [features, self.y_held_out.to(device)], self.vectors[codes], semi=spec.semi, seed=spec.seed
-        )
-        correct = classifier.head(features).argmax(dim=1).cpu() == codes
-        if not spec.images:
-            return Stage(correct, information, [], [])
-        x_references = _embed(x, self.references, spec, context, cached=name == BEFORE)
-        return Stage(correct, information, *self.maps(x, x_references, partial=True))
-
-    def maps(self, backbone: Backbone, features: Tensor, partial: bool) -> tuple[list[Map], list[Map]]:
-        """The queries' plain maps and, if asked for, their maps given Y."""
-        codes = self.references.column(self.label).codes
-        references = Scored(self.references.ids, self.vectors[codes], self.y_references)
-        halves = split_references(codes, self.spec.seed)
-        images = self.queries
-        targets = self.vectors[images.column(self.label).codes]
-        everyone = Scored(images.ids, targets, self.y_held_out[self.query_rows])
-        plain: list[Map] = []
-        given_y: list[Map] = []
-        backbone.module.to(self.context.device)
-        parts = in_order(len(images), _MAP_BATCH)
-        for rows, inputs in zip(parts, input_batches(backbone, images, parts), strict=True):
-            trace, queries = Trace(backbone, inputs), everyone.select(np.array(rows))
-            plain += dependence_maps(trace, replace(queries, given=None), references, features, halves)
-            if partial:
-                given_y += dependence_maps(trace, queries, references, features, halves)
-        return plain, given_y
-
-    def pixels(self, backbone: Backbone) -> list[Tensor]:
-        assert backbone.preprocessing
-        inputs = input_batches(backbone, self.queries, in_order(len(self.query_rows), _MAP_BATCH))
-        return [picture for batch in inputs for picture in to_pixels(batch, backbone.preprocessing)]

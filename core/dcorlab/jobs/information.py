@@ -63,10 +63,9 @@ def _measure(spec: InformationSpec, inputs: Inputs, targets: Tensor, checks: "_C
         batches = ((rows, [layers[EMBEDDING] for layers in models]) for rows, models in stream)
         return measure_in_batches(batches, targets, semi=spec.semi, seed=spec.seed)
 
-    spans = np.linspace(checks.end, 0.85, len(inputs.models) + 1)
     features = [
-        inputs.embedding(model, spec.pooling, context.stage(f"Running {model.name}", start, end))
-        for model, start, end in zip(inputs.models, spans, spans[1:], strict=False)
+        inputs.embedding(model, spec.pooling, progress)
+        for model, progress in inputs.each_model(checks.end, 0.85)
     ]
     context.stage("Measuring", 0.85, 0.9)
     features = [values.to(context.device) for values in features]
@@ -99,12 +98,11 @@ class _Checks:
         variants = [(pooling, False) for pooling in poolings] + [(pooling, True) for pooling in poolings[1:]]
         found: dict[tuple[Pooling, bool], list[Tensor]] = {variant: [] for variant in variants}
         end = 0.8 if subset is inputs else 0.3
-        spans = np.linspace(0.05, end, len(inputs.models) + 1)
-        for model, start, stop in zip(subset.models, spans, spans[1:], strict=False):
-            views = [(model.blocks[-1] if raw else EMBEDDING, pooling) for pooling, raw in found]
-            values = subset.views(model, views, inputs.context.stage(f"Running {model.name}", start, stop))
-            for of_models, view in zip(found.values(), views, strict=True):
-                of_models.append(values[view])
+        for model, progress in subset.each_model(0.05, end):
+            readings = [(model.blocks[-1] if raw else EMBEDDING, pooling) for pooling, raw in found]
+            values = subset.read(model, readings, progress)
+            for of_models, reading in zip(found.values(), readings, strict=True):
+                of_models.append(values[reading])
 
         features: dict[str, list[Tensor]] = {}
         for (pooling, raw), of_models in found.items():

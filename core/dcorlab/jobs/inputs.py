@@ -17,7 +17,7 @@ from dcorlab.data.embeddings import SUFFIXES, Embeddings, align, read_embeddings
 from dcorlab.data.imageset import MIN_SAMPLES, ImageSet, LabelColumn
 from dcorlab.errors import InputError, did_you_mean
 from dcorlab.jobs.context import JobContext, Progress
-from dcorlab.nn.backbones import EMBEDDING, Backbone, View, load_backbone
+from dcorlab.nn.backbones import EMBEDDING, Backbone, Reading, load_backbone
 from dcorlab.nn.layouts import Pooling
 from dcorlab.specs.analysis import AnalysisSpec
 
@@ -90,18 +90,18 @@ class Inputs:
         models = [m if m.values is None else replace(m, values=m.values[rows]) for m in self.models]
         return replace(self, samples=self.samples.select(rows), models=models)
 
-    def views(
-        self, model: Model, views: Sequence[View], progress: Progress | None = None
-    ) -> dict[View, Tensor]:
+    def read(
+        self, model: Model, readings: Sequence[Reading], progress: Progress | None = None
+    ) -> dict[Reading, Tensor]:
         """[n, d] features on the CPU for each layer and pooling, from the cache or from one pass."""
-        model.check_layers([layer for layer, _ in views])
+        model.check_layers([layer for layer, _ in readings])
         if model.values is not None:
-            return dict.fromkeys(views, model.values)
+            return dict.fromkeys(readings, model.values)
         assert model.backbone
         cache = TensorCache(self.context.host.cache_dir / "features")
         model.backbone.module.to(self.context.device)
         features = image_features(
-            model.backbone, self.samples, views, batch_size=self.batch_size, cache=cache, progress=progress
+            model.backbone, self.samples, readings, batch_size=self.batch_size, cache=cache, progress=progress
         )
         model.backbone.module.cpu()  # leave the GPU to the next model
         return features
@@ -110,7 +110,7 @@ class Inputs:
         self, model: Model, layers: Sequence[str], pooling: Pooling = "auto", progress: Progress | None = None
     ) -> dict[str, Tensor]:
         """Each layer's features, which also become the job's downloads."""
-        found = self.views(model, [(layer, pooling) for layer in layers], progress)
+        found = self.read(model, [(layer, pooling) for layer in layers], progress)
         for (layer, _), values in found.items():
             if (model.name, layer) not in self._saved:
                 self._saved.add((model.name, layer))
@@ -119,6 +119,13 @@ class Inputs:
 
     def embedding(self, model: Model, pooling: Pooling = "auto", progress: Progress | None = None) -> Tensor:
         return self.features(model, [EMBEDDING], pooling, progress)[EMBEDDING]
+
+    def each_model(self, start: float, end: float) -> Iterator[tuple[Model, Progress]]:
+        """Each model in turn, with an equal share of the job's progress from `start` to `end`."""
+        share = (end - start) / len(self.models)
+        for index, model in enumerate(self.models):
+            begin = start + index * share
+            yield model, self.context.stage(f"Running {model.name}", begin, begin + share)
 
     def batches(
         self,
@@ -139,20 +146,22 @@ class Inputs:
             model.check_layers(layers)
             streams.append(self._stream(model, [(layer, pooling) for layer in layers], batches))
         for done, rows in enumerate(batches, start=1):
-            by_view = [next(stream) for stream in streams]
-            by_layer = [{view[0]: found.pop(view) for view in list(found)} for found in by_view]
+            by_reading = [next(stream) for stream in streams]
+            by_layer = [{reading[0]: found.pop(reading) for reading in list(found)} for found in by_reading]
             yield rows, by_layer
             for found in by_layer:
                 found.clear()
             if progress:
                 progress(done / len(batches))
 
-    def _stream(self, model: Model, views: list[View], batches: list[Tensor]) -> Iterator[dict[View, Tensor]]:
+    def _stream(
+        self, model: Model, readings: list[Reading], batches: list[Tensor]
+    ) -> Iterator[dict[Reading, Tensor]]:
         if (values := model.values) is not None:
-            return (dict.fromkeys(views, values[rows].to(self.context.device)) for rows in batches)
+            return (dict.fromkeys(readings, values[rows].to(self.context.device)) for rows in batches)
         assert model.backbone
         model.backbone.module.to(self.context.device)
-        return stream_features(model.backbone, self.samples, views, batches, self.batch_size)
+        return stream_features(model.backbone, self.samples, readings, batches, self.batch_size)
 
 
 def open_inputs(spec: AnalysisSpec, context: JobContext, column: str | None = None) -> Inputs:

@@ -36,10 +36,9 @@ class _Votes:
 
 def run(spec: NeighborsSpec, context: JobContext) -> Outcome:
     inputs = open_inputs(spec, context, spec.label)
-    spans = np.linspace(0.02, 0.85, len(inputs.models) + 1)
     embeddings = {
-        model.name: inputs.embedding(model, spec.pooling, context.stage(f"Running {model.name}", start, end))
-        for model, start, end in zip(inputs.models, spans, spans[1:], strict=False)
+        model.name: inputs.embedding(model, spec.pooling, progress)
+        for model, progress in inputs.each_model(0.02, 0.85)
     }
     held_out = inputs.held_out if spec.queries == "held_out" else None
     if held_out is not None and not 0 < held_out.sum() < len(held_out) - 1:

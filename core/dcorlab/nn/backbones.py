@@ -23,7 +23,7 @@ from dcorlab.nn.weights import SavedModel, load_weights
 # Stands for a model's final representation, whatever its modules are called.
 EMBEDDING = "embedding"
 
-View = tuple[str, Pooling]  # a layer, and how it is pooled
+Reading = tuple[str, Pooling]  # a layer, and how it is pooled
 
 
 @dataclass(eq=False)
@@ -75,10 +75,10 @@ class Backbone:
         """The embedding and, if the model has a classifier, its logits, from one pass."""
         return self.embed(inputs, pooling), None
 
-    def read(self, inputs: Tensor, views: Sequence[View]) -> dict[View, Tensor]:
+    def read(self, inputs: Tensor, readings: Sequence[Reading]) -> dict[Reading, Tensor]:
         """[n, d] features of several layers from one pass. Each is pooled as soon as it is computed."""
         aspect = aspect_of(inputs)
-        features: dict[View, Tensor] = {}
+        features: dict[Reading, Tensor] = {}
 
         def keep(layer: str, output: Tensor) -> None:
             if output.shape[:1] != inputs.shape[:1]:
@@ -86,18 +86,18 @@ class Backbone:
                     f"Layer {layer!r} of {self.name} gives shape {list(output.shape)} for {len(inputs)} "
                     "samples, so its rows are not samples. Name the block that contains it."
                 )
-            for view in views:
-                if view[0] == layer:
-                    features[view] = self.layout.pool(_as_float(output), view[1], aspect).clone()
+            for reading in readings:
+                if reading[0] == layer:
+                    features[reading] = self.layout.pool(_as_float(output), reading[1], aspect).clone()
 
-        tapped = dict.fromkeys(layer for layer, _ in views if layer != EMBEDDING)
+        tapped = dict.fromkeys(layer for layer, _ in readings if layer != EMBEDDING)
         with tap(self.module, tapped, keep, self.name):
             last_map, embedding = self._represent(inputs)
-        for layer, pooling in views:
+        for layer, pooling in readings:
             if layer == EMBEDDING:
                 pooled = self._pool_last(last_map, embedding, pooling, aspect)
                 features[layer, pooling] = _as_float(pooled).clone()
-        return {view: features[view] for view in views}
+        return {reading: features[reading] for reading in readings}
 
     def _represent(self, inputs: Tensor) -> tuple[Tensor, Tensor | None]:
         """The last feature map, and the model's own pooling of it if it has one."""

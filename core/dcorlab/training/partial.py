@@ -11,7 +11,7 @@ from dcorlab.data.batches import Batch
 from dcorlab.nn.backbones import Backbone
 from dcorlab.stats import partial_distance_correlation
 from dcorlab.training.distributed import gather
-from dcorlab.training.objective import Clock, Objective
+from dcorlab.training.objective import Clock, Objective, loss_or_nan
 from dcorlab.training.optimizers import Optimization
 
 
@@ -62,13 +62,8 @@ class PartialDependence(Objective):
         embedding, logits = self._player(batch.images)
         labels = batch.labels[self._label]
         task_loss = cross_entropy(logits.float(), labels)
-        features = gather(embedding.float())
-        if not features.isfinite().all():  # the loop stops the run, with the step and a hint
-            self._player.descend(task_loss, clock)
-            return {"cross-entropy": task_loss.detach(), "partial R²": torch.nan}
-        partial = partial_distance_correlation(
-            features, self._targets[gather(labels)], self._given[gather(batch.indices)], self._semi
-        )
+        samples = gather(embedding.float()), self._targets[gather(labels)], self._given[gather(batch.indices)]
+        partial = loss_or_nan(lambda x, t, y: partial_distance_correlation(x, t, y, self._semi), *samples)
         self._player.descend(task_loss - self._alpha * partial, clock)
         return {"cross-entropy": task_loss.detach(), "partial R²": partial.detach()}
 
