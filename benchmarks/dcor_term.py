@@ -15,7 +15,7 @@ from dcorlab.training.objective import Clock, Player
 from dcorlab.training.optimizers import Optimization
 
 BATCH = 128
-ROUNDS = {"convnet4": 100, "resnet18_cifar": 5}
+ROUNDS = {"convnet4": 60, "resnet18_cifar": 3}
 
 
 def measure(architecture: str, rounds: int, device: torch.device) -> None:

@@ -17,7 +17,7 @@ def two_ranks(robustness, disentangle, tmp_path_factory):
     specs = {
         "alternating": {**robustness, **step},
         "block": {**robustness, **step, "optimizer": "bsg", "learning_rate": 0.01},
-        "disentangle": {**disentangle, **step, "residual_noise": 0.0, "attributes": ["shape"]},
+        "disentangle": {**disentangle, **step, "residual_noise": 0.0, "attributes": ["Shape"]},
     }
     folder = tmp_path_factory.mktemp("ranks")
     (folder / "specs.json").write_text(json.dumps({name: {**s, "processes": 2} for name, s in specs.items()}))

@@ -90,7 +90,7 @@ def test_models_without_the_datasets_classes_get_a_probe_and_say_so(robustness, 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "bsg"])
 def test_the_control_differs_by_the_term_alone(robustness, run_job, optimizer):
-    spec = {**robustness, "optimizer": optimizer, "ensemble_size": 3, "label": "shape"}
+    spec = {**robustness, "optimizer": optimizer, "ensemble_size": 3, "label": "Shape"}
     without, with_term = run_job({**spec, "dcor_weight": 0}), run_job(spec)
     assert "left out: 17" in without.results["warnings"].text
     for number in (2, 3):

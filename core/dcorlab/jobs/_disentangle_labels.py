@@ -20,7 +20,8 @@ _MIN_HELD_OUT = 5
 def attribute_sets(spec: DisentangleSpec, trainer: Trainer) -> tuple[ImageSet, ImageSet, ImageSet]:
     """The training images with the kept labels, the same with all labels, and the held-out images."""
     images = trainer.context.dataset(spec.dataset)
-    names = spec.attributes or ([] if spec.zero_shot else list(images.labels))
+    asked = spec.attributes or ([] if spec.zero_shot else images.labels)
+    names = list(dict.fromkeys(images.column_name(name) for name in asked))
     if not names and not spec.zero_shot:
         raise InputError(
             f"{images.name} has no labels. Add a label table, or name attributes in 'zero_shot'."

@@ -35,10 +35,8 @@ def run(spec: DisentangleSpec, context: JobContext) -> Outcome:
         spec.image_size, spec.code_dim, spec.residual_dim, spec.generator_width, spec.generator_depth
     )
     torch.manual_seed(spec.seed)
-    model = Disentangler(backbone, attributes, sizes)
-    judge = AttributeClassifier(judge_backbone, attributes, spec.image_size)
-    for network in (model, judge):
-        network.to(context.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model = trainer.place(Disentangler(backbone, attributes, sizes))
+    judge = trainer.place(AttributeClassifier(judge_backbone, attributes, spec.image_size))
     models = {WITH_DC: model, CONTROL: deepcopy(model)}
 
     perceptual = None

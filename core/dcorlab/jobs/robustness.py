@@ -50,8 +50,8 @@ def run(spec: RobustnessSpec, context: JobContext) -> Outcome:
 
 def _labelled_images(spec: RobustnessSpec, trainer: Trainer) -> tuple[ImageSet, ImageSet, str]:
     images = trainer.context.dataset(spec.dataset)
-    labels = images.column(spec.label)
-    column = spec.label or next(iter(images.labels))
+    column = images.column_name(spec.label)
+    labels = images.column(column)
     if len(labels.classes) < 2:
         raise InputError(f"The column {column!r} of {images.name} needs at least two classes.")
     labelled = np.flatnonzero(labels.codes != UNLABELLED)
@@ -78,9 +78,7 @@ def _train(
 ) -> tuple[Ensemble, Curves]:
     context, classes = trainer.context, len(training.column(column).classes)
     members = [
-        _on_device(
-            PixelClassifier(load_model(spec.model, context, classes, int(seed)), spec.image_size), context
-        )
+        trainer.place(PixelClassifier(load_model(spec.model, context, classes, int(seed)), spec.image_size))
         for seed in np.random.SeedSequence(spec.seed).generate_state(spec.ensemble_size)
     ]
     view = _view(spec, members[0])
@@ -124,7 +122,7 @@ def _load_existing(
     models: dict[str, PixelClassifier] = {}
     for number, reference in enumerate(spec.model_names(), 1):
         backbone = load_model(reference, context, seed=spec.seed + number)
-        models[f"{number}: {backbone.name}"] = _on_device(PixelClassifier(backbone), context).eval()
+        models[f"{number}: {backbone.name}"] = trainer.place(PixelClassifier(backbone)).eval()
 
     if foreign := {name: m for name, m in models.items() if tuple(m.backbone.class_names) != classes}:
         fitted_on = training.sample(spec.samples or _PROBE_IMAGES, spec.seed, column)
@@ -145,10 +143,6 @@ def _load_existing(
             f"linear probe, fitted on the frozen features of {len(labels)} training images."
         )
     return models
-
-
-def _on_device(model: PixelClassifier, context: JobContext) -> PixelClassifier:
-    return model.to(context.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def _attacks(spec: RobustnessSpec, first: PixelClassifier) -> list[Attack]:

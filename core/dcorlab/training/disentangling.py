@@ -9,11 +9,10 @@ from torch import Tensor
 
 from dcorlab.data.batches import Batch
 from dcorlab.data.imageset import UNLABELLED
-from dcorlab.errors import InputError
 from dcorlab.nn.disentangler import AttributeClassifier, Disentangler
 from dcorlab.stats import distance_correlation_sq
 from dcorlab.training.distributed import gather
-from dcorlab.training.objective import Clock, Objective
+from dcorlab.training.objective import Clock, Objective, loss_or_nan
 from dcorlab.training.optimizers import Optimization
 
 
@@ -41,11 +40,8 @@ def residual_dependence(codes: Sequence[Tensor], residual: Tensor) -> Tensor:
 
     The codes are detached: otherwise shrinking one attribute's codes would hide it from the term.
     """
-    joined, residual = gather(torch.cat(list(codes), dim=1).detach()), gather(residual)
-    try:
-        return distance_correlation_sq(joined, residual)
-    except InputError:  # the values are not finite, which the loop reports with its step
-        return residual.sum() * torch.nan
+    joined = torch.cat(list(codes), dim=1).detach()
+    return loss_or_nan(distance_correlation_sq, gather(joined), gather(residual))
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dcorlab.data.batches import Batch, Batches
-from dcorlab.errors import InputError
 from dcorlab.stats import distance_correlation_sq
 from dcorlab.training.block_sgd import BlockStochasticGradient, constrained_covariance
 from dcorlab.training.distributed import average_gradients, gather
-from dcorlab.training.objective import Clock, Objective
+from dcorlab.training.objective import Clock, Objective, loss_or_nan
 from dcorlab.training.optimizers import Optimization
 
 _BATCHES_FOR_NORM_STATISTICS = 200
@@ -27,10 +26,8 @@ _BATCHES_FOR_NORM_STATISTICS = 200
 def dependence_loss(features: Tensor, earlier: Sequence[Tensor]) -> Tensor:
     """The biased R² of unit-length `features` with each of `earlier`, summed, over every rank's rows."""
     own, others = _on_sphere(features), [_on_sphere(other.detach()) for other in earlier]
-    try:
-        return torch.stack([distance_correlation_sq(own, other, unbiased=False) for other in others]).sum()
-    except InputError:  # the features are not finite, which the loop reports with its step
-        return own.sum() * torch.nan
+    biased = partial(distance_correlation_sq, unbiased=False)
+    return torch.stack([loss_or_nan(biased, own, other) for other in others]).sum()
 
 
 def _on_sphere(features: Tensor) -> Tensor:
@@ -171,6 +168,9 @@ class BlockEnsemble(Ensemble):
             some = islice(batches.from_step(0), min(len(batches), _BATCHES_FOR_NORM_STATISTICS))
             torch.optim.swa_utils.update_bn((batch.images for batch in some), model)
 
+    def _covariance(self, own: Tensor, *others: Tensor) -> Tensor:
+        return constrained_covariance(own, others, self._penalty)
+
     def _backward(self, arm: str, batch: Batch, values: dict[str, Tensor], block: int) -> None:
         models, name = self._arms[arm], f"{arm} {block + 1}"
         if arm == "model":
@@ -181,10 +181,7 @@ class BlockEnsemble(Ensemble):
         features, logits = models[block](batch.images, with_features=True)
         values[f"{name}/cross-entropy"] = loss = F.cross_entropy(logits, batch.labels[self.column])
         if arm == "model":
-            try:
-                term = constrained_covariance(_on_sphere(features), others, self._penalty)
-            except InputError:  # as in `dependence_loss`
-                term = features.sum() * torch.nan
+            term = loss_or_nan(self._covariance, _on_sphere(features), *others)
             values[f"{name}/DC term"] = term
             loss = loss + self.weight * term
         loss.backward()
