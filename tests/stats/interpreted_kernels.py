@@ -51,7 +51,6 @@ def test_each_dimension(monkeypatch):
     np.testing.assert_allclose(estimate.left_out[18], oracle.each_dimension(z[:18]), atol=1e-5)
 
 
-@pytest.mark.reproduction
 def test_the_trials_that_guard_the_kernels_pass(monkeypatch):
     gram = _fused._gram
     monkeypatch.undo()
