@@ -5,7 +5,6 @@ for the work. `queries` times the job list and a thinned curve over a large data
 """
 
 import argparse
-import math
 import shlex
 import statistics
 import time
@@ -15,6 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from sqlalchemy import text
 
 from dcorlab.client import Client
 from dcorlab.specs.sweep import expand
@@ -35,7 +36,9 @@ def timed(request: Callable[[], object]) -> float:
 
 
 def report(label: str, seconds: list[float]) -> None:
-    median, p95 = (1000 * statistics.quantiles(seconds, n=20)[position] for position in (9, 18))
+    median, p95 = (
+        1000 * statistics.quantiles(seconds, n=20, method="inclusive")[position] for position in (9, 18)
+    )
     print(
         f"{label}: median {median:.0f} ms, p95 {p95:.0f} ms, worst {1000 * max(seconds):.0f} ms", flush=True
     )
@@ -117,11 +120,16 @@ def _fill(store: Store) -> str:
             )
     attempt = attempts.claim(store, job.id, "benchmark")
     assert attempt is not None
-    for start in range(0, METRIC_ROWS // CURVES, 5000):
-        steps = range(start, start + 5000)
-        attempt.report(points={(f"curve {n}", step): math.sin(step) for n in range(CURVES) for step in steps})
-        attempt.renew_lease()
     attempt.succeed({}, {})
+    add_curve = text(
+        "WITH RECURSIVE steps(step) AS (SELECT 1 UNION ALL SELECT step + 1 FROM steps WHERE step < :steps) "
+        "INSERT INTO metrics (job_id, name, step, value) SELECT :job, :name, step, 1.0 / step FROM steps"
+    )
+    for number in range(CURVES):
+        with store.database.write() as connection:
+            connection.execute(
+                add_curve, {"steps": METRIC_ROWS // CURVES, "job": job.id, "name": f"curve {number}"}
+            )
     return job.id
 
 

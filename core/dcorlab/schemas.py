@@ -94,6 +94,7 @@ class Artifact(BaseModel):
 class KindInfo(BaseModel):
     name: str
     question: str
+    description: str
     trains: bool
     example: dict[str, Any]
     json_schema: dict[str, Any]

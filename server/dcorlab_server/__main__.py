@@ -1,6 +1,7 @@
 """`python -m dcorlab_server`: the API and the dashboard. Prints its address once it answers."""
 
 import argparse
+import gc
 import logging
 import os
 import signal
@@ -22,6 +23,7 @@ class _Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         if self.started:
+            gc.freeze()  # a full collection would walk every imported module, and stall requests meanwhile
             print(f"dcorlab is serving at {self.url}", flush=True)
 
 

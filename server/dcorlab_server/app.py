@@ -17,6 +17,7 @@ from dcorlab.store.disk import DiskGauge
 from dcorlab.store.queue import Queue
 from dcorlab_server import monitoring
 from dcorlab_server.access import AccessControl
+from dcorlab_server.admission import Admission
 from dcorlab_server.model_catalogue import ModelCatalogue
 from dcorlab_server.open_datasets import OpenDatasets
 from dcorlab_server.problems import handle_errors
@@ -52,6 +53,7 @@ def create_app(store: Store, dashboard: "streamlit.App | None" = None) -> FastAP
     app.state.store, app.state.queue, app.state.reconciler = store, queue, reconciler
     app.state.catalogue = ModelCatalogue(store.settings.cache_dir)
     app.state.datasets = OpenDatasets(store)
+    app.state.admission = Admission(store, app.state.catalogue, app.state.datasets)
     app.state.disk = DiskGauge(store)
     handle_errors(app)
     app.add_middleware(monitoring.RequestTimer, registry=registry)

@@ -7,6 +7,7 @@ from fastapi import Depends, Request
 from dcorlab.store import Store
 from dcorlab.store.disk import DiskGauge
 from dcorlab.store.queue import Queue
+from dcorlab_server.admission import Admission
 from dcorlab_server.model_catalogue import ModelCatalogue
 from dcorlab_server.reconciler import Reconciler
 
@@ -22,4 +23,5 @@ StoreDep = Annotated[Store, _from_app("store")]
 QueueDep = Annotated[Queue, _from_app("queue")]
 ReconcilerDep = Annotated[Reconciler, _from_app("reconciler")]
 DiskDep = Annotated[DiskGauge, _from_app("disk")]
+AdmissionDep = Annotated[Admission, _from_app("admission")]
 CatalogueDep = Annotated[ModelCatalogue, _from_app("catalogue")]

@@ -59,7 +59,11 @@ def test_a_submission_as_curl_sends_it(http):
     assert http.post("/jobs", json=spec(seed=4), headers={"Idempotency-Key": "a"}).status_code == 409
 
 
-def test_bad_specs_are_refused_by_field_with_the_nearest_name(client):
+def test_bad_specs_are_refused_by_field_with_the_nearest_name(client, tmp_path):
+    (tmp_path / "eeg.csv").write_text("a,b\n0.1,0.2\n0.3,0.5\n0.7,0.1\n0.9,0.4\n")
+    client.upload_embeddings("eeg", tmp_path / "eeg.csv")
+    assert client.validate({"kind": "compare", "models": ["eeg", "eeg"]})
+    assert client.validate(spec(label="Color"))
     cases = [
         ({**COMPARE, "kind": "compair"}, "kind", "'compare'"),
         ({**COMPARE, "dataset": "shape4"}, "dataset", "'shapes4'"),
@@ -68,6 +72,12 @@ def test_bad_specs_are_refused_by_field_with_the_nearest_name(client):
         ({**COMPARE, "models": ["resnet18", "local-dir:/etc"]}, "models", "Unknown model"),
         ({**COMPARE, "models": ["resnet18", "j0aaaaaaaaaa"]}, "models", "no job"),
         ({**COMPARE, "sample": 5}, "sample", "'samples'"),
+        ({**COMPARE, "dataset": None}, "dataset", "needs a dataset"),
+        ({**COMPARE, "dataset": None, "models": ["eeg", "resnet18"]}, "dataset", "'resnet18' is a model"),
+        ({**COMPARE, "models": ["eeg", "eegs"]}, "models", "Did you mean 'eeg'"),
+        ({**COMPARE, "kind": "gradcam", "models": ["resnet18", "eeg"]}, "models", "file of embeddings"),
+        (spec(model="eeg"), "model", "file of embeddings"),
+        (spec(label=["color", "colour"]), "label", "Did you mean 'color'"),
         (spec(preset="shapes4-baselin"), "preset", "'shapes4-baseline'"),
         (spec(epochs=10**9), "epochs", "less than or equal"),
         (spec(epochs=[1, 0]), "epochs", "greater than or equal"),

@@ -32,7 +32,7 @@ class Files:
             )
         except (ImportError, ValueError) as error:
             raise InputError(
-                f"Cannot open DCORLAB_ARTIFACTS_URL: {error}. For S3, install dcorlab[s3]."
+                f"Cannot open DCORLAB_ARTIFACTS_URL: {error}. For S3, run `pip install s3fs`."
             ) from error
         self._root = root.rstrip("/")
 

@@ -34,6 +34,7 @@ def _kinds() -> list[KindInfo]:
         KindInfo(
             name=name,
             question=kind.question,
+            description=kind.description,
             trains=kind.trains,
             example={"kind": name, **kind.example},
             json_schema=kind.spec.model_json_schema(),

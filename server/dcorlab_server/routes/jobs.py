@@ -9,8 +9,7 @@ from dcorlab.errors import InputError
 from dcorlab.kinds import KINDS
 from dcorlab.schemas import Job, JobEdit, JobPage, Validation
 from dcorlab.store import jobs
-from dcorlab_server.admission import admit
-from dcorlab_server.dependencies import CatalogueDep, ReconcilerDep, StoreDep
+from dcorlab_server.dependencies import AdmissionDep, ReconcilerDep, StoreDep
 
 router = APIRouter(tags=["jobs"])
 
@@ -47,21 +46,21 @@ def submit_job(
     spec: SpecBody,
     response: Response,
     store: StoreDep,
-    catalogue: CatalogueDep,
+    admission: AdmissionDep,
     reconciler: ReconcilerDep,
     idempotency_key: Annotated[str | None, Header(max_length=200)] = None,
 ) -> Job:
     """Queue a job, or a sweep's jobs, and answer with the first. Repeating a key repeats the answer."""
-    job = jobs.submit(store, admit(spec, store, catalogue), idempotency_key or None)
+    job = jobs.submit(store, admission.admit(spec), idempotency_key or None)
     reconciler.wake()
     response.headers["Location"] = f"/api/v1/jobs/{job.id}"
     return job
 
 
 @router.post("/jobs/validate", openapi_extra=_SPEC_BODY)
-def validate_spec(spec: SpecBody, store: StoreDep, catalogue: CatalogueDep) -> Validation:
+def validate_spec(spec: SpecBody, admission: AdmissionDep) -> Validation:
     """Check a spec as a submission would, and queue nothing."""
-    return Validation(specs=[each.model_dump(mode="json") for each in admit(spec, store, catalogue)])
+    return Validation(specs=[each.model_dump(mode="json") for each in admission.admit(spec)])
 
 
 @router.get("/jobs")
