@@ -15,7 +15,7 @@ def main() -> None:
     bank, queries = torch.randn(60_000, 512, generator=torch.Generator().manual_seed(0)).split(50_000)
     print(f"memory beyond the inputs: {extra_mebibytes(lambda: nearest(queries, bank, K)):.0f} MiB")
     found = {}
-    ours = seconds(lambda: found.update(ours=nearest(queries, bank, K)[1].numpy()), 1, warm_up=False)
+    ours = seconds(lambda: found.update(ours=nearest(queries, bank, K)[1].numpy()), 2, warm_up=False)
     print(f"dcorlab: {ours:.1f} s")
 
     # On unit vectors the order is the same, and scikit-learn has a faster kernel for Euclidean distances.
@@ -23,7 +23,7 @@ def main() -> None:
     for metric, (rows, asked) in peers.items():
         search = NearestNeighbors(n_neighbors=K, algorithm="brute", metric=metric).fit(rows.numpy())
         theirs = seconds(
-            lambda s=search, q=asked: found.update(theirs=s.kneighbors(q.numpy())[1]), 1, warm_up=False
+            lambda s=search, q=asked: found.update(theirs=s.kneighbors(q.numpy())[1]), 2, warm_up=False
         )
         same = (found["ours"] == found["theirs"]).mean()
         print(f"scikit-learn, {metric}: {theirs:.1f} s, {theirs / ours:.1f}× ours; {same:.3%} equal")

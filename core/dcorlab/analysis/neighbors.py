@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from dcorlab.errors import InputError
 from dcorlab.stats._tiles import _float32_products_are_rounded
@@ -14,7 +13,7 @@ TEMPERATURE = 0.07
 _TILE_QUERIES = 1024
 _TILE_BANK = 16384
 _SPARE_CANDIDATES = 8
-_RERANK_VALUES = 2**21
+_RERANK_VALUES = 2**20
 
 
 @torch.no_grad()
@@ -56,8 +55,9 @@ def _rows(values: Any, argument: str) -> Tensor:
     return tensor.reshape(len(tensor), -1)
 
 
-def _unit(rows: Tensor) -> Tensor:
-    return normalize(rows.double(), dim=-1, eps=1e-300)
+def _unit(rows: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
+    exact = rows.to(torch.float64, copy=True)
+    return exact.div_(torch.linalg.vector_norm(exact, dim=1, keepdim=True).clamp(min=1e-300)).to(dtype)
 
 
 def _rounding_bound(bank: Tensor) -> float:
@@ -75,10 +75,10 @@ def _search(
     height = min(_TILE_QUERIES, width)
     buffer = best.new_empty(min(height, len(queries)) * min(width, len(bank)))
     for offset in range(0, len(bank), width):
-        tile = _unit(bank[offset : offset + width]).to(dtype)
+        tile = torch.cat([_unit(piece, dtype) for piece in bank[offset : offset + width].split(height)])
         for start in range(0, len(queries), height):
             part = slice(start, start + height)
-            unit_queries = _unit(queries[part]).to(dtype)
+            unit_queries = _unit(queries[part], dtype)
             scores = buffer[: len(unit_queries) * len(tile)].view(len(unit_queries), len(tile))
             torch.mm(unit_queries, tile.T, out=scores)
             barred = exclude[part] - offset
