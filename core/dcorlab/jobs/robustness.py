@@ -122,7 +122,7 @@ def _load_existing(
     models: dict[str, PixelClassifier] = {}
     for number, reference in enumerate(spec.model_names(), 1):
         backbone = load_model(reference, context, seed=spec.seed + number)
-        models[f"{number}: {backbone.name}"] = trainer.place(PixelClassifier(backbone)).eval()
+        models[f"{backbone.name} (model {number})"] = trainer.place(PixelClassifier(backbone)).eval()
 
     if foreign := {name: m for name, m in models.items() if tuple(m.backbone.class_names) != classes}:
         fitted_on = training.sample(spec.samples or _PROBE_IMAGES, spec.seed, column)
