@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from sqlalchemy import BigInteger, Connection, func, literal, select
+from sqlalchemy import BigInteger, Connection, literal, select
 from sqlalchemy import cast as sql_cast
 
 from dcorlab.schemas import Curve, LogLine, Metrics
@@ -22,6 +22,9 @@ def read_metrics(store: Store, job_id: str, names: Sequence[str], after: int, po
     """The curves `names`, or all. The cost grows with `points`, not with the number of points stored."""
     with store.database.read() as connection:
         attempt = find_row(connection, job_id).attempt
+        if not store.database.is_sqlite:
+            # The planner takes a job newer than its statistics for tiny, and would sort all of its points.
+            connection.exec_driver_sql("SET LOCAL enable_bitmapscan = off")
         chosen = [name for name in _names(connection, job_id) if not names or name in names]
         curves = {name: _curve(connection, job_id, name, after, points) for name in chosen}
     return Metrics(attempt=attempt, curves={name: curve for name, curve in curves.items() if curve.steps})
@@ -29,7 +32,7 @@ def read_metrics(store: Store, job_id: str, names: Sequence[str], after: int, po
 
 def _names(connection: Connection, job_id: str) -> Iterator[str]:
     # One seek per name; DISTINCT would read every point.
-    first = select(func.min(metrics.c.name)).where(metrics.c.job_id == job_id)
+    first = select(metrics.c.name).where(metrics.c.job_id == job_id).order_by(metrics.c.name).limit(1)
     name = connection.scalar(first)
     while name is not None:
         yield name
@@ -47,7 +50,8 @@ def _curve(connection: Connection, job_id: str, name: str, after: int, points: i
         stride = -((first.step - last.step) // (points - 1))
         # Hop along the primary key: each point is the first that lies a stride or more beyond the one before.
         hops = select(sql_cast(literal(first.step), BigInteger).label("step")).cte("hops", recursive=True)
-        following = select(func.min(metrics.c.step)).where(in_curve, metrics.c.step >= hops.c.step + stride)
+        following = select(metrics.c.step).where(in_curve, metrics.c.step >= hops.c.step + stride)
+        following = following.order_by(metrics.c.step).limit(1)
         hops = hops.union_all(
             select(following.correlate(hops).scalar_subquery()).where(hops.c.step < last.step)
         )
