@@ -47,7 +47,7 @@ KINDS = {
             InformationSpec,
             "dcorlab.jobs.information:run",
             "What does one model know that the other does not?",
-            "How much of the labels each model carries, alone and with the other taken out, beside two controls.",
+            "How much of the labels each model carries, alone and with the other taken out.",
             _PAIR,
         ),
         Kind(
