@@ -62,6 +62,14 @@ def test_output_never_sees_its_own_input_whatever_the_weights(hidden):
     assert torch.equal(sensitivity != 0, ~torch.eye(6, dtype=torch.bool))
 
 
+def test_chosen_targets_are_those_predictors_of_the_full_set():
+    full, targets = DependenceNetworks(6, 4), torch.tensor([4, 1])
+    chosen = DependenceNetworks(6, 4, targets=targets)
+    chosen.load_state_dict({name: weights[targets] for name, weights in full.state_dict().items()})
+    inputs = torch.randn(5, 6)
+    assert_close(chosen(inputs), full(inputs)[:, targets])
+
+
 def test_unusable_arguments_are_named():
     with pytest.raises(ValueError, match="dim must be at least 2"):
         DependenceNetworks(1)

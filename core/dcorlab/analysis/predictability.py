@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dcorlab.analysis.redundancy import standardized
+from dcorlab.nn.dependence_networks import DependenceNetworks
 from dcorlab.stats import Estimate
 
 MIN_ROWS = 25
@@ -39,7 +40,7 @@ def held_out_errors(
     targets = torch.randperm(d, generator=random)[: _WEIGHTS_PER_UNIT // d].to(z.device)
 
     residual = _linear_residual_map(train, validation, targets)
-    networks = _TwoLayer(d, targets, hidden, random).to(z.device)
+    networks = _networks_at_zero(d, targets, hidden, seed).to(z.device)
     _fit(
         networks,
         train.float(),
@@ -51,7 +52,7 @@ def held_out_errors(
     )
     with torch.no_grad():
         left_by_linear = test @ residual
-        left_by_both = left_by_linear - networks.predict(test.float())
+        left_by_both = left_by_linear - _predict(networks, test.float())
     return Predictability(_mean_square(left_by_linear), _mean_square(left_by_both), len(targets))
 
 
@@ -69,35 +70,23 @@ def _linear_residual_map(train: Tensor, validation: Tensor, targets: Tensor) -> 
     return min(map(at, _RIDGES), key=lambda residual: (validation @ residual).square().mean().item())
 
 
-class _TwoLayer(nn.Module):
-    """The two-layer predictors of `DependenceNetworks`, for some of the dimensions. They start at zero."""
+def _networks_at_zero(d: int, targets: Tensor, hidden: int, seed: int) -> DependenceNetworks:
+    """They predict 0 at first, so that the fit begins from the linear predictors' error."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        networks = DependenceNetworks(d, hidden, targets=targets)
+    for parameter in networks.input_bias, networks.output_weight, networks.output_bias:
+        nn.init.zeros_(parameter)
+    return networks
 
-    others: Tensor
 
-    def __init__(self, d: int, targets: Tensor, hidden: int, random: torch.Generator) -> None:
-        super().__init__()
-        self.register_buffer("others", (torch.arange(d) != targets.cpu()[:, None])[:, None, :].float())
-        self.input_weight = nn.Parameter(
-            torch.randn(len(targets), hidden, d, generator=random) / math.sqrt(3 * d)
-        )
-        self.input_bias = nn.Parameter(torch.zeros(len(targets), hidden))
-        self.output_weight = nn.Parameter(torch.zeros(len(targets), hidden))
-        self.output_bias = nn.Parameter(torch.zeros(len(targets)))
-
-    def forward(self, rows: Tensor) -> Tensor:
-        weight = (self.input_weight * self.others).flatten(0, 1)
-        activations = functional.gelu(functional.linear(rows, weight, self.input_bias.flatten()))
-        return (activations.unflatten(1, self.output_weight.shape) * self.output_weight).sum(
-            dim=2
-        ) + self.output_bias
-
-    @torch.no_grad()
-    def predict(self, rows: Tensor) -> Tensor:
-        return torch.cat([self(part) for part in rows.split(1024)])
+@torch.no_grad()
+def _predict(networks: DependenceNetworks, rows: Tensor) -> Tensor:
+    return torch.cat([networks(part) for part in rows.split(1024)])
 
 
 def _fit(
-    networks: _TwoLayer,
+    networks: DependenceNetworks,
     rows: Tensor,
     wanted: Tensor,
     validation_rows: Tensor,
@@ -110,7 +99,7 @@ def _fit(
     optimizer = torch.optim.AdamW(networks.parameters(), lr=0.03 / math.sqrt(rows.shape[1]), fused=True)
     best_error, best_round, best_weights = math.inf, 0, {}
     for done in range(_ROUNDS + 1):
-        error = functional.mse_loss(networks.predict(validation_rows), validation_wanted).item()
+        error = functional.mse_loss(_predict(networks, validation_rows), validation_wanted).item()
         if error < best_error:
             best_error, best_round = error, done
             best_weights = {name: weight.clone() for name, weight in networks.state_dict().items()}
