@@ -96,6 +96,10 @@ class Service:
     home: Path
     command: Command
 
+    def started(self, module):
+        """Its processes that run `python -m module`."""
+        return [each for each in self.command.process.children(recursive=True) if module in each.cmdline()]
+
 
 @contextmanager
 def live_service(home, *, data_roots=(), token=None, env=None, dashboard=True):

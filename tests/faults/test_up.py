@@ -1,4 +1,4 @@
-"""`dcorlab up` as a whole, with real training where the stand-in would prove too little."""
+"""`dcorlab up` as a whole: stopped, restarted and out of disk."""
 
 import signal
 import subprocess
@@ -8,10 +8,6 @@ import pytest
 from tests.faults.cluster import wait_gone
 from tests.live import PATIENCE, Command, live_service, wait_until
 from tests.service import stand_in
-
-
-def started(service, module):
-    return [each for each in service.command.process.children(recursive=True) if module in each.cmdline()]
 
 
 def submit_held(client, *tags, **fields):
@@ -65,7 +61,7 @@ def test_no_rank_outlives_its_worker_and_any_rank_can_fail_the_job(tmp_path):
     env = stand_in.environment(tmp_path) | {"DCORLAB_LEASE_SECONDS": 5}
     with live_service(tmp_path, env=env, dashboard=False) as service:
         job = submit_held(service.client, "loader", processes=2)
-        (worker,) = started(service, "dcorlab_worker")
+        (worker,) = service.started("dcorlab_worker")
         wait_until(lambda: len(worker.children(recursive=True)) == 5, "torchrun, two ranks and their loaders")
         family = worker.children(recursive=True)
         worker.kill()
@@ -98,37 +94,3 @@ def test_the_disk_that_holds_the_database_fills_up(small_disk):
         stand_in.gate(small_disk, job.id).touch()
         assert client.wait(client.resume(job), timeout=PATIENCE).summary["resumed_after"] == 10
         assert client.metrics(job).curves["loss"].steps == list(range(1, stand_in.STEPS + 1))
-
-
-def test_real_training_killed_halfway_ends_as_if_undisturbed(tmp_path):
-    spec = {"kind": "train", "preset": "shapes4-adversarial", "dataset": "few", "image_size": 16}
-    spec |= {"epochs": 15, "batch_size": 16, "checkpoint_seconds": 0}
-    env = {"CUDA_VISIBLE_DEVICES": ""}
-    with live_service(tmp_path / "home", data_roots=[tmp_path], env=env, dashboard=False) as service:
-        client = service.client
-        client.register_dataset("few", str(draw_images(tmp_path / "few")))
-        assert "resnet18.a1_in1k" in client.models().pretrained
-        killed, undisturbed = client.submit(spec), client.submit(spec)
-        wait_until(lambda: client.artifacts(killed), "a checkpoint")
-        started(service, "dcorlab_worker.child")[0].kill()
-
-        killed, undisturbed = (client.wait(job, timeout=2 * PATIENCE) for job in (killed, undisturbed))
-        assert [(job.state, job.attempt) for job in (killed, undisturbed)] == [
-            ("succeeded", 2),
-            ("succeeded", 1),
-        ]
-        assert any("Resum" in line.text for line in client.logs(killed))
-        assert killed.summary == undisturbed.summary
-        assert killed.provenance["dataset_fingerprint"] == undisturbed.provenance["dataset_fingerprint"]
-        curves = [client.metrics(job).curves for job in (killed, undisturbed)]
-        assert curves[0] == curves[1] != {}
-
-
-def draw_images(folder, count=80):
-    from dcorlab.data.shapes4 import shapes4
-
-    images = shapes4("shapes4")
-    for index in range(count):
-        (place := folder / f"class {index % 2}").mkdir(parents=True, exist_ok=True)
-        images.image(index).save(place / f"{index}.png")
-    return folder

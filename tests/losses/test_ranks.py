@@ -18,6 +18,15 @@ def two_ranks(robustness, disentangle, tmp_path_factory):
         "alternating": {**robustness, **step},
         "block": {**robustness, **step, "optimizer": "bsg", "learning_rate": 0.01},
         "disentangle": {**disentangle, **step, "residual_noise": 0.0, "attributes": ["Shape"]},
+        "finetune": {
+            **{name: robustness[name] for name in ("dataset", "label", "device", "epochs")},
+            "kind": "finetune",
+            "models": ["convnet4:random"] * 2,
+            "targets": "onehot",
+            "batch_size": 48,
+            "learning_rate": 0.001,
+            "images": 1,
+        },
     }
     folder = tmp_path_factory.mktemp("ranks")
     (folder / "specs.json").write_text(json.dumps({name: {**s, "processes": 2} for name, s in specs.items()}))
@@ -33,7 +42,13 @@ def float64():
 
 
 @pytest.mark.parametrize(
-    ("case", "fit"), [("alternating", "training"), ("block", "training"), ("disentangle", "with-DC")]
+    ("case", "fit"),
+    [
+        ("alternating", "training"),
+        ("block", "training"),
+        ("disentangle", "with-DC"),
+        ("finetune", "finetuned"),
+    ],
 )
 def test_two_ranks_train_as_one(two_ranks, float64, tmp_path, case, fit):
     specs, folder = two_ranks
