@@ -120,7 +120,7 @@ def _fill(store: Store) -> str:
             )
     attempt = attempts.claim(store, job.id, "benchmark")
     assert attempt is not None
-    attempt.succeed({}, {})
+    attempt.succeed({})
     add_curve = text(
         "WITH RECURSIVE steps(step) AS (SELECT 1 UNION ALL SELECT step + 1 FROM steps WHERE step < :steps) "
         "INSERT INTO metrics (job_id, name, step, value) SELECT :job, :name, step, 1.0 / step FROM steps"

@@ -11,7 +11,6 @@ import signal
 import sys
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 from dcorlab.errors import InputError
 from dcorlab.home import default_home
@@ -46,6 +45,8 @@ def gate(home, job_id, attempt="all"):
 def execute(spec, host):
     job_id, attempt = sys.argv[1:3]
     gates = [gate(default_home(), job_id), gate(default_home(), job_id, attempt)]
+    seen = {name: os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "DCORLAB_TOKEN", "WORLD_SIZE")}
+    host.report_provenance(seen)
     saved = host.find_checkpoint("state")
     start = int(saved.read_text()) if saved else 0
     host.discard_metrics_after(start)
@@ -66,9 +67,7 @@ def execute(spec, host):
             host.keep_checkpoint("state", file)
     results = {"note": {"type": "text", "title": "Note", "text": f"attempt {attempt}"}}
     (host.output_dir / "results.json").write_text(json.dumps(results))
-    summary = {"resumed_after": start, "attempt": int(attempt), "seed": spec.seed}
-    seen = {name: os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "DCORLAB_TOKEN", "WORLD_SIZE")}
-    return SimpleNamespace(summary=summary, provenance=seen)
+    return {"resumed_after": start, "attempt": int(attempt), "seed": spec.seed}
 
 
 def _misbehave(tags, host):

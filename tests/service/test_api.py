@@ -43,7 +43,8 @@ def finish(store, tmp_path):
             (file := tmp_path / "out" / path).parent.mkdir(parents=True, exist_ok=True)
             file.write_text(content)
         store.files.take(tmp_path / "out", f"{attempt.folder}/artifacts")
-        attempt.succeed({"knn": {"shape": 0.98}}, {"device": "cpu"})
+        attempt.record_provenance({"device": "cpu"})
+        attempt.succeed({"knn": {"shape": 0.98}})
 
     return finish
 

@@ -69,7 +69,8 @@ def test_a_stale_attempt_changes_nothing(store, tmp_path):
         lambda: stale.report((0.9, "stale", 1), {("loss", 1): 2.0}, [("info", "stale")]),
         lambda: stale.discard_metrics_after(-1),
         lambda: keep(stale, tmp_path, "stale"),
-        lambda: stale.succeed({}, {}),
+        lambda: stale.succeed({}),
+        lambda: stale.record_provenance({}),
         lambda: stale.fail("stale"),
         lambda: stale.crash("stale"),
     ):
@@ -85,7 +86,7 @@ def test_a_stale_attempt_changes_nothing(store, tmp_path):
 
 def test_a_job_ends_once(store):
     attempt = start(store)
-    attempt.succeed({"answer": 42}, {})
+    attempt.succeed({"answer": 42})
     with pytest.raises(FencedError):
         attempt.fail("too late")
     for action in (jobs.cancel, jobs.resume):

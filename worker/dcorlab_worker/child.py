@@ -29,6 +29,8 @@ from dcorlab_worker.reporter import Reporter
 from dcorlab_worker.scratch import log_file
 from dcorlab_worker.verdict import Verdict
 
+Execute = Callable[[Spec, Host], dict[str, Any]]
+
 _ECHO_SECONDS = 10
 
 
@@ -37,13 +39,13 @@ def die_with_parent() -> None:
     watch_parent(lambda: os.killpg(0, signal.SIGKILL))
 
 
-def _execute(spec: Spec, host: Host) -> Any:
+def _execute(spec: Spec, host: Host) -> dict[str, Any]:
     host.report_progress(0.0, "Loading torch")
     return resolve_name("dcorlab.jobs.execute:execute")(spec, host)
 
 
-def main(execute: Callable[[Spec, Host], Any] = _execute) -> NoReturn:
-    """`execute` returns something with a `summary` and a `provenance`."""
+def main(execute: Execute = _execute) -> NoReturn:
+    """`execute` returns the job's summary."""
     die_with_parent()
     faulthandler.enable()
     verdicts = os.fdopen(os.dup(1), "w", encoding="utf-8")
@@ -65,17 +67,15 @@ def main(execute: Callable[[Spec, Host], Any] = _execute) -> NoReturn:
     os._exit(0 if verdict.error is None else 1)
 
 
-def _run(
-    execute: Callable[[Spec, Host], Any], attempt: Attempt, scratch: Path, reporter: Reporter | None
-) -> Verdict:
+def _run(execute: Execute, attempt: Attempt, scratch: Path, reporter: Reporter | None) -> Verdict:
     try:
         host = WorkerHost(attempt, scratch, reporter)
-        finished = execute(parse_spec(patiently(attempt.spec)), host)
+        summary = execute(parse_spec(patiently(attempt.spec)), host)
         if reporter is None:
             return Verdict()
         reporter.send()
         attempt.store.files.take(host.output_dir, f"{attempt.folder}/artifacts")
-        return Verdict(summary=finished.summary, provenance=finished.provenance)
+        return Verdict(summary=summary)
     except Exception as error:
         with suppress(OSError):  # the log's disk may be the one that is full
             print(attempt.store.settings.redact(traceback.format_exc()), file=sys.stderr, flush=True)

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from dcorlab.jobs.host import WeightsFile
 from dcorlab.store import artifacts, inputs, jobs
@@ -27,6 +28,10 @@ class WorkerHost:
     def report_metrics(self, step: int, values: Mapping[str, float]) -> None:
         if self._reporter:
             self._reporter.metrics(step, values)
+
+    def report_provenance(self, provenance: Mapping[str, Any]) -> None:
+        if self._reporter:
+            patiently(lambda: self._attempt.record_provenance(provenance))
 
     def discard_metrics_after(self, step: int) -> None:
         if self._reporter:

@@ -77,7 +77,7 @@ class Supervisor:
         if verdict := _read_verdict(output):
             if (failure := verdict.error) is not None:
                 return lambda: attempt.fail(failure)
-            return lambda: attempt.succeed(verdict.summary, verdict.provenance)
+            return lambda: attempt.succeed(verdict.summary)
         if self._stopping.is_set():
             return attempt.release
         return lambda: attempt.crash(_cause_of_death(status, log_file(self._store.settings, attempt.job_id)))

@@ -10,4 +10,3 @@ class Verdict(BaseModel):
 
     error: str | None = None
     summary: dict[str, Any] = {}
-    provenance: dict[str, Any] = {}

@@ -47,7 +47,7 @@ def attribute_sets(spec: DisentangleSpec, trainer: Trainer) -> tuple[ImageSet, I
             by_value = [order[column.codes[order] == code] for code in range(len(column.classes))]
             surest = [_first_share(rows, spec.labelled_fraction) for rows in by_value]
             kept[name] = _keeping(column, np.concatenate(surest))
-        trainer.context.provenance["zero_shot_model"] = spec.zero_shot_model
+        trainer.context.record(zero_shot_model=spec.zero_shot_model)
         trainer.context.warnings.append(
             f"Model-labelled attributes come from {spec.zero_shot_model}, on held-out images too. "
             "Their figures measure agreement with that model, not with the truth."

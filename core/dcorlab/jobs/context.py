@@ -18,10 +18,15 @@ Progress = Callable[[float], None]
 class JobContext:
     host: Host
     device: torch.device
-    # Stored with the job: what it ran on, beyond the spec.
+    # What the job runs on, beyond the spec. Add to it with `record`.
     provenance: dict[str, Any] = field(default_factory=dict)
     # Shown above the results.
     warnings: list[str] = field(default_factory=list)
+
+    def record(self, **facts: Any) -> None:
+        """Store `facts` with the job at once, so that a job that fails has them too."""
+        self.provenance.update(facts)
+        self.host.report_provenance(self.provenance)
 
     def dataset(self, name: str) -> ImageSet:
         """Open a dataset by name, and record its fingerprint and the files that it leaves out."""
@@ -30,7 +35,7 @@ class JobContext:
             self.host.report_progress(0.0, f"Checking images: {checked:.0%}")
 
         images = open_dataset(name, self.host.find_dataset(name), self.host.cache_dir, report)
-        self.provenance["dataset_fingerprint"] = images.fingerprint
+        self.record(dataset_fingerprint=images.fingerprint)
         self.warnings.extend(images.warnings)
         return images
 

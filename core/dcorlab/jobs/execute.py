@@ -13,7 +13,6 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 import dcorlab
@@ -28,13 +27,8 @@ from dcorlab.training.distributed import is_main_rank, launched_processes, proce
 _MEMORY_SETTINGS = ("batch_size", "image_size", "samples", "predictor_hidden")
 
 
-class Finished(BaseModel):
-    summary: dict[str, Any]
-    provenance: dict[str, Any]
-
-
-def execute(spec: Spec, host: Host) -> Finished:
-    """Run `spec`, and write `results.json`, `summary.json` and `provenance.json` to the host's folder.
+def execute(spec: Spec, host: Host) -> dict[str, Any]:
+    """Run `spec` and return its summary. The host's folder gets that, the results and the provenance.
 
     Under torchrun every rank calls this. Only rank 0's host is given reports, checkpoints and files.
     """
@@ -46,8 +40,8 @@ def execute(spec: Spec, host: Host) -> Finished:
         return _run(spec, JobContext(host, device))
 
 
-def _run(spec: Spec, context: JobContext) -> Finished:
-    context.provenance.update(_environment(context.device), seed=spec.seed)
+def _run(spec: Spec, context: JobContext) -> dict[str, Any]:
+    context.record(**_environment(context.device), seed=spec.seed)
     random.seed(spec.seed)
     np.random.seed(spec.seed)
     torch.manual_seed(spec.seed)
@@ -69,7 +63,7 @@ def _run(spec: Spec, context: JobContext) -> Finished:
     context.artifact("summary.json").write_bytes(summary)
     context.artifact("provenance.json").write_bytes(to_json({"spec": spec, **context.provenance}, indent=2))
     context.artifact("results.json").write_bytes(RESULTS.dump_json(results))
-    return Finished(summary=from_json(summary), provenance=context.provenance)
+    return from_json(summary)
 
 
 @dataclass

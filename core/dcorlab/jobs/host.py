@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,9 @@ class Host(Protocol):
 
     def report_metrics(self, step: int, values: Mapping[str, float]) -> None:
         """Add a point to each named curve. A job's steps only rise; `a/b` is curve `a` on chart `b`."""
+
+    def report_provenance(self, provenance: Mapping[str, Any]) -> None:
+        """Replace the record of what the job runs on."""
 
     def discard_metrics_after(self, step: int) -> None:
         """Forget the points that an earlier attempt reported beyond its checkpoint."""

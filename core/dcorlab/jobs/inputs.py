@@ -195,7 +195,7 @@ def open_inputs(spec: AnalysisSpec, context: JobContext, column: str | None = No
         raise InputError(
             f"{samples.name} has {len(samples)} usable {unit}; at least {MIN_SAMPLES} are needed."
         )
-    context.provenance["samples"] = len(samples)
+    context.record(samples=len(samples))
 
     models = []
     for name, given in zip(names, spec.models, strict=True):
@@ -224,7 +224,8 @@ def load_model(name: str, context: JobContext, num_classes: int | None = None, s
     else:
         _refuse_missing_file(name)
         backbone = load_backbone(name, num_classes=num_classes, seed=seed)
-    context.provenance.setdefault("model_fingerprints", {})[name] = backbone.fingerprint()
+    earlier = context.provenance.get("model_fingerprints", {})
+    context.record(model_fingerprints={**earlier, name: backbone.fingerprint()})
     return backbone
 
 

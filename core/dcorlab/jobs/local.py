@@ -43,9 +43,9 @@ def run(
     host.cache_dir.mkdir(parents=True, exist_ok=True)
     if is_main_rank():
         host.begin(parsed)
-    finished = execute(parsed, host)
+    summary = execute(parsed, host)
     results = RESULTS.validate_json((host.output_dir / "results.json").read_bytes()) if is_main_rank() else {}
-    return LocalRun(host.output_dir, finished.summary, results)
+    return LocalRun(host.output_dir, summary, results)
 
 
 @dataclass
@@ -85,6 +85,9 @@ class LocalHost:
     def report_metrics(self, step: int, values: Mapping[str, float]) -> None:
         with self._metrics.open("a", encoding="utf-8") as lines:
             lines.write(json.dumps({"step": step, **values}) + "\n")
+
+    def report_provenance(self, provenance: Mapping[str, Any]) -> None:
+        (self.output_dir / "provenance.json").write_text(json.dumps(provenance, indent=2), encoding="utf-8")
 
     def discard_metrics_after(self, step: int) -> None:
         if self._metrics.exists():

@@ -109,6 +109,10 @@ class Attempt:
                 )
             _log(connection, self.job_id, [(level, self._storable(text)) for level, text in lines])
 
+    def record_provenance(self, provenance: Mapping[str, Any]) -> None:
+        with self._fenced(provenance=provenance):
+            pass
+
     def discard_metrics_after(self, step: int) -> None:
         with self._fenced() as connection:
             connection.execute(delete(metrics).where(metrics.c.job_id == self.job_id, metrics.c.step > step))
@@ -133,9 +137,9 @@ class Attempt:
         if earlier not in (None, key):
             self.store.files.delete(earlier)
 
-    def succeed(self, summary: Mapping[str, Any], provenance: Mapping[str, Any]) -> None:
+    def succeed(self, summary: Mapping[str, Any]) -> None:
         """End the job. The files under `folder/artifacts` become its artifacts."""
-        outcome = {"summary": summary, "provenance": provenance, "progress": 1.0, "message": ""}
+        outcome = {"summary": summary, "progress": 1.0, "message": ""}
         outcome["has_encoder"] = self.store.files.size(f"{self.folder}/artifacts/{ENCODER}") is not None
         with self._fenced(state="succeeded", finished_at=Now(), **outcome) as connection:
             connection.execute(delete(checkpoints).where(checkpoints.c.job_id == self.job_id))
