@@ -20,17 +20,19 @@ def test_the_field_reference_is_current():
 
 @pytest.mark.parametrize("name", KINDS)
 def test_every_example_and_preset_is_a_valid_spec(name):
-    example = KINDS[name].example
-    assert parse_spec({"kind": name, **example}).kind == name
-    for preset in getattr(KINDS[name].spec, "presets", {}):
-        assert parse_spec({"kind": name, **example, "preset": preset}).preset == preset
+    example = parse_spec({"kind": name, **KINDS[name].example})
+    assert example.kind == name
+    for preset, fields in getattr(example, "presets", {}).items():
+        left_to_the_user = example.model_dump(include={"dataset", "models"} - set(fields))
+        assert parse_spec({"kind": name, **left_to_the_user, "preset": preset}).preset == preset
 
 
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
 )
 def test_links_lead_to_files_and_headings(page):
-    links = re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8"))
+    prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    links = re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose)
     broken = []
     for path, anchor in links:
         target = page.parent / path if path else page

@@ -17,6 +17,8 @@ NET = "convnet4:random"
 
 @pytest.fixture
 def opened(tmp_path):
+    (tmp_path / "out").mkdir()
+
     def opened(**fields):
         context = JobContext(LocalHost(tmp_path / "out", tmp_path / "cache"), torch.device("cpu"))
         return open_inputs(AnalysisSpec(kind="test", **{"models": [NET], **fields}), context)

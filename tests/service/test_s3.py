@@ -3,6 +3,7 @@
 import boto3
 import pytest
 from moto.server import ThreadedMotoServer
+from s3fs import S3FileSystem
 
 from dcorlab.store.files import Files
 from dcorlab.store.settings import Settings
@@ -26,6 +27,7 @@ def s3():
         client.create_bucket(Bucket="lab")
         yield client
     server.stop()
+    S3FileSystem.clear_instance_cache()  # its clients remember this server's port
 
 
 @pytest.mark.parametrize("place", ["folder", "s3"])

@@ -23,7 +23,7 @@ def test_a_stored_version_opens_and_its_jobs_go_on(stored, make_store, serve, tm
         attempt = attempts.claim(store, job.id, "worker")
         (scratch := tmp_path / job.id).mkdir()
         reporter = Reporter(attempt)
-        summary = execute(parse_spec(attempt.spec()), WorkerHost(attempt, scratch, reporter)).summary
+        summary = execute(parse_spec(attempt.spec()), WorkerHost(attempt, scratch, reporter))
         reporter.send()
         return summary
 

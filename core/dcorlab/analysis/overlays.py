@@ -35,4 +35,5 @@ def _stretched(values: Tensor, picture: Tensor) -> Tensor:
 def _colours(levels: Tensor, scale: Tensor) -> Tensor:
     position = levels.clamp(0, 1) * (len(scale) - 1)
     below = position.long().clamp(max=len(scale) - 2)
-    return torch.lerp(scale[below], scale[below + 1], (position - below)[..., None]).permute(2, 0, 1)
+    stops = scale.to(levels)
+    return torch.lerp(stops[below], stops[below + 1], (position - below)[..., None]).permute(2, 0, 1)
