@@ -25,10 +25,10 @@ def three_statistics(r: stats.Estimate, first: int = 0) -> list[stats.Estimate]:
 
 
 def population(d: int, rho: float) -> Tensor:
-    """The three statistics' mean over 20 samples of 1,000 rows."""
+    """The three statistics' mean over 40 samples of 2,000 rows."""
     if rho == 0:
         return torch.zeros(3)
-    draws = (three_statistics(stats.estimate_similarity(gaussians(1000, d, rho))) for _ in range(20))
+    draws = (three_statistics(stats.estimate_similarity(gaussians(2000, d, rho))) for _ in range(40))
     return torch.tensor([[estimate.value for estimate in draw] for draw in draws]).mean(dim=0)
 
 

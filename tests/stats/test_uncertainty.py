@@ -80,6 +80,21 @@ def test_intervals_cover_the_population_value(rho, population):
     assert 0.92 <= np.mean(covered) <= 0.98
 
 
+def test_intervals_cover_a_small_partial_value():
+    random, covered = np.random.default_rng(0), []
+
+    def common_cause(n):
+        z, *noises = random.normal(size=(3, n, 1))
+        return z + noises[0], z + noises[1], z
+
+    population = np.mean([stats.partial_distance_correlation(*common_cause(2000)).item() for _ in range(10)])
+    for _ in range(100):  # five independent triples to a call
+        r = stats.estimate_similarity([sample for _ in range(5) for sample in common_cause(50)])
+        ends = [r.partial(first, first + 1, first + 2).interval() for first in range(0, 15, 3)]
+        covered.extend(low < population < high for low, high in ends)
+    assert 0.92 <= np.mean(covered) <= 0.98
+
+
 def test_a_partial_value_that_z_explains_keeps_the_jackknifes_width():
     z, *noises = np.random.default_rng(0).normal(size=(3, 400, 2))
     estimate = stats.estimate_correlation(z + noises[0], z + noises[1], z)

@@ -21,8 +21,8 @@ class VarianceModel(NamedTuple):
     """What the interval of a correlation needs to know of its variance, entry by entry."""
 
     at_independence: Tensor
-    # How much of the rest vanishes with the value: all for R², little for a partial value that z explains.
-    vanishing: Tensor
+    # The R² that the rest grows with: the value itself, or for a partial value that of x and y alone.
+    plain: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,11 +70,8 @@ class Estimate:
             partial_from_correlations(r[..., x, y], r[..., x, z], r[..., y, z], semi, self._precision)
             for r in (self.value, self.left_out)
         )
-        xy, xz, yz = self.value[x, y], self.value[x, z], self.value[y, z]
-        at_independence = self._model.at_independence[x, y]
-        explained = (xz * yz).abs() / (xy.abs() + at_independence.sqrt())
-        model = VarianceModel(at_independence * (1 - yz**2 if semi else 1), (1 - explained).clamp(min=0))
-        return Estimate(value, left_out, model, self._precision)
+        at_independence = self._model.at_independence[x, y] * (1 - self.value[y, z] ** 2 if semi else 1)
+        return Estimate(value, left_out, VarianceModel(at_independence, self.value[x, y]), self._precision)
 
     def mean(self) -> "Estimate":
         """The mean of all entries."""
@@ -105,7 +102,7 @@ def mean_of_batches(batches: Sequence[Estimate]) -> Estimate:
     # Centred within each batch, so that the batches' jackknife variances add up.
     deviations = [(batch.left_out - batch.left_out.mean(dim=0)) * batch.n / n for batch in batches]
     shares = [
-        VarianceModel(batch._model.at_independence * (batch.n / n) ** 2, batch._model.vanishing * batch.n / n)
+        VarianceModel(batch._model.at_independence * (batch.n / n) ** 2, batch._model.plain * batch.n / n)
         for batch in batches
         if batch._model
     ]
@@ -133,7 +130,7 @@ def _correlation_interval(value: Tensor, left_out: Tensor, model: VarianceModel,
     # The variance gained per unit of R². Towards 1, Fisher's scale has made the variance level. Within
     # noise of zero the data cannot tell, and the upper end assumes 1/n. Simulation chose these forms.
     strength, noise = value.clamp(0, 1), floor.sqrt()
-    per_unit = model.vanishing * (1 - strength) ** 2 / (strength + noise)
+    per_unit = (1 - strength) ** 2 / (strength.maximum(model.plain) + noise)
     slope = per_unit * (jackknife - 2 * floor).clamp(min=0)
 
     def reach(growth: Tensor) -> Tensor:

@@ -64,7 +64,7 @@ def _of_correlation(value: Tensor, left_out: Tensor, precision: torch.dtype) -> 
     n = len(left_out)
     # The exact variance of the unbiased R² over all permutations of one sample's rows.
     at_independence = torch.full_like(value, 2 / (n * (n - 3)))
-    return Estimate(value, left_out, VarianceModel(at_independence, torch.ones_like(value)), precision)
+    return Estimate(value, left_out, VarianceModel(at_independence, value), precision)
 
 
 def _without_each_row(products: Tensor, defined: Tensor) -> Tensor:
