@@ -39,4 +39,4 @@ with elements.refusals_shown():
         "Train": _questions(trains=True),
     }
     navigation.register(pages)
-    st.navigation(sections, expanded=True).run()
+    navigation.show(st.navigation(sections, expanded=True))

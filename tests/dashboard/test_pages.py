@@ -23,6 +23,7 @@ MARKUP = "![x](/markdown.png) <img src=/html.png> **b** :red[r] $x$ %{y}"
 def test_every_kind_has_a_form_that_accepts_its_example(visit):
     for name, kind in KINDS.items():
         visit.follow(kind.question)
+        assert visit.query == {}, "the last form's tab or open section carried over"
         visit.press("Fill in an example")
         visit.page.get_by_text("Advanced").click()
         expect(visit.page.get_by_text("Device", exact=True)).to_be_visible()
@@ -30,6 +31,8 @@ def test_every_kind_has_a_form_that_accepts_its_example(visit):
         expect(visit.page.get_by_role("button", name="Run", exact=True)).to_be_enabled()
         draft = {"kind": name, **json.loads(visit.query["spec"])}
         assert kind.spec.model_validate(draft) == kind.spec.model_validate({"kind": name, **kind.example})
+        if kind.trains:
+            visit.tab("curl")
 
 
 def test_a_form_names_a_mistake_and_shows_the_same_request_in_every_tab(visit):
