@@ -117,8 +117,10 @@ def bars(table: Table, drawn: Bars) -> Figure:
             _add_intervals(trace, "x", low, high)
         trace["hovertemplate"] += "" if drawn.group else "<extra></extra>"
         traces.append(trace)
+    # Tall enough for Plotly to name every bar, up to a hundred.
+    for_labels = 18 * min(100, len({record[drawn.label] for record in records}))
     layout = _layout(
-        height=min(620, 110 + 24 * len(records)),
+        height=110 + max(for_labels, min(510, 24 * len(records))),
         showlegend=len(groups) > 1,
         xaxis=_axis(drawn.value),
         yaxis=_axis("", type="category", autorange="reversed", showgrid=False),

@@ -10,6 +10,7 @@ from dcorlab.results import GalleryRow, Picture, Result, Table
 from dcorlab_dashboard.formatting import cell
 
 _MARKS = {"right": "✓ ", "wrong": "✗ ", "warning": "⚠ ", None: ""}
+_MOST_ROWS_UNSCROLLED = 30
 
 
 def asset(name: str) -> str:
@@ -58,7 +59,11 @@ def table(result: Table) -> str:
 
     body = "".join(line(row, "td") for row in result.rows)
     head = line(result.columns, "th")
-    return f'<div class="table"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'
+    whole = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
+    if len(result.rows) <= _MOST_ROWS_UNSCROLLED:
+        return f'<div class="table">{whole}</div>'
+    # Many systems hide scroll bars, and the table would seem to end early.
+    return f'<div class="table long">{whole}</div>' + note(f"Scroll for all {len(result.rows)} rows.")
 
 
 def gallery(

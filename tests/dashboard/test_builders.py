@@ -8,7 +8,7 @@ import pytest
 
 from dcorlab.results import Bars, Curves, Matrix, ModelNeighbors, NeighborIndex, Series, Table
 from dcorlab.schemas import Job
-from dcorlab_dashboard import charts, drafts, neighbor_rows, run_comparison
+from dcorlab_dashboard import charts, drafts, markup, neighbor_rows, run_comparison
 
 MATRIX = Matrix(
     title="m",
@@ -105,3 +105,9 @@ def test_neighbour_filters_and_marks():
         ("x votes cat ✗", "wrong"),
         ("y votes dog ✓", None),
     ]
+
+
+@pytest.mark.parametrize(("rows", "scrolls"), [(21, False), (64, True)])
+def test_a_table_shows_whole_or_says_that_it_scrolls(rows, scrolls):
+    shown = markup.table(Table(title="t", columns=["n"], rows=[[n] for n in range(rows)]))
+    assert ('"table long"' in shown) == (f"Scroll for all {rows} rows" in shown) == scrolls

@@ -17,6 +17,7 @@ from dcorlab.errors import InputError
 from dcorlab.jobs.local import run
 from dcorlab.kinds import parse_spec
 from dcorlab.nn.disentangler import Disentangler
+from dcorlab.training import disentangling
 from tests.stats import oracle
 from tests.training.test_resume import Killed, kill_at
 
@@ -179,3 +180,16 @@ def test_zero_shot_attributes_need_no_labels_and_are_marked(
     assert 10 <= job.summary["training_labels"]["tint (model-labelled)"] <= 15
     assert json.loads((job.folder / "provenance.json").read_text())["zero_shot_model"] == "tiny/clip"
     assert parse_spec(spec).zero_shot_values() == {"tint": ["red", "green", "blue", "yellow", "cyan"]}
+
+
+def test_the_first_epoch_mixes_labelled_and_unlabelled_images(disentangle, run_job, monkeypatch):
+    labelled, entropy_loss = [], disentangling.entropy_loss
+
+    def counting(logits, labels):
+        labelled.append(int((labels[:, 0] >= 0).sum()))
+        return entropy_loss(logits, labels)
+
+    monkeypatch.setattr(disentangling, "entropy_loss", counting)
+    run_job({**disentangle, "batch_size": 16, "labelled_fraction": 0.5})
+    assert sum(labelled[:6]) == 48
+    assert all(0 < count < 16 for count in labelled[:6]), labelled

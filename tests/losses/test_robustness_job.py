@@ -127,3 +127,12 @@ def test_divergence_is_reported_as_such(robustness, run_job, optimizer):
 def test_an_epsilon_in_255ths_is_refused_with_the_right_number(robustness):
     with pytest.raises(ValueError, match=r"For 8/255, write 0\.0314"):
         parse_spec({**robustness, "epsilons": [8]})
+
+
+def test_the_verdict_counts_every_attack_and_not_only_the_one_it_quotes(trained):
+    gains = trained.results["gain"].to_frame().query("attack != 'clean'")
+    raised, lowered = (gains.low > 0).sum(), (gains.high < 0).sum()
+    expected = (
+        f"4 attacks, it clearly raised transferred accuracy under {raised} and clearly lowered it under"
+    )
+    assert f"{expected} {lowered}." in trained.results["verdict"].text

@@ -29,11 +29,13 @@ def attribute_sets(spec: DisentangleSpec, trainer: Trainer) -> tuple[ImageSet, I
     if (count := len(names) + len(spec.zero_shot)) > MAX_ATTRIBUTES:
         raise InputError(f"There are {count} attributes. Choose at most {MAX_ATTRIBUTES} with 'attributes'.")
     training, held_out = trainer.split(replace(images, labels={name: images.column(name) for name in names}))
-    held_out = held_out.select(np.sort(_shuffled(len(held_out), spec.seed)[: spec.evaluation_samples]))
+    evaluated = np.random.default_rng(spec.seed).permutation(len(held_out))[: spec.evaluation_samples]
+    held_out = held_out.select(np.sort(evaluated))
     for name in names:
         _check_column(name, training, held_out)
 
-    order = _shuffled(len(training), spec.seed)
+    # A stream of its own: the bare seed also orders the first epoch, which would then see every label first.
+    order = np.random.default_rng(spec.seed).spawn(1)[0].permutation(len(training))
     kept = {
         name: _keeping(column, _first_share(order[column.codes[order] != UNLABELLED], spec.labelled_fraction))
         for name, column in training.labels.items()
@@ -73,10 +75,6 @@ def _check_column(name: str, training: ImageSet, held_out: ImageSet) -> None:
         raise InputError(f"{name!r} takes fewer than two values on the training images. {advice}.")
     if (labelled := int((held_out.labels[name].codes != UNLABELLED).sum())) < _MIN_HELD_OUT:
         raise InputError(f"{name!r} labels {labelled} held-out images, and evaluation needs {_MIN_HELD_OUT}.")
-
-
-def _shuffled(count: int, seed: int) -> np.ndarray:
-    return np.random.default_rng(seed).permutation(count)
 
 
 def _first_share(rows: np.ndarray, fraction: float) -> np.ndarray:

@@ -82,12 +82,13 @@ def report(
         gains[name] = Uncertain.of(tuned.estimates[name] - control.estimates[name])
     verdict = _verdict(gains)
     figures = {name: stage.figures for name, stage in stages.items()}
+    size = f" at {spec.image_size} px" if spec.image_size else ""
 
     results: dict[str, Result] = {
         "verdict": Text(title="Verdict", text=verdict),
         "information": Table(
             title="Before and after, on held-out images",
-            caption=f"X is {names[0]}, Y is {names[1]}. The control is trained alike, with α = 0. "
+            caption=f"X is {names[0]}{size}, Y is {names[1]}. The control is trained alike, with α = 0. "
             "Before training, the classifier is a logistic regression on X's frozen features.",
             method=method,
             columns=["quantity", "stage", *INTERVAL_COLUMNS],

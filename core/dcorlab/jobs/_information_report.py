@@ -246,7 +246,8 @@ class Report:
         column = self.inputs.column(self.spec.label) if self.inputs.labels else None
         classes = [column.classes[code] if code >= 0 else "" for code in column.codes] if column else None
         about = f"Positive values raise R²(X, T) − R²(Y, T), and so favour {x}; negative ones favour {y}."
-        method = {**self.method, "influence": "the value minus the value without the sample"}
+        method = {name: value for name, value in self.method.items() if name != "intervals"}
+        method["influence"] = "the value minus the value without the sample"
         results: dict[str, Result] = {}
         if column:
             totals = [

@@ -119,10 +119,16 @@ def _verdict(spec: RobustnessSpec, found: Findings, dcor_sq: Mapping[str, float]
         gain = Uncertain.paired_shares(hits.transferred[second], hits.transferred[reference])
         points, low, high = (f"{100 * value:+.1f}" for value in gain.cells)
         clean = _mean(found.clean, [second]) - 2 * half
+        signs = [
+            Uncertain.paired_shares(each.transferred[second], each.transferred[reference]).sign
+            for each in found.attacked.values()
+        ]
         finding = {1: "raised", -1: "lowered", 0: "made no clear difference to"}[gain.sign]
         lines += [
             f"The DC term {finding} that transferred accuracy: {points} points (95% interval {low} to "
             f"{high}). Clean accuracy moved by {100 * clean:+.1f} points.",
+            f"Of all {len(signs)} attacks, it clearly raised transferred accuracy under {signs.count(1)} and "
+            f"clearly lowered it under {signs.count(-1)}.",
             f"Held-out R² between the models is {dcor_sq['with DC']:.3f}, against {dcor_sq['control']:.3f} "
             "in the control. This is one training run: repeat it with other seeds.",
         ]
