@@ -17,25 +17,34 @@ from benchmarks.timing import hardware
 from dcorlab.client import Client
 
 _REPEATS = 5
-_PICTURES = "figure img"
 _SHOWN = """(heading) => document.querySelector("h1")?.textContent.includes(heading)
     && document.querySelector("[data-test-script-state=notRunning]")
-    && !document.querySelector("[data-stale=true]")
-    && [...document.querySelectorAll(".plot")].every((plot) => plot.querySelector(".main-svg"))
-    && [...document.querySelectorAll("figure img")].every((image) => image.naturalWidth)"""
+    && !document.querySelector("[data-stale=true]")"""
+_DRAWN = """() => [
+    [...document.querySelectorAll(".js-plotly-plot")].filter((p) => p.querySelector(".main-svg")).length,
+    [...document.querySelectorAll("figure img")].filter((image) => image.naturalWidth).length]"""
+_COMPLETE = f"([heading, counts]) => ({_SHOWN})(heading) && String(({_DRAWN})()) == String(counts)"
 
 
-def _seconds(page: Page, prepare: Callable[[], Locator], heading: str) -> float:
-    """From a click to the last chart and picture, once the page has been seen before."""
-    times = []
-    for _ in range(1 + _REPEATS):
+def _report(page: Page, title: str, prepare: Callable[[], Locator], heading: str) -> None:
+    """Time a page from the click to its last chart and picture, which a first visit counts."""
+    prepare().click()
+    page.wait_for_function(_SHOWN, arg=heading)
+    page.wait_for_timeout(3000)
+    charts, pictures = counts = page.evaluate(_DRAWN)
+
+    def seconds(cached: bool) -> float:
         link = prepare()
+        if not cached:
+            page.context.new_cdp_session(page).send("Network.clearBrowserCache")
         link.hover()
         started = time.perf_counter()
         link.dispatch_event("click")
-        page.wait_for_function(_SHOWN, arg=heading, polling=20)
-        times.append(time.perf_counter() - started)
-    return median(times[1:])
+        page.wait_for_function(_COMPLETE, arg=[heading, counts], polling=20)
+        return time.perf_counter() - started
+
+    warm, emptied = (median(seconds(cached) for _ in range(_REPEATS)) for cached in (True, False))
+    print(f"{title:34} {charts} charts {pictures:3} pictures {warm:.2f} s; cache emptied {emptied:.2f} s")
 
 
 def _menu(page: Page, title: str, coming_from: str | None = None) -> Locator:
@@ -51,6 +60,12 @@ def _job_link(page: Page, job_id: str) -> Locator:
     return page.locator(f"[data-pick='{job_id}']")
 
 
+def _gallery_tab(page: Page, job_id: str, heading: str) -> Locator:
+    _job_link(page, job_id).click()
+    page.wait_for_function(_SHOWN, arg=heading)
+    return page.get_by_role("tab", name="Gallery")
+
+
 def main(url: str | None = None) -> None:
     client = Client(url)
     newest = {job.kind: job for job in reversed(client.jobs(limit=25).jobs) if job.state == "succeeded"}
@@ -61,15 +76,17 @@ def main(url: str | None = None) -> None:
         started = time.perf_counter()
         page.goto(f"{client.url}/ui/")
         page.wait_for_function(_SHOWN, arg="dcorlab")
-        print(f"{'first visit, empty browser cache':48} {time.perf_counter() - started:.2f} s")
+        print(f"{'first visit, empty browser cache':34} {time.perf_counter() - started:.2f} s")
 
         forms = [kind.question for kind in client.kinds() if kind.name in ("compare", "train")]
         for title in ["Workers", "dcorlab", "Jobs", "Data and models", *forms]:
             link = partial(_menu, page, title, "Jobs" if title == "Workers" else "Workers")
-            print(f"{title:48} {_seconds(page, link, title):.2f} s")
+            _report(page, title, link, title)
         for kind, job in newest.items():
-            seconds = _seconds(page, partial(_job_link, page, job.id), job.name or f"{kind}:")
-            print(f"{f'{kind} job, {page.locator(_PICTURES).count()} pictures':48} {seconds:.2f} s")
+            heading = job.name or f"{kind}:"
+            _report(page, f"{kind} job", partial(_job_link, page, job.id), heading)
+            if kind == "neighbors":
+                _report(page, "its gallery", partial(_gallery_tab, page, job.id, heading), heading)
 
 
 if __name__ == "__main__":
