@@ -95,7 +95,7 @@ def _gallery(name: str, gallery: Gallery, job: Job) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         categories = sorted({row.category for row in rows} - {""})
         if len(categories) > 1 and (
-            category := st.selectbox("Class", categories, key=f"{name}.class", **_ANY)
+            category := st.selectbox("Show", categories, key=f"{name}.class", **_ANY)
         ):
             rows = [row for row in rows if row.category == category]
         width = max((len(row.pictures) for row in rows), default=1)
@@ -142,5 +142,8 @@ def _forget(parameter: str) -> None:
 
 def _page_of(items: Sequence[_Item], size: int, key: str) -> list[_Item]:
     pages = math.ceil(len(items) / size)
-    page = st.pagination(pages, key=key, bind="query-params", max_visible_pages=5) if pages > 1 else 1
+    if pages <= 1:
+        return list(items)
+    # At the width of its content, the widget shrinks to the current page's number.
+    page = st.pagination(pages, key=key, bind="query-params", max_visible_pages=5, width=320)
     return list(items[(page - 1) * size : page * size])

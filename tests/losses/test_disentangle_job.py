@@ -1,4 +1,5 @@
 import json
+import re
 import string
 
 import numpy as np
@@ -48,6 +49,12 @@ def test_the_table_and_summary_match_the_saved_residuals(trained, drawn_folder, 
         assert table.loc[arm]["true"].to_dict() == pytest.approx(expected, abs=1e-4)
         assert trained.summary[key] == pytest.approx(max(expected.values()), abs=1e-4)
     assert trained.summary["training_labels"] == {"color": 48, "shape": 42}
+
+
+def test_the_verdict_gives_edit_accuracies_to_a_tenth_of_a_point(trained):
+    stated = re.search(r"color ([\d.]+)% \(control ([\d.]+)%\)", trained.results["verdict"].text).groups()
+    measured = [trained.summary[key]["color"] for key in ("edit_accuracy", "baseline_edit_accuracy")]
+    assert list(stated) == [f"{100 * share:.1f}" for share in measured]
 
 
 def test_colour_edits_work_and_the_saved_model_repeats_the_grid(trained):

@@ -60,7 +60,7 @@ def _known(column: LabelColumn) -> tuple[Tensor, Tensor]:
 
 def _verdict(summary: Mapping[str, Any], edits: _ByArm) -> Text:
     worked = ", ".join(
-        f"{name} {share.value:.0%} (control {edits[CONTROL][name].value:.0%})"
+        f"{name} {share.value:.1%} (control {edits[CONTROL][name].value:.1%})"
         for name, share in edits[WITH_DC].items()
     )
     return Text(
