@@ -11,7 +11,3 @@ class ConflictError(InputError):
     """The request is sound, but not in the state that things are in."""
 
     status = 409
-
-
-class TooLargeError(InputError):
-    status = 413
