@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: run test lint reproduce
+.PHONY: run test test-slow lint reproduce
 
 run: .venv/installed
 	@exec $(BIN)/dcorlab up $(ARGS)
 
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(PYTEST) -m 'not slow and not reproduction' $(ARGS)
+
+test-slow: .venv/installed-dev
+	$(PYTEST) -m 'slow and not reproduction' $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from benchmarks.timing import hardware, seconds
-from dcorlab.nn.backbones import load_backbone
+from dcorlab.models.backbones import load_backbone
 from dcorlab.nn.pixel_classifier import PixelClassifier
-from dcorlab.training.ensemble import dependence_loss
 from dcorlab.training.objective import Clock, Player
 from dcorlab.training.optimizers import Optimization
+from dcorlab.training.recipes.ensemble import dependence_loss
 
 BATCH = 128
 ROUNDS = {"convnet4": 60, "resnet18_cifar": 3}

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.service_load import report, timed
 from dcorlab.client import Client
-from dcorlab.schemas import Job
+from dcorlab.service.schemas import Job
 from tests.live import is_running, live_service, wait_until
 
 SPEC = {"kind": "train", "preset": "shapes4-adversarial", "epochs": 1000}

@@ -18,9 +18,9 @@ from tempfile import TemporaryDirectory
 from sqlalchemy import text
 
 from dcorlab.client import Client
+from dcorlab.service.store import Store, attempts, jobs, tables
+from dcorlab.service.store.settings import Settings
 from dcorlab.specs.sweep import expand
-from dcorlab.store import Store, attempts, jobs, tables
-from dcorlab.store.settings import Settings
 from tests.live import Command, wait_until
 from tests.service import stand_in
 from tests.service.backends import Postgres, Redis

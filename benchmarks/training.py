@@ -21,15 +21,15 @@ from torchvision.transforms import v2
 
 from benchmarks.timing import hardware, seconds
 from dcorlab import DependenceGame, DependenceNetworks
-from dcorlab.data.augment import LIGHT
-from dcorlab.data.batches import Batch, Batches, View
 from dcorlab.data.catalogue import open_dataset
-from dcorlab.data.pixels import default_workers
-from dcorlab.nn.backbones import load_backbone
-from dcorlab.training.embedding_objective import Adversary, EmbeddingObjective, classification
+from dcorlab.data.images.augment import LIGHT
+from dcorlab.data.images.pixels import default_workers
+from dcorlab.models.backbones import load_backbone
+from dcorlab.training.batches import Batch, Batches, View
 from dcorlab.training.encoder import Encoder
 from dcorlab.training.objective import Clock
 from dcorlab.training.optimizers import Optimization
+from dcorlab.training.recipes.embedding import Adversary, EmbeddingObjective, classification
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ON_GPU = DEVICE.type == "cuda"

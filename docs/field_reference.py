@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from dcorlab.kinds import KINDS, Kind
 from dcorlab.specs.base import Spec
+from dcorlab.specs.kinds import KINDS, Kind
 
 PAGE = Path(__file__).with_name("kinds.md")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dcorlab.kinds import KINDS, parse_spec
+from dcorlab.specs.kinds import KINDS, parse_spec
 from docs import field_reference
 from examples import library
 

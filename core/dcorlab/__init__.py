@@ -4,12 +4,14 @@ Names load on first use, so that importing the package does not import torch.
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dcorlab import stats as stats
     from dcorlab.analysis.comparison import compare_models as compare_models
-    from dcorlab.analysis.features import extract_features as extract_features
     from dcorlab.client import Client as Client
+    from dcorlab.features.extraction import extract_features as extract_features
     from dcorlab.nn.dependence_game import DependenceGame as DependenceGame
     from dcorlab.nn.dependence_networks import DependenceNetworks as DependenceNetworks
     from dcorlab.stats import dimension_dependence as dimension_dependence
@@ -29,7 +31,7 @@ _HOMES = {
     "dimension_dependence": "dcorlab.stats",
     "distance_correlation": "dcorlab.stats",
     "distance_correlation_sq": "dcorlab.stats",
-    "extract_features": "dcorlab.analysis.features",
+    "extract_features": "dcorlab.features.extraction",
     "independence_test": "dcorlab.stats",
     "partial_distance_correlation": "dcorlab.stats",
     "similarity_matrix": "dcorlab.stats",
@@ -38,9 +40,11 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'dcorlab' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    if name.isidentifier() and find_spec(f"dcorlab.{name}"):
+        return import_module(f"dcorlab.{name}")
+    raise AttributeError(f"module 'dcorlab' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import streamlit as st
 
-from dcorlab.schemas import Job
+from dcorlab.service.schemas import Job
 from dcorlab_dashboard import api, drafts, navigation
 
 

@@ -8,7 +8,7 @@ import streamlit as st
 from dcorlab.client import Client
 from dcorlab.client.connection import segment
 from dcorlab.results import NeighborIndex, PairDistances, Result
-from dcorlab.schemas import Job, KindInfo
+from dcorlab.service.schemas import Job, KindInfo
 
 
 @cache

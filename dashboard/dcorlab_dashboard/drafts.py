@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from dcorlab.schemas import KindInfo
+from dcorlab.service.schemas import KindInfo
 
 
 def defaults(kind: KindInfo, preset: Any) -> dict[str, Any]:

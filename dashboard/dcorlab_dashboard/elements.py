@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib.resources import files
 from typing import Any
 
 import streamlit as st
 
 from dcorlab.client import ApiError
-from dcorlab_dashboard import markup
-from dcorlab_dashboard.charts import Figure
+from dcorlab.results import markup
+from dcorlab.results.charts import Figure
 
 _CHART = """<div class="plot"></div><div class="chart-tools">
 <button data-format="svg">SVG</button><button data-format="png">PNG</button></div>"""
@@ -18,6 +19,10 @@ _UPLOAD = """<form class="upload">
 <label>Name <input type="text" name="name" required></label>
 <label>Architecture <input type="text" name="architecture" placeholder="resnet18"></label>
 <button name="send">Upload</button><progress hidden></progress><div role="status"></div></form>"""
+
+
+def asset(name: str) -> str:
+    return files("dcorlab_dashboard").joinpath("assets", name).read_text(encoding="utf-8")
 
 
 def html(*parts: str) -> None:
@@ -66,9 +71,7 @@ def upload(collection: str) -> str | None:
 
 @cache
 def _component(name: str, skeleton: str) -> Callable[..., Any]:
-    return st.components.v2.component(
-        name, html=skeleton, js=markup.asset(f"{name}.js"), isolate_styles=False
-    )
+    return st.components.v2.component(name, html=skeleton, js=asset(f"{name}.js"), isolate_styles=False)
 
 
 def _key(element: str, name: str) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dcorlab.schemas import Job
+from dcorlab.service.schemas import Job
 
 Specs = dict[str, dict[str, Any]]
 

@@ -7,9 +7,9 @@ from typing import Any
 import streamlit as st
 import yaml
 
-from dcorlab.schemas import KindInfo
+from dcorlab.results.wording import label
+from dcorlab.service.schemas import KindInfo
 from dcorlab_dashboard import api, drafts, navigation
-from dcorlab_dashboard.formatting import label
 
 
 def read_draft(kind: KindInfo) -> dict[str, Any]:

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 from html import escape
 from typing import Any
 
-from dcorlab.schemas import Job
-from dcorlab_dashboard.formatting import duration
+from dcorlab.results.wording import duration
+from dcorlab.service.schemas import Job
 
 
 def title(job: Job) -> str:

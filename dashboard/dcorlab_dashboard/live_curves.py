@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from dcorlab.results import Curves, Series
-from dcorlab.schemas import Metrics
-from dcorlab_dashboard.formatting import label
+from dcorlab.results.wording import label
+from dcorlab.service.schemas import Metrics
 
 _READINGS = {
     "reconstruction_error": "Higher is less predictable from the rest. Weak predictors raise it too.",

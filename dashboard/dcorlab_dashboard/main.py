@@ -6,11 +6,12 @@ from typing import Any
 
 import streamlit as st
 
-from dcorlab_dashboard import api, elements, markup, navigation
+from dcorlab.results import markup
+from dcorlab_dashboard import api, elements, navigation
 from dcorlab_dashboard.screens import ask, data, home, job, jobs, runs, workers
 
 st.set_page_config(layout="wide", initial_sidebar_state=260, page_icon="📐")
-st.html(f"<style>{markup.asset('style.css')}</style>")
+st.html(f"<style>{markup.style()}{elements.asset('style.css')}</style>")
 
 pages: dict[str, Any] = {}
 

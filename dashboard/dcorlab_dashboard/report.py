@@ -11,9 +11,19 @@ from importlib.resources import files
 import yaml
 
 from dcorlab.client import ApiError, Client
-from dcorlab.results import Gallery, NeighborIndex, Neighbors, Result, Table, Text
-from dcorlab.schemas import Job
-from dcorlab_dashboard import charts, job_text, markup, neighbor_rows
+from dcorlab.results import (
+    Gallery,
+    NeighborIndex,
+    Neighbors,
+    Result,
+    Table,
+    Text,
+    charts,
+    markup,
+    neighbor_rows,
+)
+from dcorlab.service.schemas import Job
+from dcorlab_dashboard import job_text
 
 _QUERIES = 6
 _PAGE_STYLE = """
@@ -36,7 +46,7 @@ def build_report(client: Client, job: Job | str) -> str:
     plotly = files("plotly").joinpath("package_data", "plotly.min.js").read_text(encoding="utf-8")
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(job_text.title(job))}</title>'
-        f'<link rel="icon" href="data:,"><style>{markup.asset("style.css")}{_PAGE_STYLE}</style>'
+        f'<link rel="icon" href="data:,"><style>{markup.style()}{_PAGE_STYLE}</style>'
         f"{markup.heading(job_text.title(job), 1)}{markup.facts(job_text.details(job))}"
         f"{''.join(sections)}"
         f"<section>{markup.heading('Settings', 2)}<pre>{escape(settings)}</pre></section>"

@@ -5,8 +5,8 @@ from statistics import fmean, stdev
 from typing import Any
 
 from dcorlab.results import Bars, Cell, Curves, Result, Series, Table
-from dcorlab.schemas import Job
-from dcorlab_dashboard.formatting import cell, figures
+from dcorlab.results.wording import cell, figures
+from dcorlab.service.schemas import Job
 
 _NOT_SETTINGS = ("name", "tags")
 _MOST_SETTINGS_IN_A_LABEL = 3

@@ -7,10 +7,22 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from dcorlab.export import to_csv
-from dcorlab.results import Curves, Gallery, Matrix, Neighbors, Result, Series, Table, Text
-from dcorlab.schemas import Job
-from dcorlab_dashboard import api, charts, elements, markup, neighbor_rows
+from dcorlab.results import (
+    Curves,
+    Gallery,
+    Matrix,
+    Neighbors,
+    Result,
+    Series,
+    Table,
+    Text,
+    charts,
+    markup,
+    neighbor_rows,
+)
+from dcorlab.results.export import to_csv
+from dcorlab.service.schemas import Job
+from dcorlab_dashboard import api, elements
 
 _Item = TypeVar("_Item")
 _MOST_HTML_ROWS = 200

@@ -10,9 +10,9 @@ import threading
 
 import uvicorn
 
-from dcorlab.errors import InputError
-from dcorlab.processes import open_store, service, watch_parent
-from dcorlab.store.settings import Settings
+from dcorlab.base.errors import InputError
+from dcorlab.service.processes import open_store, service, watch_parent
+from dcorlab.service.store.settings import Settings
 from dcorlab_server.access import is_loopback
 from dcorlab_server.app import create_app
 

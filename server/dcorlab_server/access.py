@@ -11,7 +11,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from dcorlab.store.settings import Settings
+from dcorlab.service.store.settings import Settings
 from dcorlab_server.problems import problem
 
 COOKIE = "dcorlab_session"

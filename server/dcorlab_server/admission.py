@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.catalogue import BUILT_IN
-from dcorlab.errors import InputError, did_you_mean
-from dcorlab.nn.model_names import check_model_name
+from dcorlab.models.names import check_model_name
+from dcorlab.service.store import Store, artifacts, inputs, jobs
 from dcorlab.specs.base import Spec
 from dcorlab.specs.sweep import SpecError, expand
-from dcorlab.store import Store, artifacts, inputs, jobs
 from dcorlab_server.model_catalogue import ModelCatalogue
 from dcorlab_server.open_datasets import OpenDatasets
 

@@ -10,11 +10,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic.json_schema import models_json_schema
 
 import dcorlab
-from dcorlab.kinds import KINDS
-from dcorlab.schemas import Problem
-from dcorlab.store import Store
-from dcorlab.store.disk import DiskGauge
-from dcorlab.store.queue import Queue
+from dcorlab.service.schemas import Problem
+from dcorlab.service.store import Store
+from dcorlab.service.store.disk import DiskGauge
+from dcorlab.service.store.queue import Queue
+from dcorlab.specs.kinds import KINDS
 from dcorlab_server import monitoring
 from dcorlab_server.access import AccessControl
 from dcorlab_server.admission import Admission

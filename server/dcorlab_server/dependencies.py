@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
-from dcorlab.store import Store
-from dcorlab.store.disk import DiskGauge
-from dcorlab.store.queue import Queue
+from dcorlab.service.store import Store
+from dcorlab.service.store.disk import DiskGauge
+from dcorlab.service.store.queue import Queue
 from dcorlab_server.admission import Admission
 from dcorlab_server.model_catalogue import ModelCatalogue
 from dcorlab_server.reconciler import Reconciler

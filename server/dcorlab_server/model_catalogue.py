@@ -9,8 +9,8 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 import dcorlab
-from dcorlab.nn.model_names import Catalogue
-from dcorlab.processes import module_command
+from dcorlab.models.names import Catalogue
+from dcorlab.service.processes import module_command
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class ModelCatalogue:
             return self._names
 
     def _list(self) -> bytes:
-        command = module_command("dcorlab.nn.model_names")
+        command = module_command("dcorlab.models.names")
         listing = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=300
         )

@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from dcorlab.store import Store, jobs, workers
+from dcorlab.service.store import Store, jobs, workers
 from dcorlab_server.reconciler import Reconciler
 
 

@@ -6,15 +6,15 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from dcorlab.base.errors import InputError
 from dcorlab.data.catalogue import BUILT_IN, open_built_in
 from dcorlab.data.files import is_within
 from dcorlab.data.folders import ImageFiles, read_folder
-from dcorlab.data.images import read_image, thumbnail
-from dcorlab.data.imageset import ImageSet
-from dcorlab.errors import InputError
-from dcorlab.store import Store, inputs
-from dcorlab.store.errors import NotFoundError
-from dcorlab.store.inputs import Input
+from dcorlab.data.images.decoding import read_image, thumbnail
+from dcorlab.data.samples import Samples
+from dcorlab.service.store import Store, inputs
+from dcorlab.service.store.errors import NotFoundError
+from dcorlab.service.store.inputs import Input
 
 _MOST_KEPT = 8
 _CHECK_SECONDS = 2  # of new or changed images; a job checks the rest
@@ -23,7 +23,7 @@ _QUICK_SECONDS = 0.25
 
 @dataclass
 class _Index:
-    images: ImageSet
+    images: Samples
     seconds: float  # that it took to make
     made: float = field(default_factory=time.monotonic)
 
@@ -53,10 +53,10 @@ class OpenDatasets:
         """The user's dataset `name`, or None for a built-in one."""
         return None if name in BUILT_IN else inputs.get(self._store, "dataset", name)
 
-    def remember(self, entry: Input, images: ImageSet) -> None:
+    def remember(self, entry: Input, images: Samples) -> None:
         self._slot(entry.name, entry).index = _Index(images, seconds=0)
 
-    def images(self, name: str, entry: Input | None, *, renew: bool = False) -> ImageSet | None:
+    def images(self, name: str, entry: Input | None, *, renew: bool = False) -> Samples | None:
         """None for a set that has yet to be downloaded. `renew` looks for changes in a registered folder."""
         index = self._index(name, entry, renew and entry is not None and entry.path is not None)
         return index.images if index else None
@@ -90,7 +90,7 @@ class OpenDatasets:
                     slot.index = _Index(images, time.monotonic() - started)
             return slot.index
 
-    def _open(self, name: str, entry: Input | None) -> ImageSet | None:
+    def _open(self, name: str, entry: Input | None) -> Samples | None:
         cache_dir = self._store.settings.cache_dir
         if entry is None:
             return open_built_in(name, cache_dir)

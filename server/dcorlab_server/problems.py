@@ -8,11 +8,11 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from dcorlab.errors import InputError
-from dcorlab.failures import is_full_disk
-from dcorlab.schemas import FieldError
+from dcorlab.base.errors import InputError
+from dcorlab.service.failures import is_full_disk
+from dcorlab.service.schemas import FieldError
+from dcorlab.service.store.database import UNAVAILABLE, reason
 from dcorlab.specs.sweep import SpecError, field_error
-from dcorlab.store.database import UNAVAILABLE, reason
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from dcorlab.store import Store, attempts, outbox
-from dcorlab.store.database import reason
-from dcorlab.store.queue import Queue
+from dcorlab.service.store import Store, attempts, outbox
+from dcorlab.service.store.database import reason
+from dcorlab.service.store.queue import Queue
 
 log = logging.getLogger(__name__)
 

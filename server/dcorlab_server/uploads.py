@@ -10,10 +10,10 @@ from fastapi import Query, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
+from dcorlab.base.errors import InputError
 from dcorlab.data.limits import current_limits
-from dcorlab.errors import InputError
-from dcorlab.store import Store, inputs, intake
-from dcorlab.store.inputs import InputType
+from dcorlab.service.store import Store, inputs, intake
+from dcorlab.service.store.inputs import InputType
 
 CheckSize = Annotated[
     int | None,

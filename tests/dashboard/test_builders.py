@@ -6,9 +6,20 @@ import shlex
 import plotly.graph_objects as go
 import pytest
 
-from dcorlab.results import Bars, Curves, Matrix, ModelNeighbors, NeighborIndex, Series, Table
-from dcorlab.schemas import Job
-from dcorlab_dashboard import charts, drafts, markup, neighbor_rows, run_comparison
+from dcorlab.results import (
+    Bars,
+    Curves,
+    Matrix,
+    ModelNeighbors,
+    NeighborIndex,
+    Series,
+    Table,
+    charts,
+    markup,
+    neighbor_rows,
+)
+from dcorlab.service.schemas import Job
+from dcorlab_dashboard import drafts, run_comparison
 
 MATRIX = Matrix(
     title="m",

@@ -25,7 +25,7 @@ def ask_to_compare(visit, dataset, samples):
 
 @pytest.mark.parametrize("samples", ["12", pytest.param("", id="all", marks=pytest.mark.reproduction)])
 def test_the_heatmap_of_two_resnets_matches_timm_and_a_plain_formula(visit, shared_data, samples):
-    from tests.compare.test_compare_job import features_from_timm
+    from tests.jobs.test_compare import features_from_timm
     from tests.stats import oracle
 
     visit.follow("Data and models")

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 import yaml
 from playwright.sync_api import expect
 
-from dcorlab.kinds import KINDS
+from dcorlab.specs.kinds import KINDS
 from examples import service as service_example
 from tests.dashboard.browser import Visit
 

@@ -4,9 +4,9 @@ import zipfile
 
 import pytest
 
+from dcorlab.base.errors import InputError
 from dcorlab.data.archives import unpack
 from dcorlab.data.limits import Limits
-from dcorlab.errors import InputError
 from tests.data.fixtures import pets, tarred, write, zipped
 
 PETS = pets()

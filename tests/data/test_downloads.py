@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from torchvision import datasets
 
+from dcorlab.base.errors import InputError
 from dcorlab.data.catalogue import open_built_in, open_dataset
-from dcorlab.errors import InputError
 from tests.data.fixtures import encoded, held_out_ids, labels_of, picture, tarred, write
 
 

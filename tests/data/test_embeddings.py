@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
+from dcorlab.base.errors import InputError
 from dcorlab.data.embeddings import Embeddings, align, read_embeddings, write_embeddings
 from dcorlab.data.folders import read_folder
-from dcorlab.errors import InputError
 from tests.data.fixtures import pets, write
 
 VALUES = np.array([[0.5, -1.25, 3], [1200.5, 0, 1e-5], [2, 0.125, -7.5], [4.5, 8, 1], [-0.75, 6, 2.5]])

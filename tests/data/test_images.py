@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from dcorlab.base.errors import InputError
 from dcorlab.data.folders import read_folder
-from dcorlab.data.images import read_image, thumbnail
-from dcorlab.errors import InputError
+from dcorlab.data.images.decoding import read_image, thumbnail
 from tests.data.fixtures import encoded, pets, picture, write
 
 COLOUR = picture()

@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from dcorlab.base.errors import InputError
 from dcorlab.data.folders import read_folder
-from dcorlab.errors import InputError
 from tests.data.fixtures import held_out_ids, labels_of, pets, write
 
 FILES = [f"a{number}.jpg" for number in range(1, 6)]

@@ -6,8 +6,8 @@ from contextlib import suppress
 import psutil
 
 from dcorlab.client import ApiError, Client
-from dcorlab.store import Store
-from dcorlab.store.settings import Settings
+from dcorlab.service.store import Store
+from dcorlab.service.store.settings import Settings
 from tests.live import PATIENCE, Command, is_running, wait_until
 from tests.service import stand_in
 from tests.service.backends import PASSWORD, free_port

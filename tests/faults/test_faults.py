@@ -8,8 +8,8 @@ import pytest
 from sqlalchemy import select
 
 from dcorlab.client import ApiError
-from dcorlab.store import tables
-from dcorlab.store.queue import Queue
+from dcorlab.service.store import tables
+from dcorlab.service.store.queue import Queue
 from tests.faults.cluster import LEASE_SECONDS, wait_gone
 from tests.live import PATIENCE, is_running, wait_until
 from tests.service import stand_in

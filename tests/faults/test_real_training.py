@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 import pytest
 
-from dcorlab.data.shapes4 import shapes4
+from dcorlab.data.images.shapes4 import shapes4
 from tests.live import PATIENCE, live_service, wait_until
 
 SPEC = {

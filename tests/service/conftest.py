@@ -7,8 +7,8 @@ import pytest
 import uvicorn
 
 from dcorlab.client import Client
-from dcorlab.processes import open_store
-from dcorlab.store.settings import Settings
+from dcorlab.service.processes import open_store
+from dcorlab.service.store.settings import Settings
 from dcorlab_server.app import create_app
 from tests.live import clean_environment, wait_until
 from tests.service import stand_in

@@ -12,8 +12,8 @@ import sys
 import time
 from pathlib import Path
 
-from dcorlab.errors import InputError
-from dcorlab.home import default_home
+from dcorlab.base.errors import InputError
+from dcorlab.base.home import default_home
 
 STEPS = 20
 HOLDS_AT = 12

@@ -8,9 +8,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from dcorlab.client import ApiError, Client
-from dcorlab.kinds import KINDS
 from dcorlab.results import Matrix
-from dcorlab.store import attempts, jobs
+from dcorlab.service.store import attempts, jobs
+from dcorlab.specs.kinds import KINDS
 from tests.service.backends import free_port
 from tests.service.stand_in import spec
 

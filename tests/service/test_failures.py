@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from dcorlab.errors import InputError
-from dcorlab.failures import explain, name_fault
+from dcorlab.base.errors import InputError
+from dcorlab.service.failures import explain, name_fault
 from dcorlab_worker.reporter import Pace
 
 

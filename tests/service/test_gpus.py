@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from dcorlab.errors import InputError
-from dcorlab.gpus import choose_cards
+from dcorlab.base.errors import InputError
+from dcorlab.service.gpus import choose_cards
 from tests.live import PATIENCE, live_service, wait_until
 from tests.service import stand_in
 

@@ -6,15 +6,15 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import text
 
-from dcorlab.errors import InputError
-from dcorlab.store.migrate import migrate
-from dcorlab.store.tables import metadata
+from dcorlab.base.errors import InputError
+from dcorlab.service.store.migrate import migrate
+from dcorlab.service.store.tables import metadata
 from tests.live import clean_environment
 
 # All the imports come first, so that the processes reach the database together.
 MIGRATE_ON_CUE = """
-from dcorlab.processes import open_store, read_settings
-import dcorlab.store.migrate
+from dcorlab.service.processes import open_store, read_settings
+import dcorlab.service.store.migrate
 print(flush=True)
 input()
 store = open_store(read_settings())

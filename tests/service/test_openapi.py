@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from dcorlab.store import attempts
+from dcorlab.service.store import attempts
 from tests.service.stand_in import spec
 
 OPTIONS = [

@@ -5,8 +5,8 @@ import pytest
 from moto.server import ThreadedMotoServer
 from s3fs import S3FileSystem
 
-from dcorlab.store.files import Files
-from dcorlab.store.settings import Settings
+from dcorlab.service.store.files import Files
+from dcorlab.service.store.settings import Settings
 from tests.live import PATIENCE, live_service, wait_until
 from tests.service import stand_in
 

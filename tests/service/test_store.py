@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import func, select, update
 
-from dcorlab.schemas import JobEdit, Machine
+from dcorlab.service.schemas import JobEdit, Machine
+from dcorlab.service.store import artifacts, attempts, jobs, outbox, records, routing, tables, workers
+from dcorlab.service.store.attempts import FencedError
+from dcorlab.service.store.database import Now
+from dcorlab.service.store.errors import ConflictError, NotFoundError
+from dcorlab.service.store.jobs import JobFilter
+from dcorlab.service.store.queue import Queue
 from dcorlab.specs.sweep import expand
-from dcorlab.store import artifacts, attempts, jobs, outbox, records, routing, tables, workers
-from dcorlab.store.attempts import FencedError
-from dcorlab.store.database import Now
-from dcorlab.store.errors import ConflictError, NotFoundError
-from dcorlab.store.jobs import JobFilter
-from dcorlab.store.queue import Queue
 from dcorlab_server.reconciler import Reconciler
 from tests.service.stand_in import spec
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from dcorlab.jobs.execute import execute
-from dcorlab.kinds import parse_spec
-from dcorlab.store import attempts
+from dcorlab.service.store import attempts
+from dcorlab.specs.kinds import parse_spec
 from dcorlab_worker.host import WorkerHost
 from dcorlab_worker.reporter import Reporter
 

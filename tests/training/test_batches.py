@@ -8,11 +8,11 @@ from PIL import Image
 from timm.data import create_transform
 from torch.testing import assert_close
 
-from dcorlab.data import batches as batches_module
-from dcorlab.data.augment import BYOL_FIRST, BYOL_SECOND, LIGHT
-from dcorlab.data.batches import Batches, View
-from dcorlab.data.shapes4 import shapes4
-from dcorlab.errors import InputError
+from dcorlab.base.errors import InputError
+from dcorlab.data.images.augment import BYOL_FIRST, BYOL_SECOND, LIGHT
+from dcorlab.data.images.shapes4 import shapes4
+from dcorlab.training import batches as batches_module
+from dcorlab.training.batches import Batches, View
 
 CPU = torch.device("cpu")
 

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from dcorlab import DependenceNetworks
 from dcorlab.training.optimizers import Optimization
-from tests.training.test_dependence_networks import separate_mlps, without
+from tests.nn.test_dependence_networks import separate_mlps, without
 
 LARS = Optimization("lars", learning_rate=5.0, weight_decay=0.01)
 

@@ -10,10 +10,10 @@ import threading
 import time
 from collections.abc import Sequence
 
-from dcorlab.gpus import choose_cards
-from dcorlab.processes import open_store, service, watch_parent
-from dcorlab.store import routing
-from dcorlab.store.queue import TASK, Queue
+from dcorlab.service.gpus import choose_cards
+from dcorlab.service.processes import open_store, service, watch_parent
+from dcorlab.service.store import routing
+from dcorlab.service.store.queue import TASK, Queue
 from dcorlab_worker.presence import Presence
 from dcorlab_worker.scratch import remove_abandoned
 from dcorlab_worker.supervisor import Supervisor

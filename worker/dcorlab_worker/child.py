@@ -16,14 +16,14 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NoReturn
 
-from dcorlab.failures import explain, name_fault
 from dcorlab.jobs.host import Host
-from dcorlab.kinds import parse_spec
-from dcorlab.processes import read_settings, watch_parent
+from dcorlab.service.failures import explain, name_fault
+from dcorlab.service.processes import read_settings, watch_parent
+from dcorlab.service.store import Store
+from dcorlab.service.store.attempts import Attempt, FencedError
+from dcorlab.service.store.database import UNAVAILABLE, patiently
 from dcorlab.specs.base import Spec
-from dcorlab.store import Store
-from dcorlab.store.attempts import Attempt, FencedError
-from dcorlab.store.database import UNAVAILABLE, patiently
+from dcorlab.specs.kinds import parse_spec
 from dcorlab_worker.host import WorkerHost
 from dcorlab_worker.reporter import Reporter
 from dcorlab_worker.scratch import log_file
@@ -58,7 +58,7 @@ def main(execute: Execute = _execute) -> NoReturn:
         logging.getLogger().addHandler(reporter)
         logging.getLogger("dcorlab").setLevel(logging.INFO)
         # It reports on the database being away, which is no part of the job's story.
-        logging.getLogger("dcorlab.store").propagate = False
+        logging.getLogger("dcorlab.service.store").propagate = False
 
     verdict = _run(execute, attempt, Path(scratch), reporter)
     if verdict.error is not None or reporter:

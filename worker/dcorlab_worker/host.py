@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dcorlab.jobs.host import WeightsFile
-from dcorlab.store import artifacts, inputs, jobs
-from dcorlab.store.attempts import Attempt
-from dcorlab.store.database import patiently
+from dcorlab.data.weights_file import WeightsFile
+from dcorlab.service.store import artifacts, inputs, jobs
+from dcorlab.service.store.attempts import Attempt
+from dcorlab.service.store.database import patiently
 from dcorlab_worker.reporter import Reporter
 
 

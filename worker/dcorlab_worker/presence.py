@@ -10,10 +10,10 @@ from contextlib import suppress
 
 import psutil
 
-from dcorlab.gpus import Card, installed_cards
-from dcorlab.schemas import Machine
-from dcorlab.store import Store, workers
-from dcorlab.store.database import UNAVAILABLE
+from dcorlab.service.gpus import Card, installed_cards
+from dcorlab.service.schemas import Machine
+from dcorlab.service.store import Store, workers
+from dcorlab.service.store.database import UNAVAILABLE
 from dcorlab_worker.supervisor import Supervisor
 
 _GPU_QUERY_SECONDS = 10

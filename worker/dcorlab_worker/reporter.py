@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from itertools import pairwise
 
-from dcorlab.store.attempts import Attempt
-from dcorlab.store.database import patiently
+from dcorlab.service.store.attempts import Attempt
+from dcorlab.service.store.database import patiently
 
 _FLUSH_SECONDS = 0.5
 _MAX_LOG_LINES = 10_000

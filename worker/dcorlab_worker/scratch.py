@@ -7,8 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from dcorlab.store.attempts import Attempt
-from dcorlab.store.settings import Settings
+from dcorlab.service.store.attempts import Attempt
+from dcorlab.service.store.settings import Settings
 
 _SUFFIX = ".attempt"
 

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from dcorlab.failures import explain, name_fault
-from dcorlab.processes import module_command
-from dcorlab.store import Store, artifacts, attempts
-from dcorlab.store.attempts import Attempt, FencedError
-from dcorlab.store.database import UNAVAILABLE, patiently
+from dcorlab.service.failures import explain, name_fault
+from dcorlab.service.processes import module_command
+from dcorlab.service.store import Store, artifacts, attempts
+from dcorlab.service.store.attempts import Attempt, FencedError
+from dcorlab.service.store.database import UNAVAILABLE, patiently
 from dcorlab_worker.scratch import log_file, scratch_folder
 from dcorlab_worker.verdict import Verdict
 

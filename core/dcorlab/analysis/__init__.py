@@ -1,1 +1,1 @@
-"""Features and their cache, neighbours, saliency maps and attacks."""
+"""One function for each question: it takes features and returns a report."""

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from dcorlab import stats
-from dcorlab.analysis.features import extract_features
-from dcorlab.nn.layouts import Pooling
+from dcorlab.features.extraction import extract_features
+from dcorlab.models.layouts import Pooling
 from dcorlab.results import Cell, Matrix, PairDistances, Table
 from dcorlab.stats._correlation import check_measure
 from dcorlab.stats._independence import PERMUTED_ROWS, chi_square_p_values

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from dcorlab import stats
 from dcorlab.analysis.gradcam import Map, Trace, Weighting, map_correlation
-from dcorlab.data.imageset import balanced_order
-from dcorlab.errors import InputError
+from dcorlab.base.errors import InputError
+from dcorlab.data.samples import balanced_order
 
 Objective = Literal["covariance", "correlation"]
 

@@ -9,10 +9,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from dcorlab.analysis.features import evaluating
-from dcorlab.errors import InputError
-from dcorlab.nn.backbones import Backbone, aspect_of
-from dcorlab.nn.taps import first_tensor, tap
+from dcorlab.base.errors import InputError
+from dcorlab.features.extraction import evaluating
+from dcorlab.models.backbones import Backbone, aspect_of
+from dcorlab.models.taps import first_tensor, tap
 
 Weighting = Literal["gradcam", "hirescam"]
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dcorlab.errors import InputError
+from dcorlab.base.errors import InputError
 from dcorlab.stats._tiles import _float32_products_are_rounded
 
 TEMPERATURE = 0.07

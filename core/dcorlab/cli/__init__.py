@@ -8,7 +8,7 @@ import typer
 
 import dcorlab
 from dcorlab.cli import compare, export, inputs, jobs, local, services
-from dcorlab.failures import explain, name_fault
+from dcorlab.service.failures import explain, name_fault
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dcorlab.errors import InputError
+from dcorlab.base.errors import InputError
 
 if TYPE_CHECKING:
     from dcorlab.results import Matrix
@@ -61,7 +61,7 @@ def compare(
     else:
         _print_matrix(similarity)
     if csv:
-        from dcorlab.export import to_csv
+        from dcorlab.results.export import to_csv
 
         csv.write_bytes(to_csv(similarity))
 

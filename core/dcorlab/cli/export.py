@@ -15,7 +15,7 @@ def export(
     url: Url = None,
 ) -> None:
     """Write a job's matrices, tables and curves as CSV files that are safe to open in a spreadsheet."""
-    from dcorlab.export import to_csv
+    from dcorlab.results.export import to_csv
 
     results = connect(url).results(job_id)
     out.mkdir(parents=True, exist_ok=True)

@@ -15,7 +15,7 @@ from dcorlab.cli.remote import AsJson, Url, connect
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from dcorlab.input_schemas import Dataset
+    from dcorlab.service.input_schemas import Dataset
 
 datasets = typer.Typer(help="Register, upload and inspect image datasets.", no_args_is_help=True)
 embeddings = typer.Typer(help="Upload embeddings, to use in place of a model.", no_args_is_help=True)

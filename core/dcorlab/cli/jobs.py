@@ -12,7 +12,7 @@ from dcorlab.cli.spec_files import SpecFile, read_spec
 
 if TYPE_CHECKING:
     from dcorlab.client import Client
-    from dcorlab.schemas import Job
+    from dcorlab.service.schemas import Job
 
 app = typer.Typer(help="List, inspect and control jobs.", no_args_is_help=True)
 
@@ -142,8 +142,8 @@ def download(
     as_json: AsJson = False,
 ) -> None:
     """Download a job's results and other files."""
+    from dcorlab.base.errors import InputError
     from dcorlab.cli.display import print_json, progress_bar
-    from dcorlab.errors import InputError
 
     client, folder, saved = connect(url), out or Path(job_id), []
     if not (paths := paths or [artifact.path for artifact in client.artifacts(job_id)]):

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 from filelock import FileLock, Timeout
 
-from dcorlab.errors import InputError
-from dcorlab.gpus import visible_cards
-from dcorlab.processes import module_command, read_settings
+from dcorlab.base.errors import InputError
+from dcorlab.service.gpus import visible_cards
+from dcorlab.service.processes import module_command, read_settings
 
 # A part that dies this soon after its start has a fault that restarting will not cure.
 _SETTLED_SECONDS = 5

@@ -11,7 +11,7 @@ import typer
 
 from dcorlab.cli.remote import AsJson
 from dcorlab.cli.spec_files import SpecFile, read_spec
-from dcorlab.failures import explain
+from dcorlab.service.failures import explain
 
 if TYPE_CHECKING:
     from dcorlab.specs.base import Spec

@@ -86,8 +86,8 @@ def prune(
 ) -> None:
     """Free disk on this machine: caches, and what killed workers left. Results and uploads stay."""
     from dcorlab.cli.display import size
-    from dcorlab.processes import open_store, read_settings
-    from dcorlab.store import disk
+    from dcorlab.service.processes import open_store, read_settings
+    from dcorlab.service.store import disk
 
     _export(home, None)
     store = open_store(read_settings())
@@ -99,9 +99,9 @@ def prune(
 def _check_worker() -> NoReturn:
     from socket import gethostname
 
-    from dcorlab.errors import InputError
-    from dcorlab.processes import open_store, read_settings
-    from dcorlab.store import workers
+    from dcorlab.base.errors import InputError
+    from dcorlab.service.processes import open_store, read_settings
+    from dcorlab.service.store import workers
 
     known = workers.describe(open_store(read_settings()))
     if not any(each.alive and each.host == gethostname() for each in known):
@@ -119,7 +119,7 @@ def _export(home: Path | None, data_roots: list[Path] | None) -> None:
 
 
 def _become(module: str, *arguments: str) -> NoReturn:
-    from dcorlab.processes import module_command
+    from dcorlab.service.processes import module_command
 
     command = module_command(module, *arguments)
     os.execv(command[0], command)

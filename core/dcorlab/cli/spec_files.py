@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from dcorlab.errors import InputError
+from dcorlab.base.errors import InputError
 
 SpecFile = Annotated[
     Path, typer.Argument(metavar="SPEC", help="A YAML or JSON file, or - for standard input.")

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import httpx
 from pydantic import ValidationError
 
-from dcorlab.schemas import FieldError, Problem
+from dcorlab.service.schemas import FieldError, Problem
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 

@@ -9,7 +9,7 @@ from typing import IO, Any
 import httpx
 
 from dcorlab.client.connection import Connection, segment
-from dcorlab.input_schemas import Dataset, DatasetEntry, EmbeddingsEntry, Sample, WeightsEntry
+from dcorlab.service.input_schemas import Dataset, DatasetEntry, EmbeddingsEntry, Sample, WeightsEntry
 
 File = str | os.PathLike[str] | IO[bytes]
 UploadProgress = Callable[[int, int], None]  # bytes sent, bytes in all

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from dcorlab.client.connection import ApiError, Connection, segment
 from dcorlab.results import RESULTS, Result
-from dcorlab.schemas import Artifact, Job, JobPage, LogLine, Metrics, State, Validation
+from dcorlab.service.schemas import Artifact, Job, JobPage, LogLine, Metrics, State, Validation
 from dcorlab.specs.base import Spec
 
 _JSON = {"Content-Type": "application/json"}

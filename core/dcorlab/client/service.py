@@ -1,7 +1,7 @@
 """What the service offers, and how it is doing."""
 
 from dcorlab.client.connection import Connection
-from dcorlab.schemas import DiskUse, Health, KindInfo, Models, Worker
+from dcorlab.service.schemas import DiskUse, Health, KindInfo, Models, Worker
 
 
 class ServiceMethods(Connection):

@@ -15,10 +15,10 @@ from typing import IO, Any
 
 from filelock import FileLock
 
+from dcorlab.base.errors import InputError
 from dcorlab.data._wording import quoted
 from dcorlab.data.files import as_text, is_litter
 from dcorlab.data.limits import Limits
-from dcorlab.errors import InputError
 
 _DEEPEST = 40
 _LARGEST_HEADER = 2**20

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
 
-from dcorlab.data._downloaded import open_downloaded
+from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.archives import unpack_once
 from dcorlab.data.folders import read_folder
-from dcorlab.data.imageset import ImageSet
+from dcorlab.data.images._downloaded import open_downloaded
 from dcorlab.data.limits import current_limits
-from dcorlab.errors import InputError, did_you_mean
+from dcorlab.data.samples import Samples
 
 BUILT_IN = {
     "shapes4": "Drawn images with independent shape, texture, colour and count; small enough for a CPU.",
@@ -23,7 +23,7 @@ BUILT_IN = {
 
 def open_dataset(
     name: str, folder: Path | None, cache_dir: Path, on_progress: Callable[[float], None] | None = None
-) -> ImageSet:
+) -> Samples:
     """The images in `folder`, which may be an archive, or else the built-in set `name`."""
     if folder is not None and folder.is_file():
         folder = _unpacked(folder, cache_dir)
@@ -32,21 +32,21 @@ def open_dataset(
     images = open_built_in(name, cache_dir)
     if images is None:
         # By name, as the table of kinds does: the server shares this module, and torchvision imports torch.
-        resolve_name("dcorlab.data._download:download")(name, cache_dir)
+        resolve_name("dcorlab.data.images._download:download")(name, cache_dir)
         images = open_built_in(name, cache_dir)
     if images is None:
         raise InputError(f"{name} was downloaded, but is no longer whole in {cache_dir}. Try again.")
     return images
 
 
-def open_built_in(name: str, cache_dir: Path) -> ImageSet | None:
+def open_built_in(name: str, cache_dir: Path) -> Samples | None:
     """A built-in set, or None if it has yet to be downloaded."""
     if name not in BUILT_IN:
         raise InputError(
             f"Unknown dataset {name!r}: it is no folder or built-in set.{did_you_mean(name, BUILT_IN)}"
         )
     if name.startswith("shapes4"):
-        from dcorlab.data.shapes4 import shapes4
+        from dcorlab.data.images.shapes4 import shapes4
 
         return shapes4(name)
     return open_downloaded(name, cache_dir)

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+from dcorlab.base.errors import InputError
 from dcorlab.data.limits import Limits
-from dcorlab.errors import InputError
 
 _LITTER = frozenset({"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "lost+found"})
 

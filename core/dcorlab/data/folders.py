@@ -9,9 +9,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from dcorlab.data._checks import Check, check_images, record_of
-from dcorlab.data._label_tables import add_label_tables
-from dcorlab.data._labels import (
+from dcorlab.base.errors import InputError
+from dcorlab.data._wording import counted, quoted, some_of
+from dcorlab.data.files import as_text, list_files
+from dcorlab.data.images._checks import Check, check_images, record_of
+from dcorlab.data.images._published import published_layout
+from dcorlab.data.images.decoding import has_image_suffix, read_image, starts_like_an_image
+from dcorlab.data.labels.classes import (
     LABEL_NAMES,
     SEEDED_SPLIT,
     is_usable_split,
@@ -19,14 +23,10 @@ from dcorlab.data._labels import (
     seeded_split,
     table_labels,
 )
-from dcorlab.data._layouts import Layout, folder_layout, wrapping_folder
-from dcorlab.data._published import published_layout
-from dcorlab.data._wording import counted, quoted, some_of
-from dcorlab.data.files import as_text, list_files
-from dcorlab.data.images import has_image_suffix, read_image, starts_like_an_image
-from dcorlab.data.imageset import MIN_SAMPLES, ImageSet, LabelColumn
+from dcorlab.data.labels.layouts import Layout, folder_layout, wrapping_folder
+from dcorlab.data.labels.tables import add_label_tables
 from dcorlab.data.limits import current_limits
-from dcorlab.errors import InputError
+from dcorlab.data.samples import MIN_SAMPLES, LabelColumn, Samples
 
 _MOST_NAMED = 20
 
@@ -55,7 +55,7 @@ def read_folder(
     roots: Sequence[Path] | None = None,
     check_seconds: float | None = None,
     on_progress: Callable[[float], None] | None = None,
-) -> ImageSet:
+) -> Samples:
     """The readable images under `folder`, with their labels and split.
 
     Each image is decoded once, and `cache_dir` remembers the outcome until its file changes. `check_seconds`
@@ -100,7 +100,7 @@ def read_folder(
     labels = _labels(layout, kept, warnings)
     held_out, split_source = _split(layout, kept, labels, warnings)
     digests = [check.digest or check.stamp for check in checks if not check.problem]
-    return ImageSet(
+    return Samples(
         name=name,
         ids=tuple(ids[at] for at in kept),
         labels=labels,

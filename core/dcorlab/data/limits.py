@@ -4,7 +4,7 @@ import os
 
 from pydantic import BaseModel, ByteSize, Field, ValidationError
 
-from dcorlab.errors import InputError
+from dcorlab.base.errors import InputError
 
 _GIB = 2**30
 

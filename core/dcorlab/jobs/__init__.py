@@ -1,1 +1,1 @@
-"""One thin runner per job kind."""
+"""A job opens its inputs, calls the library and stores the report."""

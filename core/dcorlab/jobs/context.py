@@ -1,17 +1,16 @@
 """A running job's view of the world."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from dcorlab.base.progress import Progress
 from dcorlab.data.catalogue import open_dataset
-from dcorlab.data.imageset import ImageSet
+from dcorlab.data.samples import Samples
 from dcorlab.jobs.host import Host
-
-Progress = Callable[[float], None]
 
 
 @dataclass
@@ -22,13 +21,19 @@ class JobContext:
     provenance: dict[str, Any] = field(default_factory=dict)
     # Shown above the results.
     warnings: list[str] = field(default_factory=list)
+    # What was read: facts in words, by input. Add to it with `describe`.
+    read: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    def describe(self, name: str, facts: Mapping[str, str]) -> None:
+        """Say how the dataset, file or model `name` was read. Every result ends with these facts."""
+        self.read.setdefault(name, {}).update(facts)
 
     def record(self, **facts: Any) -> None:
         """Store `facts` with the job at once, so that a job that fails has them too."""
         self.provenance.update(facts)
         self.host.report_provenance(self.provenance)
 
-    def dataset(self, name: str) -> ImageSet:
+    def dataset(self, name: str) -> Samples:
         """Open a dataset by name, and record its fingerprint and the files that it leaves out."""
 
         def report(checked: float) -> None:

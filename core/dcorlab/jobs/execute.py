@@ -16,12 +16,12 @@ import torch
 from pydantic_core import from_json, to_json
 
 import dcorlab
-from dcorlab.errors import InputError
+from dcorlab.base.errors import InputError
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.host import Host
-from dcorlab.kinds import KINDS
-from dcorlab.results import RESULTS, Outcome, Result, Text
+from dcorlab.results import Report
 from dcorlab.specs.base import Spec
+from dcorlab.specs.kinds import KINDS
 from dcorlab.training.distributed import is_main_rank, launched_processes, process_group
 
 _MEMORY_SETTINGS = ("batch_size", "image_size", "samples", "predictor_hidden")
@@ -47,23 +47,19 @@ def _run(spec: Spec, context: JobContext) -> dict[str, Any]:
     torch.manual_seed(spec.seed)
 
     try:
-        outcome: Outcome = resolve_name(KINDS[spec.kind].runner)(spec, context)
+        report: Report = resolve_name(KINDS[spec.kind].runner)(spec, context)
     except (MemoryError, RuntimeError) as error:
         if _is_out_of_memory(error):
             settings = [repr(name) for name in _MEMORY_SETTINGS if name in type(spec).model_fields]
             raise InputError(f"Out of memory on {context.device}. Lower {' or '.join(settings)}.") from error
         raise
 
-    results: dict[str, Result] = {}
-    if context.warnings:
-        text = "\n".join(dict.fromkeys(context.warnings))
-        results["warnings"] = Text(title="Warnings", text=text, level="warning")
-    results.update(outcome.results)
-    summary = to_json(outcome.summary, indent=2, inf_nan_mode="null")
-    context.artifact("summary.json").write_bytes(summary)
+    for name, facts in context.read.items():
+        report.describe(name, facts)
+    report.warn(*context.warnings)
+    report.save(context.host.output_dir)
     context.artifact("provenance.json").write_bytes(to_json({"spec": spec, **context.provenance}, indent=2))
-    context.artifact("results.json").write_bytes(RESULTS.dump_json(results))
-    return from_json(summary)
+    return from_json(context.artifact("summary.json").read_bytes())
 
 
 @dataclass

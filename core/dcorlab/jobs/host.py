@@ -1,17 +1,10 @@
 """What a runner needs from whoever runs it: the worker, or `dcorlab run`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-
-@dataclass(frozen=True)
-class WeightsFile:
-    """Safetensors weights. A job's own file names its architecture in its metadata; an upload's cannot."""
-
-    path: Path
-    architecture: str | None = None
+from dcorlab.data.weights_file import WeightsFile
 
 
 class Host(Protocol):

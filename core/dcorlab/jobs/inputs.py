@@ -11,14 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dcorlab.analysis.cache import TensorCache
-from dcorlab.analysis.features import image_features, shuffled_batches, stream_features
+from dcorlab.base.errors import InputError, did_you_mean
+from dcorlab.base.progress import Progress
 from dcorlab.data.embeddings import SUFFIXES, Embeddings, align, read_embeddings, write_embeddings
-from dcorlab.data.imageset import MIN_SAMPLES, ImageSet, LabelColumn
-from dcorlab.errors import InputError, did_you_mean
-from dcorlab.jobs.context import JobContext, Progress
-from dcorlab.nn.backbones import EMBEDDING, Backbone, Reading, load_backbone
-from dcorlab.nn.layouts import Pooling
+from dcorlab.data.samples import MIN_SAMPLES, LabelColumn, Samples
+from dcorlab.features.extraction import image_features, shuffled_batches, stream_features
+from dcorlab.features.store import TensorCache
+from dcorlab.jobs.context import JobContext
+from dcorlab.models.backbones import EMBEDDING, Backbone, Reading, load_backbone
+from dcorlab.models.layouts import Pooling
 from dcorlab.specs.analysis import AnalysisSpec
 
 
@@ -46,8 +47,8 @@ class Inputs:
     """Row i of every feature tensor belongs to `ids[i]`."""
 
     context: JobContext
-    population: ImageSet  # all that `samples` was drawn from
-    samples: ImageSet
+    population: Samples  # all that `samples` was drawn from
+    samples: Samples
     has_images: bool
     models: list[Model]
     batch_size: int = 32
@@ -69,7 +70,7 @@ class Inputs:
         return self.samples.held_out
 
     @property
-    def images(self) -> ImageSet | None:
+    def images(self) -> Samples | None:
         return self.samples if self.has_images else None
 
     def column(self, name: str | None = None) -> LabelColumn:
@@ -182,7 +183,7 @@ def open_inputs(spec: AnalysisSpec, context: JobContext, column: str | None = No
         values = dict(zip(files, aligned.values, strict=True))
         if images is None:
             rows = np.arange(len(aligned.ids))
-            everything = ImageSet(names[0], aligned.ids, aligned.labels, aligned.held_out, _NoImages(), rows)
+            everything = Samples(names[0], aligned.ids, aligned.labels, aligned.held_out, _NoImages(), rows)
         else:
             everything = replace(images, labels=aligned.labels)
     else:
@@ -242,7 +243,7 @@ def save_features(
     write_embeddings(file, values.detach().cpu().numpy(), ids, labels)
 
 
-def _sampled(values: np.ndarray, population: ImageSet, samples: ImageSet) -> Tensor:
+def _sampled(values: np.ndarray, population: Samples, samples: Samples) -> Tensor:
     if samples is population:
         return torch.from_numpy(values)
     row_of = {sample: row for row, sample in enumerate(population.ids)}

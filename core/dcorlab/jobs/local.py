@@ -10,13 +10,13 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from dcorlab.errors import InputError
-from dcorlab.home import default_home
+from dcorlab.base.errors import InputError
+from dcorlab.base.home import default_home
+from dcorlab.data.weights_file import WeightsFile
 from dcorlab.jobs.execute import execute
-from dcorlab.jobs.host import WeightsFile
-from dcorlab.kinds import parse_spec
 from dcorlab.results import RESULTS, Result
 from dcorlab.specs.base import Spec
+from dcorlab.specs.kinds import parse_spec
 from dcorlab.training.distributed import is_main_rank
 
 # Fields that do not change what a run computes, so a resumed run may set them anew.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dcorlab.analysis.neighbors import TEMPERATURE, nearest, vote
-from dcorlab.data.imageset import LabelColumn, balanced_order
+from dcorlab.data.samples import LabelColumn, balanced_order
 from dcorlab.jobs.context import JobContext
 from dcorlab.results import ModelNeighbors, NeighborIndex, Neighbors
 

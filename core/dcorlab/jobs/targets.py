@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dcorlab.analysis.cache import TensorCache
-from dcorlab.analysis.text import encode_text, in_words
+from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.embeddings import Embeddings, read_embeddings
-from dcorlab.data.imageset import UNLABELLED, ImageSet, LabelColumn
-from dcorlab.errors import InputError, did_you_mean
+from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples
+from dcorlab.features.store import TensorCache
 from dcorlab.jobs.context import JobContext
-from dcorlab.nn.model_names import is_hub_id
+from dcorlab.models.class_names import encode_text, in_words
+from dcorlab.models.names import is_hub_id
 
 ONEHOT = "onehot"
 TEXT_ENCODERS = {
@@ -40,7 +40,7 @@ class Targets:
             return cls(name, context)
         raise InputError(f"Unknown targets {name!r}.{did_you_mean(name, [ONEHOT, *TEXT_ENCODERS])}")
 
-    def is_per_sample(self, population: ImageSet, label: str | None) -> bool:
+    def is_per_sample(self, population: Samples, label: str | None) -> bool:
         """Whether this is a file with a row for each sample, and not for each class."""
         if self.file is None or len(self.file) < len(population):
             return False
@@ -93,7 +93,7 @@ class Targets:
         )
 
 
-def labelled_rows(images: ImageSet, label: str | None, context: JobContext) -> np.ndarray:
+def labelled_rows(images: Samples, label: str | None, context: JobContext) -> np.ndarray:
     """The rows that have a label. Warns of the others, and refuses a single class."""
     codes = images.column(label).codes
     rows = np.flatnonzero(codes != UNLABELLED)

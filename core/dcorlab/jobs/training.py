@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 import torch
 
-from dcorlab.data.batches import Batches, View
-from dcorlab.data.imageset import ImageSet
-from dcorlab.errors import InputError
+from dcorlab.base.errors import InputError
+from dcorlab.data.samples import Samples
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.host import Host
 from dcorlab.results import Curves, Series
 from dcorlab.specs.training import TrainingSpec
+from dcorlab.training.batches import Batches, View
 from dcorlab.training.loop import History, Monitor, fit
 from dcorlab.training.objective import Clock, Objective
 from dcorlab.training.optimizers import Optimization
@@ -33,7 +33,7 @@ class Trainer:
     context: JobContext
     _next_step: int = field(default=0, init=False)
 
-    def split(self, images: ImageSet, column: str | None = None) -> tuple[ImageSet, ImageSet]:
+    def split(self, images: Samples, column: str | None = None) -> tuple[Samples, Samples]:
         """The training images, cut to `samples` evenly over `column`, and the held-out images."""
         training, held_out = images.split()
         if len(held_out) < _MIN_HELD_OUT:
@@ -43,7 +43,7 @@ class Trainer:
             )
         return training.sample(self.spec.samples, self.spec.seed, column), held_out
 
-    def batches(self, images: ImageSet, *views: View) -> Batches:
+    def batches(self, images: Samples, *views: View) -> Batches:
         return Batches(
             images,
             views,

@@ -1,1 +1,1 @@
-"""Dependence networks, losses, backbones and layer taps."""
+"""Modules and losses for users' own models."""

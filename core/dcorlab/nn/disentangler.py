@@ -16,11 +16,11 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from dcorlab.data.imageset import UNLABELLED
-from dcorlab.errors import InputError, did_you_mean
-from dcorlab.nn.backbones import Backbone, load_backbone
+from dcorlab.base.errors import InputError, did_you_mean
+from dcorlab.data.samples import UNLABELLED
+from dcorlab.models.backbones import Backbone, load_backbone
+from dcorlab.models.names import RANDOM_SUFFIX
 from dcorlab.nn.generator import Generator, ResidualEncoder
-from dcorlab.nn.model_names import RANDOM_SUFFIX
 from dcorlab.nn.pixel_classifier import PixelClassifier
 
 _FORMAT = 1

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dcorlab.nn.backbones import Backbone
+from dcorlab.models.backbones import Backbone
+from dcorlab.models.taps import tap
 from dcorlab.nn.pixel_classifier import PixelClassifier
-from dcorlab.nn.taps import tap
 
 _DEPTHS = 4
 

@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from dcorlab.errors import InputError
-from dcorlab.nn.backbones import Backbone
+from dcorlab.base.errors import InputError
+from dcorlab.models.backbones import Backbone
 
 
 class PixelClassifier(nn.Module):

@@ -5,11 +5,16 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from dcorlab.errors import InputError, did_you_mean
+from dcorlab.base.errors import InputError, did_you_mean
 
 _ONE_LINE = r"^[^\x00-\x1f]*$"
 Name = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=_ONE_LINE)]
 Reference = Annotated[str, StringConstraints(min_length=1, max_length=1000, pattern=_ONE_LINE)]
+
+
+class FieldError(BaseModel):
+    field: str | None = Field(description="None where no one field is at fault.")
+    message: str
 
 
 class Spec(BaseModel):

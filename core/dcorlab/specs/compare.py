@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from dcorlab.errors import InputError
+from dcorlab.base.errors import InputError
 from dcorlab.specs.analysis import AnalysisSpec, Pooling
 from dcorlab.specs.base import Name
 

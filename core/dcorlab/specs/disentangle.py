@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from dcorlab.errors import InputError
+from dcorlab.base.errors import InputError
 from dcorlab.specs.base import Name, Reference
 from dcorlab.specs.training import TrainingSpec
 

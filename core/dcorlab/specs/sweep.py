@@ -9,10 +9,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from dcorlab.errors import InputError
-from dcorlab.kinds import find_kind
-from dcorlab.schemas import FieldError
-from dcorlab.specs.base import Spec
+from dcorlab.base.errors import InputError
+from dcorlab.specs.base import FieldError, Spec
+from dcorlab.specs.kinds import find_kind
 
 MAX_JOBS = 100
 

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from dcorlab.errors import InputError
+from dcorlab.base.errors import InputError
 from dcorlab.specs.base import Name, Reference
 from dcorlab.specs.train_presets import PRESETS
 from dcorlab.specs.training import TrainingSpec

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from dcorlab.errors import InputError
+from dcorlab.base.errors import InputError
 from dcorlab.specs.base import PresetSpec, Reference
 
 

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias, get_args
 import torch
 from torch import Tensor
 
-from dcorlab.errors import InputError, did_you_mean
+from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.stats._mutual_knn import overlaps
 from dcorlab.stats._samples import UNBIASED_ROWS, Sample, Samples, standardize, standardize_groups
 from dcorlab.stats._sweep import correlations, covariances, safe_sqrt

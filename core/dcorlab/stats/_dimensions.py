@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from dcorlab.errors import InputError
+from dcorlab.base.errors import InputError
 from dcorlab.stats import _gpu
 from dcorlab.stats._samples import UNBIASED_ROWS, Sample, Standardized, standardize, to_unit_size
 from dcorlab.stats._sweep import correlations, covariances, normalize, safe_sqrt

@@ -8,7 +8,7 @@ import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
-from dcorlab.errors import InputError
+from dcorlab.base.errors import InputError
 from dcorlab.stats._correlation import partial_from_correlations
 
 

@@ -8,7 +8,7 @@ from typing import Literal, Self, TypeAlias, get_args
 import torch
 from torch import Tensor
 
-from dcorlab.errors import InputError, did_you_mean
+from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.stats._correlation import Measure, check_measure, similarity_values
 from dcorlab.stats._mutual_knn import nearest
 from dcorlab.stats._samples import Sample, Samples, Standardized, standardize, standardize_groups

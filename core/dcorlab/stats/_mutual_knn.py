@@ -6,7 +6,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from dcorlab.errors import InputError
+from dcorlab.base.errors import InputError
 from dcorlab.stats._tiles import Cloud, blocks
 
 _ENTRIES_AT_ONCE = 2**24

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dcorlab.errors import InputError
+from dcorlab.base.errors import InputError
 
 # A tensor, array, data frame or list, shaped [n] or [n, ...].
 Sample: TypeAlias = Any

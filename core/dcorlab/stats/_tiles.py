@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 import torch
 from torch import Tensor
 
-from dcorlab.errors import InputError
+from dcorlab.base.errors import InputError
 
 # What stands in for the distance: itself, its square (linear CKA), or one minus a Gaussian (RBF CKA).
 Kernel: TypeAlias = Literal["dcor", "cka_linear", "cka_rbf"]

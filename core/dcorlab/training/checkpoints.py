@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from dcorlab.errors import InputError
+from dcorlab.base.errors import InputError
 from dcorlab.training.objective import Objective
 
 _FORMAT = 1

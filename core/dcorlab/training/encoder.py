@@ -9,10 +9,10 @@ import torch
 from timm.models import VisionTransformer
 from torch import Tensor, nn
 
-from dcorlab.data.batches import Batch
-from dcorlab.errors import InputError
-from dcorlab.nn.backbones import Backbone, TimmBackbone
-from dcorlab.nn.preprocessing import Preprocessing
+from dcorlab.base.errors import InputError
+from dcorlab.models.backbones import Backbone, TimmBackbone
+from dcorlab.models.preprocessing import Preprocessing
+from dcorlab.training.batches import Batch
 
 # Small images are used whole; larger ones lose the usual eighth to the centre crop.
 _LARGEST_UNCROPPED = 128

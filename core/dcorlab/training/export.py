@@ -8,7 +8,7 @@ from safetensors.torch import save
 from timm.models import VisionTransformer
 from torch import nn
 
-from dcorlab.nn.preprocessing import Preprocessor
+from dcorlab.models.preprocessing import Preprocessor
 
 
 def save_encoder(

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dcorlab.data.batches import Batches
-from dcorlab.errors import InputError
+from dcorlab.base.errors import InputError
 from dcorlab.training import checkpoints, distributed
+from dcorlab.training.batches import Batches
 from dcorlab.training.checkpoints import RunState
 from dcorlab.training.objective import Clock, Objective
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from dcorlab.data.batches import Batch
-from dcorlab.errors import InputError
+from dcorlab.base.errors import InputError
+from dcorlab.training.batches import Batch
 from dcorlab.training.distributed import world_size
 from dcorlab.training.optimizers import Optimization
 

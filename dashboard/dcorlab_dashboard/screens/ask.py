@@ -8,9 +8,10 @@ import streamlit as st
 import yaml
 
 from dcorlab.client import ApiError
-from dcorlab.schemas import KindInfo
-from dcorlab_dashboard import api, drafts, elements, forms, markup, navigation
-from dcorlab_dashboard.formatting import label
+from dcorlab.results import markup
+from dcorlab.results.wording import label
+from dcorlab.service.schemas import KindInfo
+from dcorlab_dashboard import api, drafts, elements, forms, navigation
 
 
 def show(kind: KindInfo) -> None:

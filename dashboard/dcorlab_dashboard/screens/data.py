@@ -5,10 +5,10 @@ from functools import partial
 
 import streamlit as st
 
-from dcorlab.input_schemas import Dataset
-from dcorlab.results import Bars, Cell, Picture, Table
-from dcorlab_dashboard import api, elements, markup, navigation, views
-from dcorlab_dashboard.formatting import size
+from dcorlab.results import Bars, Cell, Picture, Table, markup
+from dcorlab.results.wording import size
+from dcorlab.service.input_schemas import Dataset
+from dcorlab_dashboard import api, elements, navigation, views
 
 _MOST_CHARTED_CLASSES = 24
 

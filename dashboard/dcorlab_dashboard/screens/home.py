@@ -2,7 +2,8 @@
 
 import streamlit as st
 
-from dcorlab_dashboard import api, elements, markup, navigation
+from dcorlab.results import markup
+from dcorlab_dashboard import api, elements, navigation
 
 
 def show() -> None:

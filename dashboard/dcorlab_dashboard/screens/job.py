@@ -8,8 +8,9 @@ import streamlit as st
 import yaml
 
 from dcorlab.client import ApiError
-from dcorlab.results import Result
-from dcorlab.schemas import Job
+from dcorlab.results import Result, markup
+from dcorlab.results.wording import size
+from dcorlab.service.schemas import Job
 from dcorlab_dashboard import (
     actions,
     api,
@@ -17,11 +18,9 @@ from dcorlab_dashboard import (
     followups,
     job_text,
     live_curves,
-    markup,
     navigation,
     views,
 )
-from dcorlab_dashboard.formatting import size
 from dcorlab_dashboard.report import build_report
 
 _LOG_LINES = 500

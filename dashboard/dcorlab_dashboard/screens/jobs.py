@@ -5,8 +5,9 @@ from typing import Any
 
 import streamlit as st
 
-from dcorlab.schemas import STATES
-from dcorlab_dashboard import actions, api, elements, job_text, markup, navigation
+from dcorlab.results import markup
+from dcorlab.service.schemas import STATES
+from dcorlab_dashboard import actions, api, elements, job_text, navigation
 
 _PAGE = 25
 

@@ -2,14 +2,14 @@
 
 import streamlit as st
 
-from dcorlab.schemas import Job
+from dcorlab.results import markup
+from dcorlab.service.schemas import Job
 from dcorlab_dashboard import (
     actions,
     api,
     elements,
     job_text,
     live_curves,
-    markup,
     navigation,
     run_comparison,
     views,

@@ -2,10 +2,10 @@
 
 import streamlit as st
 
-from dcorlab.results import Cell, Table
-from dcorlab.schemas import Worker
-from dcorlab_dashboard import api, elements, job_text, markup, navigation
-from dcorlab_dashboard.formatting import size
+from dcorlab.results import Cell, Table, markup
+from dcorlab.results.wording import size
+from dcorlab.service.schemas import Worker
+from dcorlab_dashboard import api, elements, job_text, navigation
 
 _COLUMNS = ["Worker", "State", "Device", "Takes", "Memory", "GPU memory", "Job", "Last heartbeat"]
 

@@ -4,9 +4,9 @@ from functools import cache
 
 from fastapi import APIRouter
 
-from dcorlab.kinds import KINDS
-from dcorlab.schemas import KindInfo, Models
-from dcorlab.store import artifacts
+from dcorlab.service.schemas import KindInfo, Models
+from dcorlab.service.store import artifacts
+from dcorlab.specs.kinds import KINDS
 from dcorlab_server.dependencies import CatalogueDep, StoreDep
 
 router = APIRouter(tags=["catalogues"])

@@ -6,13 +6,13 @@ import numpy as np
 from fastapi import APIRouter, Depends, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
+from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.catalogue import BUILT_IN
-from dcorlab.data.imageset import UNLABELLED, ImageSet, LabelColumn, balanced_order
 from dcorlab.data.limits import Limits, current_limits
-from dcorlab.errors import InputError, did_you_mean
-from dcorlab.input_schemas import Dataset, DatasetEntry, FolderRegistration, LabelCounts, Sample
-from dcorlab.store import inputs, intake
-from dcorlab.store.inputs import Input
+from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples, balanced_order
+from dcorlab.service.input_schemas import Dataset, DatasetEntry, FolderRegistration, LabelCounts, Sample
+from dcorlab.service.store import inputs, intake
+from dcorlab.service.store.inputs import Input
 from dcorlab_server.dependencies import StoreDep
 from dcorlab_server.open_datasets import OpenDatasets
 from dcorlab_server.uploads import UPLOAD, CheckSize, check_upload, received
@@ -126,7 +126,7 @@ def _entry(name: str, entry: Input | None) -> DatasetEntry:
     )
 
 
-def _describe(name: str, entry: Input | None, images: ImageSet | None) -> Dataset:
+def _describe(name: str, entry: Input | None, images: Samples | None) -> Dataset:
     known = _entry(name, entry).model_dump(exclude={"images"})
     if images is None:
         return Dataset(**known)

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from pydantic_core import from_json
 
-from dcorlab.errors import InputError
-from dcorlab.kinds import KINDS
-from dcorlab.schemas import Job, JobEdit, JobPage, Validation
-from dcorlab.store import jobs
+from dcorlab.base.errors import InputError
+from dcorlab.service.schemas import Job, JobEdit, JobPage, Validation
+from dcorlab.service.store import jobs
+from dcorlab.specs.kinds import KINDS
 from dcorlab_server.dependencies import AdmissionDep, ReconcilerDep, StoreDep
 
 router = APIRouter(tags=["jobs"])

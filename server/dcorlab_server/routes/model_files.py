@@ -6,10 +6,10 @@ from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from dcorlab.data.embeddings import SUFFIXES, check_suffix
-from dcorlab.input_schemas import EmbeddingsEntry, WeightsEntry
-from dcorlab.nn.model_names import RANDOM_SUFFIX, check_architecture
-from dcorlab.store import inputs, intake
-from dcorlab.store.errors import ConflictError
+from dcorlab.models.names import RANDOM_SUFFIX, check_architecture
+from dcorlab.service.input_schemas import EmbeddingsEntry, WeightsEntry
+from dcorlab.service.store import inputs, intake
+from dcorlab.service.store.errors import ConflictError
 from dcorlab_server.dependencies import CatalogueDep, StoreDep
 from dcorlab_server.model_catalogue import ModelCatalogue
 from dcorlab_server.uploads import UPLOAD, CheckSize, check_upload, received

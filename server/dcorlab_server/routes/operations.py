@@ -4,9 +4,9 @@ from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 
 import dcorlab
-from dcorlab.schemas import DiskUse, Health, Worker
-from dcorlab.store import workers
-from dcorlab.store.database import UNAVAILABLE
+from dcorlab.service.schemas import DiskUse, Health, Worker
+from dcorlab.service.store import workers
+from dcorlab.service.store.database import UNAVAILABLE
 from dcorlab_server.dependencies import DiskDep, QueueDep, StoreDep
 
 router = APIRouter(tags=["operations"])

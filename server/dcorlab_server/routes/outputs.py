@@ -9,9 +9,9 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
 from dcorlab.results import Result
-from dcorlab.schemas import Artifact, LogLine, Metrics
-from dcorlab.store import Store, artifacts, jobs, records
-from dcorlab.store.errors import ConflictError
+from dcorlab.service.schemas import Artifact, LogLine, Metrics
+from dcorlab.service.store import Store, artifacts, jobs, records
+from dcorlab.service.store.errors import ConflictError
 from dcorlab_server.dependencies import StoreDep
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])

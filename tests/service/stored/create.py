@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import dcorlab
-from dcorlab.data.shapes4 import shapes4
+from dcorlab.data.images.shapes4 import shapes4
 from tests.live import live_service, wait_until
 
 TRAIN = {

@@ -1,0 +1,1 @@
+"""What every layer may use: errors, progress bars, atomic writes and the home folder."""

@@ -1,0 +1,1 @@
+"""Pictures: decoding, augmentation and the built-in sets."""

@@ -1,0 +1,1 @@
+"""Labels and splits, from folders and from tables."""

@@ -1,0 +1,1 @@
+"""From a model and samples to each layer's features."""

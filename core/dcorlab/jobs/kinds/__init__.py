@@ -1,0 +1,1 @@
+"""Each job kind turns its spec into calls of the library."""

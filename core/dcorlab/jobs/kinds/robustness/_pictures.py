@@ -1,0 +1,108 @@
+"""The `robustness` job's views of the features and of attacked images."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dcorlab.analysis.redundancy import pearson
+from dcorlab.analysis.transfer import Attack
+from dcorlab.data.samples import LabelColumn, balanced_order
+from dcorlab.jobs.context import JobContext
+from dcorlab.jobs.pictures import save_picture
+from dcorlab.results import (
+    Curves,
+    Gallery,
+    GalleryRow,
+    Matrix,
+    Series,
+)
+
+_HEATMAP_SIDE = 64
+_PLOTTED_CLASSES, _PLOTTED_POINTS = 10, 600
+
+
+def correlation_heatmap(features: Mapping[str, Tensor], arm: str, first: str, second: str) -> Matrix:
+    pair = [features[name].double() for name in (first, second)]
+    kept = [each.var(dim=0).argsort(descending=True)[:_HEATMAP_SIDE] for each in pair]
+    both = torch.cat([each[:, dimensions] for each, dimensions in zip(pair, kept, strict=True)], dim=1)
+    values = pearson(both)[: len(kept[0]), len(kept[0]) :]
+    return Matrix(
+        title=f"Correlation between the features{f' ({arm})' if arm else ''}",
+        caption=f"Up to {_HEATMAP_SIDE} dimensions of each model, by falling variance. Linear ties only.",
+        rows=[str(index) for index in kept[0].tolist()],
+        columns=[str(index) for index in kept[1].tolist()],
+        values=values.round(decimals=4).tolist(),
+        row_title=first,
+        column_title=second,
+        value_title="Pearson r",
+        value_range=(-1, 1),
+        diverging=True,
+        method={"estimator": "Pearson", "n": len(both), "mean |r|": values.abs().mean().item()},
+        section="Features",
+    )
+
+
+def feature_spaces(by_model: Mapping[str, Tensor], labels: LabelColumn, seed: int) -> Curves:
+    codes = labels.codes
+    classes = np.unique(codes)[:_PLOTTED_CLASSES]
+    order = balanced_order(codes, seed)
+    rows = order[np.isin(codes[order], classes)][:_PLOTTED_POINTS]
+    series = []
+    for name, features in by_model.items():
+        points = F.normalize(features[rows].cpu().double())
+        axes, lengths, _ = torch.linalg.svd(points - points.mean(dim=0), full_matrices=False)
+        plane = F.pad(axes * lengths, (0, 1))[:, :2].round(decimals=4)
+        for code in classes:
+            x, y = plane[codes[rows] == code].T.tolist()
+            series.append(Series(name=labels.classes[code], x=x, y=y, panel=name))
+    return Curves(
+        title="The feature spaces side by side",
+        caption="The same images on each model's own first two principal components; axes are not shared.",
+        series=series,
+        x_title="component 1",
+        y_title="component 2",
+        style="points",
+        method={"features": "unit length", "n": len(rows), "classes": len(classes)},
+        section="Features",
+    )
+
+
+def attack_examples(
+    context: JobContext,
+    models: Mapping[str, nn.Module],
+    arms: Sequence[Sequence[str]],
+    attack: Attack,
+    images: Tensor,
+    labels: Tensor,
+    classes: Sequence[str],
+) -> Gallery:
+    """Each image, its perturbation, and each model's answer. The first model of an arm is its source."""
+    crafted = {arm[0]: attack(models[arm[0]], images, labels) for arm in arms if arm}
+    seen = {name: crafted[arm[0]] for arm in arms for name in arm}
+    guesses = {name: models[name](attacked).argmax(dim=1).tolist() for name, attacked in seen.items()}
+    magnified = 0.5 + (crafted[arms[0][0]] - images) / (2 * attack.epsilon * max(attack.scale))
+    rows = []
+    for row, label in enumerate(labels.tolist()):
+        pictures = [
+            save_picture(context, f"attacks/{row}_clean.png", images[row]),
+            save_picture(context, f"attacks/{row}_change.png", magnified[row]),
+        ]
+        for number, (name, attacked) in enumerate(seen.items()):
+            guess, path = guesses[name][row], f"attacks/{row}_{number}.png"
+            pictures.append(
+                save_picture(
+                    context, path, attacked[row], classes[guess], "right" if guess == label else "wrong"
+                )
+            )
+        rows.append(GalleryRow(label=classes[label], pictures=pictures, category=classes[label]))
+    return Gallery(
+        title=f"Images under {attack}",
+        caption="The attack is crafted on the first model; captions are the models' answers. The change is "
+        "magnified to the full range.",
+        columns=["original", "change", *seen],
+        rows=rows,
+        section="Examples",
+    )

@@ -1,0 +1,1 @@
+"""One representer for each family of models."""

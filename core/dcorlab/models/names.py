@@ -1,0 +1,69 @@
+"""Which model names are valid. Run as a module, it prints them as JSON for torch-free programs."""
+
+import json
+import re
+from functools import cache
+from importlib import import_module
+from typing import TypedDict
+
+from dcorlab.base.errors import InputError, did_you_mean
+
+RANDOM_SUFFIX = ":random"
+_HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]{0,95}/[A-Za-z0-9][\w.-]{0,95}", re.ASCII)
+
+
+class Catalogue(TypedDict):
+    pretrained: list[str]  # names with weights to download, with and without their tag
+    architectures: list[str]  # names that can be built untrained
+
+
+def is_hub_id(name: str) -> bool:
+    """Whether `name` has the form of a Hugging Face id, `owner/model`."""
+    return bool(_HUB_ID.fullmatch(name)) and ".." not in name
+
+
+@cache
+def catalogue() -> Catalogue:
+    # Imported by name, so that the checks below are free of torch when they are given a catalogue.
+    timm = import_module("timm")
+    import_module("dcorlab.models.small_nets")
+    import_module("dcorlab.models.cifar_nets")
+    tagged = timm.list_pretrained()
+    # An untagged name means its first tag, which need not have weights.
+    untagged = [
+        name
+        for name in timm.list_models()
+        if (config := timm.models.get_pretrained_cfg(name)) and config.has_weights
+    ]
+    return {"pretrained": sorted({*tagged, *untagged}), "architectures": timm.list_models()}
+
+
+def check_architecture(name: str, known: Catalogue | None = None) -> None:
+    """Refuse all but timm's own names. timm itself would also take paths and hub addresses."""
+    known = known or catalogue()
+    if name not in known["architectures"] and name not in known["pretrained"]:
+        raise InputError(f"Unknown architecture {name!r}.{did_you_mean(name, known['architectures'])}")
+
+
+def check_pretrained(name: str, known: Catalogue | None = None) -> None:
+    known = known or catalogue()
+    if name in known["pretrained"]:
+        return
+    if name in known["architectures"]:
+        tagged = [other for other in known["pretrained"] if other.startswith(f"{name}.")]
+        choice = f"Use {tagged[0]!r}" if tagged else "Train it, upload weights"
+        raise InputError(
+            f"{name!r} has no pretrained weights. {choice}, or ask for '{name}{RANDOM_SUFFIX}', untrained."
+        )
+    raise InputError(f"Unknown model {name!r}.{did_you_mean(name, known['pretrained'])}")
+
+
+def check_model_name(name: str, known: Catalogue | None = None) -> None:
+    """Refuse a name that is neither timm's nor shaped like a Hugging Face id."""
+    base = name.removesuffix(RANDOM_SUFFIX)
+    if not is_hub_id(base):
+        (check_pretrained if base == name else check_architecture)(base, known)
+
+
+if __name__ == "__main__":
+    print(json.dumps(catalogue()))

@@ -1,0 +1,13 @@
+"""Refusals that have an HTTP status of their own. Any other `InputError` is a 422."""
+
+from dcorlab.base.errors import InputError
+
+
+class NotFoundError(InputError):
+    status = 404
+
+
+class ConflictError(InputError):
+    """The request is sound, but not in the state that things are in."""
+
+    status = 409

@@ -1,0 +1,85 @@
+"""Celery, which carries job ids to workers and nothing else. The job's row is the truth."""
+
+from collections.abc import Iterable
+
+from celery import Celery
+from filelock import FileLock
+from kombu.transport import sqlalchemy as sql_transport
+
+from dcorlab.base.errors import InputError
+from dcorlab.service.store.settings import Settings
+
+TASK = "dcorlab.run"
+
+# An attribute of the class, which no option reaches. The default adds a second to each job's start.
+sql_transport.Transport.polling_interval = 0.2
+
+
+class Queue:
+    def __init__(self, settings: Settings) -> None:
+        self._lock = FileLock(settings.home / "broker.lock")
+        self._embedded = settings.broker_url is None
+        self._declared: set[str] = set()
+        if settings.broker_url is None:
+            url = f"sqla+sqlite:///{settings.home / 'broker.db'}"
+            options: dict[str, object] = {"connect_args": {"timeout": 30}}
+        else:
+            url = settings.broker_url.get_secret_value()
+            if not url.startswith(("redis://", "rediss://")):
+                raise InputError("DCORLAB_BROKER_URL must look like redis://HOST:6379/0.")
+            # Without timeouts a frozen Redis holds every caller for as long as it stays frozen.
+            options = {
+                "socket_timeout": 3,
+                "socket_connect_timeout": 3,
+                "socket_keepalive": True,
+                "visibility_timeout": settings.visibility_timeout_seconds,
+            }
+        self.celery = Celery("dcorlab", set_as_current=False)
+        self.celery.conf.update(
+            broker_read_url=url,
+            broker_write_url=url,
+            broker_transport_options=options,
+            broker_connection_retry_on_startup=True,
+            broker_connection_max_retries=None,
+            broker_channel_error_retry=True,
+            task_ignore_result=True,
+            # Together, these keep a busy worker from holding a message that a free one could take.
+            task_acks_late=True,
+            worker_prefetch_multiplier=1,
+            worker_cancel_long_running_tasks_on_connection_loss=False,
+            worker_enable_remote_control=False,
+        )
+
+    def declare(self, queues: Iterable[str]) -> None:
+        """Create the embedded broker's tables and queues, which fails if two processes try at once."""
+        if self._embedded and (new := set(queues) - self._declared):
+            with self._lock, self.celery.connection_for_write() as connection:
+                for name in new:
+                    self.celery.amqp.queues[name](connection.default_channel).declare()
+            self._declared |= new
+
+    def purge_embedded(self) -> bool:
+        """Empty the embedded broker, which never deletes a delivered message. False for any other broker."""
+        if self._embedded:
+            with self._lock, self.celery.connection_for_write() as connection:
+                channel = connection.default_channel
+                channel.session.query(channel.message_cls).delete()
+                channel.session.commit()
+        return self._embedded
+
+    def publish(self, messages: list[tuple[str, str]]) -> None:
+        """Send each `(job id, queue)`. Raises within seconds if the broker is down or frozen."""
+        self.declare(queue for _, queue in messages)
+        with self.celery.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+            for job_id, queue in messages:
+                self.celery.send_task(TASK, [job_id], queue=queue, connection=connection, retry=False)
+
+    def is_reachable(self) -> bool:
+        try:
+            self.declare(["analysis.any"])
+            with self.celery.connection_for_write() as connection:
+                connection.ensure_connection(max_retries=0)
+                return connection.default_channel is not None
+        except Exception:  # each transport raises its own
+            return False

@@ -1,0 +1,119 @@
+"""The objective of `train`: a task, the dependence game, or both."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dcorlab.data.samples import UNLABELLED
+from dcorlab.nn.dependence_game import DependenceGame, standardize
+from dcorlab.training.batches import Batch, Batches
+from dcorlab.training.distributed import gather
+from dcorlab.training.encoder import Encoder
+from dcorlab.training.objective import Clock, Objective
+from dcorlab.training.optimizers import Optimization
+
+# A loss of each view's embeddings over the global batch, and of this rank's logits and batch.
+TaskLoss = Callable[[list[Tensor], Tensor | None, Batch], Tensor]
+
+
+def classification(column: str) -> TaskLoss:
+    """Cross-entropy over the labelled images of the global batch."""
+
+    def loss(views: list[Tensor], logits: Tensor | None, batch: Batch) -> Tensor:
+        assert logits is not None
+        labels = batch.labels[column]
+        losses = gather(functional.cross_entropy(logits, labels, ignore_index=UNLABELLED, reduction="none"))
+        return losses.sum() / (gather(labels) != UNLABELLED).sum().clamp(min=1)
+
+    return loss
+
+
+def two_views(loss: Callable[[Tensor, Tensor], Tensor]) -> TaskLoss:
+    return lambda views, logits, batch: loss(*views)
+
+
+def invariance_loss(first: Tensor, second: Tensor) -> Tensor:
+    """The mean squared difference of two views [n, d], standardized together."""
+    first, second = standardize(torch.cat([first, second])).chunk(2)
+    return functional.mse_loss(first, second)
+
+
+@dataclass(frozen=True)
+class Adversary:
+    """The predictors' side. It trains on `fresh` batches (Algorithm 1), or else on the step's own."""
+
+    game: DependenceGame
+    optimization: Optimization
+    steps: int = 1
+    fresh: Batches | None = None
+
+
+class EmbeddingObjective(Objective):
+    """The encoder minimizes its loss in the game plus `task_weight` times the task's.
+
+    `evaluation` is given the game only once it has begun, since untrained predictors' error means nothing.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        optimization: Optimization,
+        *,
+        task: TaskLoss | None = None,
+        task_weight: float = 1.0,
+        adversary: Adversary | None = None,
+        evaluation: Callable[[DependenceGame | None], Mapping[str, float]] | None = None,
+    ) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self._encoder = self.add_player("encoder", encoder, optimization)
+        self._task = task
+        self._task_weight = task_weight
+        self._adversary = adversary
+        self._evaluation = evaluation
+        self._fresh: Iterator[Batch] | None = None
+        self._has_played = False
+        if adversary:
+            self.game = adversary.game
+            self._predictors = self.add_player("predictors", adversary.game, adversary.optimization)
+
+    def step(self, batch: Batch, clock: Clock) -> dict[str, Tensor | float]:
+        views, logits = self._embed(batch)
+        embeddings = torch.cat(views)
+        losses: list[Tensor] = []
+        scalars: dict[str, Tensor | float] = {}
+
+        if self._adversary:
+            for examples in self._predictors_examples(self._adversary, embeddings, clock):
+                self._predictors.descend(self._predictors(examples), clock)
+            with self._predictors.autocast():
+                game_loss, scalars["reconstruction_error"] = self.game.encoder_loss(embeddings)
+            losses.append(game_loss)
+            self._has_played = True
+        if self._task:
+            scalars["task_loss"] = task_loss = self._task(views, logits, batch)
+            losses.append(self._task_weight * task_loss)
+
+        scalars["embedding_norm"] = embeddings.detach().norm(dim=1).mean()
+        scalars["learning_rate"] = self._encoder.descend(torch.stack(losses).sum(), clock)
+        return scalars
+
+    def evaluate(self) -> Mapping[str, float]:
+        return self._evaluation(self.game if self._has_played else None) if self._evaluation else {}
+
+    def _embed(self, batch: Batch) -> tuple[list[Tensor], Tensor | None]:
+        """One pass over all the views, then each view's embeddings from every rank."""
+        encoded = self._encoder(torch.cat(batch.views) if len(batch.views) > 1 else batch.images)
+        return [gather(view) for view in encoded.embeddings.chunk(len(batch.views))], encoded.logits
+
+    def _predictors_examples(self, adversary: Adversary, own: Tensor, clock: Clock) -> list[Tensor]:
+        if adversary.fresh is None:
+            return [own] * adversary.steps
+        if self._fresh is None:
+            self._fresh = adversary.fresh.from_step(clock.step * adversary.steps, stream=1)
+        with torch.no_grad():
+            return [torch.cat(self._embed(batch)[0]) for batch in islice(self._fresh, adversary.steps)]

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from dcorlab.base.errors import InputError
+from dcorlab.data.embeddings import read_embeddings
+from dcorlab.jobs.local import run
+from tests.jobs.oracles import information_table
+
+SPEC = {
+    "kind": "finetune",
+    "dataset": "shapes4",
+    "models": ["convnet4:random"] * 2,
+    "targets": "onehot",
+    "label": "Shape",  # in another case than the column
+    "samples": 384,
+    "evaluation_samples": 120,
+    "epochs": 3,
+    "batch_size": 32,
+    "learning_rate": 2e-4,
+    "alpha": 3,
+    "images": 2,
+}
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory, job_cache):
+    return run(SPEC, tmp_path_factory.mktemp("finetune"), cache=job_cache)
+
+
+def features(job, name):
+    return read_embeddings(job.folder / "features" / name / "embedding.npz")
+
+
+def test_the_partial_term_raises_the_held_out_partial_value(tuned):
+    assert tuned.summary["x_given_y"] > tuned.summary["control"]["x_given_y"]
+    assert tuned.summary["y"] == tuned.summary["before"]["y"]
+
+
+def test_the_table_and_accuracy_follow_from_the_downloads(tuned):
+    x, y = features(tuned, "x-finetuned"), features(tuned, "y")
+    assert min(map(int, x.ids)) >= 8000  # held out
+    expected = information_table(x.values, y.values, np.eye(6)[x.labels["shape"].codes])
+    assert {name: tuned.summary[name] for name in expected} == pytest.approx(expected, abs=1e-4)
+
+    head = load_file(tuned.folder / "classifier.safetensors")
+    predicted = (torch.from_numpy(x.values) @ head["weight"].T + head["bias"]).argmax(dim=1)
+    shapes = np.array(["circle", "triangle", "square", "cross", "ring", "bar"])
+    truth = np.array(x.labels["shape"].classes)[x.labels["shape"].codes]
+    assert tuned.summary["accuracy"] == pytest.approx(np.mean(shapes[predicted] == truth))
+
+
+def test_maps_are_drawn_for_every_stage(tuned):
+    gallery = tuned.results["maps"]
+    assert [len(row.pictures) for row in gallery.rows] == [len(gallery.columns)] * 2 == [8, 8]
+
+
+def test_the_result_is_a_model_for_other_kinds(tuned, run_job):
+    x = features(tuned, "x-finetuned")
+    again = run_job(
+        {"kind": "neighbors", "dataset": "shapes4", "models": [str(tuned.folder)], "samples": 600}
+    )
+    found = features(again, tuned.folder.name)
+    shared = sorted(set(x.ids) & set(found.ids))
+    assert shared
+    ours, theirs = (file.values[[file.ids.index(sample) for sample in shared]] for file in (x, found))
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_the_control_differs_by_alpha_alone(run_job):
+    small = {"samples": 64, "epochs": 1, "images": 0, "augmentation": "light", "optimizer": "sgd"}
+    job = run_job({**SPEC, **small, "alpha": 1e-12})
+    np.testing.assert_allclose(
+        features(job, "x-control").values, features(job, "x-finetuned").values, atol=1e-5
+    )
+    assert "not clearly different" in job.summary["verdict"]
+
+
+def test_a_diverging_run_stops_with_a_hint(run_job):
+    with pytest.raises(InputError, match="learning_rate"):
+        run_job(
+            {
+                **SPEC,
+                "samples": 64,
+                "epochs": 30,
+                "optimizer": "sgd",
+                "learning_rate": 1000,
+                "weight_decay": 10,
+            }
+        )

@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import confusion_matrix
+from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
+
+from dcorlab.analysis import neighbors
+from dcorlab.analysis.neighbors import knn_accuracy, knn_predict, nearest
+from dcorlab.analysis.uncertain import Uncertain
+from dcorlab.base.errors import InputError
+from dcorlab.data.embeddings import read_embeddings
+from dcorlab.jobs import neighbor_index
+from dcorlab.results import NeighborIndex
+
+SPEC = {"kind": "neighbors", "dataset": "shapes4", "models": ["convnet4:random"] * 2, "samples": 150}
+
+
+def points(rows, seed=0):
+    return np.random.default_rng(seed).normal(size=(rows, 16)).astype(np.float32)
+
+
+def classifier(k):
+    return KNeighborsClassifier(k, weights=lambda distance: np.exp((1 - distance) / 0.07), metric="cosine")
+
+
+def read_index(run):
+    return NeighborIndex.model_validate_json((run.folder / run.results["neighbors"].index).read_bytes())
+
+
+@pytest.mark.parametrize("tile", [7, 64, 10_000])
+def test_search_matches_scikit_learn_at_any_tile_size(monkeypatch, tile):
+    monkeypatch.setattr(neighbors, "_TILE_BANK", tile)
+    bank = points(200)
+    distances, rows = NearestNeighbors(n_neighbors=10, metric="cosine").fit(bank.astype(float)).kneighbors()
+    similarities, found = nearest(bank, bank, 10, exclude=np.arange(200))
+    np.testing.assert_array_equal(found, rows)
+    np.testing.assert_allclose(similarities, 1 - distances, atol=1e-12)
+
+
+def test_neighbours_inside_far_apart_clusters_are_exact():
+    bank = points(300) + 2000 * points(3, seed=1).repeat(100, axis=0)
+    rows = NearestNeighbors(n_neighbors=5, metric="cosine").fit(bank.astype(float)).kneighbors()[1]
+    np.testing.assert_array_equal(nearest(bank, bank, 5, exclude=np.arange(300))[1], rows)
+
+
+def test_a_duplicate_is_a_neighbour_but_the_row_itself_is_not():
+    bank = points(10).repeat(2, axis=0)
+    assert nearest(bank, bank, 1, exclude=np.arange(20))[1].flatten().tolist() == [
+        row ^ 1 for row in range(20)
+    ]
+
+
+@pytest.mark.parametrize("k", [1, 5, 20])
+def test_predictions_match_scikit_learn(k):
+    bank, queries, labels = points(300), points(80, seed=1), np.arange(300) % 7
+    expected = classifier(k).fit(bank.astype(float), labels).predict(queries.astype(float))
+    np.testing.assert_array_equal(knn_predict(queries, bank, labels, k), expected)
+
+
+def test_unlabelled_rows_neither_vote_nor_count():
+    bank = torch.tensor([[1.0, 0], [1, 0.5], [0, 1]])
+    assert knn_accuracy(bank, [0, -1, 1], bank, [-1, 0, 1], k=1) == 1
+
+
+@pytest.mark.parametrize(
+    ("queries", "k", "message"),
+    [(points(3), 11, "k must be"), (points(3)[:, :4], 1, "dimensions"), (points(3) * np.nan, 1, "NaN")],
+)
+def test_unusable_searches_are_refused(queries, k, message):
+    with pytest.raises(InputError, match=message):
+        nearest(queries, points(10), k)
+
+
+@pytest.mark.parametrize("queries", ["held_out", "all"])
+def test_the_job_matches_scikit_learn_on_every_label_column(run_job, queries):
+    run = run_job({**SPEC, "queries": queries})
+    index, model = read_index(run), "convnet4:random"
+    features = read_embeddings(run.folder / "features/convnet4_random/embedding.npz").values.astype(float)
+    asked = np.isin(np.arange(150), index.queries)
+    assert asked.all() == (queries == "all")
+    for name, codes in index.labels.items():
+        labels = np.array(codes)
+        if queries == "all":
+            expected = classifier(20).fit(features, labels).predict(None)
+        else:
+            expected = classifier(20).fit(features[~asked], labels[~asked]).predict(features[asked])
+        np.testing.assert_array_equal(np.array(index.models[model].predictions[name])[asked], expected)
+        assert run.summary["knn"][model][name] == pytest.approx(np.mean(expected == labels[asked]))
+        counts = confusion_matrix(labels[asked], expected, labels=range(len(index.classes[name])))
+        np.testing.assert_array_equal(run.results[f"confusion/{name}/{model}"].values, counts)
+    for found in index.models.values():
+        assert all(row not in near for row, near in enumerate(found.neighbors))
+
+
+def test_the_index_stays_bounded(run_job, monkeypatch):
+    monkeypatch.setattr(neighbor_index, "_MAX_ROWS", 80)
+    run = run_job(SPEC)
+    assert len(read_index(run).ids) == 40
+    assert "40 of the 150" in run.results["neighbors"].caption
+
+
+def test_four_unlabelled_embeddings_still_give_a_gallery(run_job, tmp_path):
+    np.save(tmp_path / "few.npy", points(4))
+    run = run_job({"kind": "neighbors", "models": [str(tmp_path / "few.npy")], "queries": "all"})
+    assert run.results["neighbors"].dataset is None
+    assert sorted(read_index(run).models["few.npy"].neighbors[0]) == [1, 2, 3]
+
+
+def test_the_interval_of_a_paired_difference_covers():
+    random = torch.Generator().manual_seed(0)
+    chances = torch.tensor([0.6, 0.15, 0.05, 0.2])  # both right, only the first, only the second, neither
+    outcomes = torch.multinomial(chances, 1000 * 64, True, generator=random).view(1000, 64)
+    gaps = [Uncertain.paired_shares(row <= 1, (row == 0) | (row == 2)) for row in outcomes]
+    assert 0.92 < np.mean([gap.low <= 0.1 <= gap.high for gap in gaps]) < 0.98
