@@ -30,6 +30,8 @@ class Model:
     name: str  # unique within the job
     backbone: Backbone | None = None
     values: Tensor | None = None
+    columns: Sequence[str] | None = None  # a file's own names for its columns
+    trained_on: frozenset[str] = frozenset()  # ids of the samples that a model trained here has seen
 
     @property
     def blocks(self) -> list[str]:
@@ -52,6 +54,7 @@ class Inputs:
     has_images: bool
     models: list[Model]
     batch_size: int = 32
+    group_column: str | None = None
     _saved: set[tuple[str, str]] = field(default_factory=set)
 
     def __len__(self) -> int:
@@ -68,6 +71,11 @@ class Inputs:
     @property
     def held_out(self) -> np.ndarray:
         return self.samples.held_out
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        """[n] codes, equal for samples that belong together."""
+        return self.samples.column(self.group_column).codes if self.group_column else None
 
     @property
     def images(self) -> Samples | None:
@@ -207,7 +215,7 @@ def open_inputs(spec: AnalysisSpec, context: JobContext, column: str | None = No
             backbone = load_model(given, context, seed=spec.seed + spec.models[: len(models)].count(given))
             backbone.name = name
             models.append(Model(name, backbone))
-    return Inputs(context, everything, samples, images is not None, models, spec.batch_size)
+    return Inputs(context, everything, samples, images is not None, models, spec.batch_size, spec.groups)
 
 
 def load_model(name: str, context: JobContext, num_classes: int | None = None, seed: int = 0) -> Backbone:

@@ -34,6 +34,7 @@ class Backbone:
     module: nn.Module
     preprocessing: Preprocessor | None = None
     architecture: str = ""  # the name that rebuilds the module
+    trained_on: str | None = None  # the `training_record` in its file of weights
 
     @cached_property
     def layout(self) -> Layout:
@@ -166,6 +167,7 @@ def load_backbone(
         else:
             backbone = _load_timm(architecture, pretrained, saved, num_classes)
     backbone.name = name or architecture
+    backbone.trained_on = saved.trained_on if saved else None
     backbone.module.eval()
     return backbone
 

@@ -23,6 +23,7 @@ class SavedModel:
     preprocessing: dict[str, Any] = field(default_factory=dict)
     model_args: dict[str, Any] = field(default_factory=dict)
     classes: list[str] = field(default_factory=list)
+    trained_on: str | None = None  # see `training_record`
 
     @classmethod
     def read(cls, path: Path, architecture: str = "") -> Self:
@@ -47,6 +48,7 @@ class SavedModel:
                 dict(json.loads(metadata.get("preprocessing", "{}"))),
                 {name: value for name, value in arguments.items() if name in _MODEL_ARGS},
                 list(json.loads(metadata.get("classes", "[]"))),
+                metadata.get("trained_on"),
             )
         except (ValueError, TypeError, AttributeError) as error:
             raise InputError(f"The metadata of {path.name} is damaged: {error}.") from error

@@ -4,11 +4,12 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from dcorlab.specs.base import Reference, Spec
+from dcorlab.specs.base import Name, Reference, Spec
 
-Pooling = Literal["auto", "mean", "max", "flatten"]
+Pooling = Literal["auto", "mean", "max", "last", "flatten"]
+Precision = Literal["float32", "bfloat16", "float16"]
 
-MAX_MODELS = 16
+MAX_MODELS = 200
 MAX_SAMPLES = 2_000_000
 MODELS_HELP = (
     "timm names, Hugging Face ids, ids of training jobs, uploaded weights or files of embeddings. "
@@ -20,7 +21,7 @@ class AnalysisSpec(Spec):
     main_fields: ClassVar[tuple[str, ...]] = ("dataset", "models", "samples")
 
     dataset: Reference | None = Field(
-        None, description="The images. Leave it out if every model is a file of embeddings."
+        None, description="The pictures, text or sound. Leave it out if every model is a file of embeddings."
     )
     models: list[Reference] = Field(min_length=1, max_length=MAX_MODELS, description=MODELS_HELP)
     samples: int | None = Field(
@@ -29,4 +30,14 @@ class AnalysisSpec(Spec):
         le=MAX_SAMPLES,
         description="Use at most this many samples, drawn evenly from the classes. Empty uses all.",
     )
-    batch_size: int = Field(32, ge=1, le=4096, description="Images per forward pass.")
+    groups: Name | None = Field(
+        None,
+        description="The column that says which samples belong together, such as crops of one photo. "
+        "Estimates, intervals, tests and the held-out split then take each group as one unit.",
+    )
+    batch_size: int = Field(32, ge=1, le=4096, description="The most samples in one forward pass.")
+    precision: Precision = Field(
+        "float32",
+        description="The arithmetic of extraction. `bfloat16` is faster and moves similarities by about 0.004; "
+        "`float16` needs a GPU.",
+    )
