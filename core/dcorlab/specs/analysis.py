@@ -38,6 +38,6 @@ class AnalysisSpec(Spec):
     batch_size: int = Field(32, ge=1, le=4096, description="The most samples in one forward pass.")
     precision: Precision = Field(
         "float32",
-        description="The arithmetic of extraction. `bfloat16` is faster and moves similarities by about 0.004; "
+        description="Arithmetic of extraction. `bfloat16` is faster and moves similarities by 0.004 or so; "
         "`float16` needs a GPU.",
     )
