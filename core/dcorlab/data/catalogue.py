@@ -7,8 +7,8 @@ from pkgutil import resolve_name
 
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.archives import unpack_once
+from dcorlab.data.built_in._downloaded import open_downloaded
 from dcorlab.data.folders import read_folder
-from dcorlab.data.images._downloaded import open_downloaded
 from dcorlab.data.limits import current_limits
 from dcorlab.data.samples import Samples
 
@@ -32,7 +32,7 @@ def open_dataset(
     images = open_built_in(name, cache_dir)
     if images is None:
         # By name, as the table of kinds does: the server shares this module, and torchvision imports torch.
-        resolve_name("dcorlab.data.images._download:download")(name, cache_dir)
+        resolve_name("dcorlab.data.built_in._download:download")(name, cache_dir)
         images = open_built_in(name, cache_dir)
     if images is None:
         raise InputError(f"{name} was downloaded, but is no longer whole in {cache_dir}. Try again.")

@@ -13,13 +13,14 @@ from dcorlab.base.errors import InputError
 from dcorlab.data._wording import counted, quoted, some_of
 from dcorlab.data.files import as_text, list_files
 from dcorlab.data.images._checks import Check, check_images, record_of
-from dcorlab.data.images._published import published_layout
 from dcorlab.data.images.decoding import has_image_suffix, read_image, starts_like_an_image
+from dcorlab.data.labels._published import published_layout
 from dcorlab.data.labels.classes import (
     LABEL_NAMES,
     SEEDED_SPLIT,
     is_usable_split,
     label_column,
+    other_columns,
     seeded_split,
     table_labels,
 )
@@ -111,6 +112,9 @@ def read_folder(
         unreadable=tuple(unreadable),
         layout=layout.name,
         split_source=split_source,
+        other_columns=other_columns(
+            {key: [texts[at] for at in kept] for key, texts in layout.columns.items()}, labels
+        ),
     )
 
 

@@ -1,8 +1,10 @@
 """Embeddings from files, and the matching of their rows to each other and to a dataset."""
 
+import hashlib
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
@@ -13,10 +15,17 @@ from dcorlab.data._wording import counted, quoted, some_of
 from dcorlab.data.embeddings._arrays import read_npy, read_npz, read_parquet, read_safetensors
 from dcorlab.data.embeddings._columns import take_ids
 from dcorlab.data.embeddings._csv import read_csv
-from dcorlab.data.labels.classes import is_usable_split, seeded_split, table_labels, take_split
+from dcorlab.data.labels.classes import (
+    SEEDED_SPLIT,
+    is_usable_split,
+    other_columns,
+    seeded_split,
+    table_labels,
+    take_split,
+)
 from dcorlab.data.labels.names import AMBIGUOUS, NOT_FOUND, ImageFinder
 from dcorlab.data.limits import current_limits
-from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples
+from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples, describe_columns
 
 _READERS = {
     ".npy": read_npy,
@@ -37,20 +46,62 @@ class Embeddings:
     labels: Mapping[str, LabelColumn] = field(default_factory=dict)
     held_out: np.ndarray | None = None
     warnings: tuple[str, ...] = ()
+    columns: tuple[str, ...] | None = None  # the file's own names for the d dimensions
+    other_columns: Mapping[str, LabelColumn] = field(default_factory=dict)  # no labels, but may be groups
+    named_layers: Mapping[str, np.ndarray] = field(default_factory=dict)  # if the file holds several
+    notes: Mapping[str, str] = field(default_factory=dict)  # the reader's part of `facts`
 
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def layers(self) -> Mapping[str, np.ndarray]:
+        """[n, d] arrays by name, of which `values` is one. A file with one array calls it `embedding`."""
+        return self.named_layers or {"embedding": self.values}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with the numbers, ids, labels, groups or split, but not with the file's format."""
+        digest = hashlib.sha256(ascii(self.ids).encode())
+        arrays = {ascii((name, values.shape)): values for name, values in self.layers.items()}
+        for name, column in {**self.labels, **self.other_columns}.items():
+            arrays[ascii((name, column.classes))] = column.codes
+        for title, array in (arrays | ({} if self.held_out is None else {"split": self.held_out})).items():
+            digest.update(title.encode())
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()[:32]
+
+    @property
+    def facts(self) -> dict[str, str]:
+        """What was read, in words."""
+        names = f": {some_of(self.columns)}" if self.columns else ""
+        facts = {"rows": f"{len(self):,}", "dimensions": f"{self.values.shape[1]:,}{names}"}
+        if self.named_layers:
+            facts["layers"] = some_of(list(self.named_layers), 30)
+        return facts | describe_columns(self.labels, self.other_columns) | dict(self.notes)
+
 
 @dataclass(frozen=True, eq=False)
 class Aligned:
-    """Row i of every array is the sample `ids[i]`."""
+    """Row i of every array is sample i of `samples`. The lists have an entry for each file."""
 
+    samples: Samples  # the dataset, if any, with the files' labels and groups
     values: list[np.ndarray]
-    ids: tuple[str, ...]
-    labels: Mapping[str, LabelColumn]
-    held_out: np.ndarray
+    layers: list[dict[str, np.ndarray]]
+    facts: list[dict[str, str]]  # the file's own, and how its rows were paired
     warnings: tuple[str, ...]
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return self.samples.ids
+
+    @property
+    def labels(self) -> Mapping[str, LabelColumn]:
+        return self.samples.labels
+
+    @property
+    def held_out(self) -> np.ndarray:
+        return self.samples.held_out
 
 
 def check_suffix(filename: str) -> str:
@@ -87,9 +138,9 @@ def read_embeddings(path: str | PathLike[str], name: str | None = None) -> Embed
         raise InputError(f"{name} has NaN or infinity in {counted(len(unusable), 'row')}, first in {first}.")
     held_out = take_split(contents.columns)
     labels = table_labels(contents.columns, contents.warnings)
-    return Embeddings(
-        name, values, ids, labels, held_out, tuple(f"{name}: {text}" for text in contents.warnings)
-    )
+    warnings = tuple(f"{name}: {text}" for text in contents.warnings)
+    others = other_columns(contents.columns, labels)
+    return Embeddings(name, values, ids, labels, held_out, warnings, contents.names, others)
 
 
 def write_embeddings(
@@ -143,10 +194,20 @@ def align(files: Sequence[Embeddings], images: Samples | None = None) -> Aligned
                 warnings.append(f"{problem}, which is not used.")
         if file.held_out is not None and is_usable_split(file.held_out[order], labels):
             splits.append(file.held_out[order])
-    values = [file.values[order] for file, order in zip(files, orders, strict=True)]
-    return Aligned(
-        values, ids, labels, splits[0] if splits else seeded_split(len(ids), labels), tuple(warnings)
-    )
+    pairs = list(zip(files, orders, strict=True))
+    others = {
+        key: column.select(order) for file, order in pairs for key, column in file.other_columns.items()
+    }
+    if images is None:
+        held_out = splits[0] if splits else seeded_split(len(ids), labels)
+        source = "as the file says" if splits else SEEDED_SPLIT
+        images = Samples(
+            files[0].name, ids, {}, held_out, None, np.arange(len(ids)), (), (), "embeddings", source
+        )
+    samples = replace(images, labels=labels, other_columns={**others, **images.other_columns})
+    values = [file.values[order] for file, order in pairs]
+    facts = [file.facts | {"paired": "by id" if file.ids else "by position"} for file in files]
+    return Aligned(samples, values, [{"embedding": each} for each in values], facts, tuple(warnings))
 
 
 def _row_order(file: Embeddings, lead: Embeddings | Samples) -> np.ndarray:

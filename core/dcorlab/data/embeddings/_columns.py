@@ -29,6 +29,7 @@ class Contents:
     values: np.ndarray
     columns: dict[str, list[str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    names: tuple[str, ...] | None = None
 
 
 def is_id_name(title: str) -> bool:
@@ -69,6 +70,7 @@ def from_numeric_columns(
     )
     if order != list(range(len(titles))):
         contents.values = values[:, order]
+    contents.names = tuple(titles[at] for at in order)
     is_mixed = len(set(is_whole.values())) > 1
     if doubtful := [
         title for title, whole in is_whole.items() if (not whole if series else whole and is_mixed)

@@ -63,6 +63,19 @@ def table_labels(columns: Mapping[str, Sequence[str]], warnings: list[str]) -> d
     return dict(sorted(labels.items(), key=lambda item: len(item[1].classes) < 2))
 
 
+def other_columns(
+    columns: Mapping[str, Sequence[str]], labels: Mapping[str, LabelColumn]
+) -> dict[str, LabelColumn]:
+    """The columns that are not `labels`, exactly as they are spelled."""
+    others = {}
+    for name, texts in columns.items():
+        if name not in labels and any(texts):
+            values = sorted(set(texts) - {""})
+            codes = {text: code for code, text in enumerate(values)} | {"": UNLABELLED}
+            others[name] = LabelColumn(tuple(values), np.array([codes[text] for text in texts], np.int64))
+    return others
+
+
 def take_split(columns: dict[str, list[str]], otherwise: np.ndarray | None = None) -> np.ndarray | None:
     """Remove the column that says `train` or `test` of each row, and return which rows it holds out."""
     for name in _SPLIT_NAMES:

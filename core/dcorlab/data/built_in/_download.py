@@ -12,7 +12,7 @@ from filelock import FileLock
 from torchvision import datasets
 
 from dcorlab.base.errors import InputError
-from dcorlab.data.images._downloaded import INDEX, PIXELS, download_folder, is_whole
+from dcorlab.data.built_in._downloaded import INDEX, PIXELS, download_folder, is_whole
 
 
 def download(name: str, cache_dir: Path) -> None:
