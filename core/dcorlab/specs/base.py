@@ -1,7 +1,7 @@
 """Fields and validation that every job kind shares. Specs are flat, so forms and sweeps need no nesting."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
@@ -9,7 +9,9 @@ from dcorlab.base.errors import InputError, did_you_mean
 
 _ONE_LINE = r"^[^\x00-\x1f]*$"
 Name = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=_ONE_LINE)]
-Reference = Annotated[str, StringConstraints(min_length=1, max_length=1000, pattern=_ONE_LINE)]
+_REFERS = StringConstraints(min_length=1, max_length=1000, pattern=_ONE_LINE)
+# A name that may be an upload's or a job's. The service keeps what such a field names from being deleted.
+Reference = Annotated[str, _REFERS]
 
 
 class FieldError(BaseModel):
@@ -24,6 +26,8 @@ class Spec(BaseModel):
 
     # The few fields that a form shows before "advanced".
     main_fields: ClassVar[tuple[str, ...]] = ()
+    # A kind that only other jobs ask for, through `parts`.
+    internal: ClassVar[bool] = False
 
     kind: str
     name: Name | None = Field(None, description="A name to find the job by.")
@@ -50,6 +54,23 @@ class Spec(BaseModel):
         """The models and embeddings that the job reads, for checking before it is queued."""
         model = getattr(self, "model", None)
         return [*([model] if model else []), *(getattr(self, "models", None) or [])]
+
+    def references(self) -> set[str]:
+        """All that may name uploaded embeddings, weights or a job: the models, the targets and the like."""
+        found: set[str] = set()
+        for name, field in type(self).model_fields.items():
+            if name not in ("dataset", "ids") and _refers([field.annotation, *field.metadata]):
+                value = getattr(self, name)
+                found.update(filter(None, value if isinstance(value, list) else [value]))
+        return found
+
+    def parts(self) -> list["Spec"]:
+        """Work that the service spreads over its workers first. `Host.find_parts` gives the outcomes."""
+        return []
+
+
+def _refers(annotations: Iterable[Any]) -> bool:
+    return any(each == _REFERS or _refers(get_args(each)) for each in annotations)
 
 
 class PresetSpec(Spec):
