@@ -1,25 +1,18 @@
 """What an analysis finds, and every way to show it. Nothing here needs torch."""
 
-from dcorlab.results.report import Outcome, Report
-from dcorlab.results.types import (
-    RESULTS,
+from dcorlab.results.parts import (
     Bars,
     Cell,
-    Curves,
-    Gallery,
     GalleryRow,
-    Matrix,
     ModelNeighbors,
     NeighborIndex,
-    Neighbors,
     Number,
     PairDistances,
     Picture,
-    Result,
     Series,
-    Table,
-    Text,
 )
+from dcorlab.results.report import Outcome, Report
+from dcorlab.results.types import RESULTS, Curves, Gallery, Matrix, Neighbors, Result, Table, Text
 
 __all__ = [
     "RESULTS",

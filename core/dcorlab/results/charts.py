@@ -1,150 +1,155 @@
-"""Plotly figures as plain dictionaries, built from results. Nothing here needs Streamlit."""
+"""Interactive figures, as the plain dictionaries that Plotly draws."""
 
 import html
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-from dcorlab.results.types import Bars, Curves, Matrix, Number, Result, Series, Table
+from dcorlab.results.parts import Number
+from dcorlab.results.prepared import BLUE_TO_RED, BarChart, Grid, Heatmap, Panels, Trace, prepare
+
+if TYPE_CHECKING:
+    from dcorlab.results.types import Result
 
 Figure = dict[str, Any]
 
-# Okabe and Ito's palette, which stays distinct under the common colour-vision deficiencies.
-_COLORS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999", "#B8A800"]
 _DASHES = ["solid", "dash", "dot", "dashdot"]
-_BLUE_TO_RED = [[0, "#2166AC"], [0.25, "#92C5DE"], [0.5, "#F7F7F7"], [0.75, "#F4A582"], [1, "#B2182B"]]
 _MOST_LABELLED_COLUMNS = 20
+_MOST_NAMED_POINTS = 60
 
 
-def figure(result: Result) -> Figure | None:
+def figure(result: "Result") -> Figure | None:
     """The chart of a result, where it has one."""
-    if isinstance(result, Matrix):
-        return heatmap(result)
-    if isinstance(result, Curves):
-        return curves(result)
-    if isinstance(result, Table) and result.bars:
-        return bars(result, result.bars)
+    match prepare(result):
+        case Heatmap() as heatmap:
+            return _heatmap(heatmap)
+        case Panels() as panels:
+            return _panels(panels)
+        case BarChart() as bars:
+            return _bars(bars)
     return None
 
 
-def heatmap(matrix: Matrix) -> Figure:
-    hover = f"%{{y}}<br>%{{x}}<br><b>{_text(matrix.value_title)} %{{z:.4f}}</b>"
-    details: list[list[list[Number]]] = []
-    if matrix.low and matrix.high:
-        details += [matrix.low, matrix.high]
+def _heatmap(heatmap: Heatmap) -> Figure:
+    hover = f"%{{y}}<br>%{{x}}<br><b>{_text(heatmap.value_title)} %{{z:.4f}}</b>"
+    details: list[Grid] = []
+    if heatmap.intervals:
+        details += heatmap.intervals
         hover += "<br>95% interval %{customdata[0]:.4f} to %{customdata[1]:.4f}"
-    if matrix.p_values:
+    if heatmap.p_values:
         hover += f"<br>p = %{{customdata[{len(details)}]:.3g}}"
-        details.append(matrix.p_values)
+        details.append(heatmap.p_values)
 
     trace: dict[str, Any] = {
         "type": "heatmap",
-        "z": matrix.values,
-        "x": _flag_constant(matrix.columns, matrix.constant_columns),
-        "y": _flag_constant(matrix.rows, matrix.constant_rows),
-        "colorscale": _BLUE_TO_RED if matrix.diverging else "Viridis",
-        "colorbar": {"title": {"text": _text(matrix.value_title), "side": "right"}, "thickness": 14},
+        "z": heatmap.values,
+        "x": list(map(_text, heatmap.columns)),
+        "y": list(map(_text, heatmap.rows)),
+        "zmin": heatmap.limits[0],
+        "zmax": heatmap.limits[1],
+        "colorscale": [[n / 4, color] for n, color in enumerate(BLUE_TO_RED)]
+        if heatmap.diverging
+        else "Viridis",
+        "colorbar": {"title": {"text": _text(heatmap.value_title), "side": "right"}, "thickness": 14},
         "hovertemplate": hover + "<extra></extra>",
     }
     if details:
         trace["customdata"] = [list(zip(*rows, strict=True)) for rows in zip(*details, strict=True)]
-    if matrix.value_range:
-        trace["zmin"], trace["zmax"] = matrix.value_range
-    elif matrix.diverging:
-        trace["zmid"] = 0
-    if max(len(matrix.rows), len(matrix.columns)) <= _MOST_LABELLED_COLUMNS:
-        counts = all(float(value or 0).is_integer() for row in matrix.values for value in row)
-        trace.update(texttemplate="%{z:d}" if counts else "%{z:.2f}", xgap=1, ygap=1)
+    if max(len(heatmap.rows), len(heatmap.columns)) <= _MOST_LABELLED_COLUMNS:
+        trace.update(texttemplate=f"%{{z:.{heatmap.digits}f}}", xgap=1, ygap=1)
 
     axis = {"type": "category", "showgrid": False, "constrain": "domain"}
-    square = matrix.rows == matrix.columns
     layout = _layout(
-        height=min(560, 190 + 40 * len(matrix.rows)),
-        xaxis=_axis(matrix.column_title, **axis),
+        height=min(max(560, min(1400, 190 + 15 * len(heatmap.rows))), 190 + 40 * len(heatmap.rows)),
+        xaxis=_axis(heatmap.column_title, **axis),
         yaxis=_axis(
-            matrix.row_title, autorange="reversed", **axis, **({"scaleanchor": "x"} if square else {})
+            heatmap.row_title,
+            autorange="reversed",
+            **axis,
+            **({"scaleanchor": "x"} if heatmap.square else {}),
         ),
     )
     return {"data": [trace], "layout": layout}
 
 
-def curves(result: Curves) -> Figure:
-    panels = _distinct(series.panel for series in result.series) or [""]
-    names = _distinct(series.name for series in result.series)
-    columns = 2 if len(panels) == 4 else min(3, len(panels))
-    rows = math.ceil(len(panels) / columns)
+def _panels(panels: Panels) -> Figure:
+    count = len(panels.traces)
+    columns = 2 if count == 4 else min(3, count)
+    rows = math.ceil(count / columns)
+    named_points = any(trace.labels for traces in panels.traces.values() for trace in traces)
     layout = _layout(
-        height=90 + 270 * rows,
-        showlegend=len(result.series) > len(panels),
+        height=90 + (450 if named_points else 270) * rows,
+        showlegend=panels.has_legend,
         grid={"rows": rows, "columns": columns, "pattern": "independent", "xgap": 0.18, "ygap": 0.34},
         annotations=[],
     )
-    traces: list[dict[str, Any]] = []
-    for position, panel in enumerate(panels):
+    drawn: list[dict[str, Any]] = []
+    for position, (heading, traces) in enumerate(panels.traces.items()):
         suffix = str(position + 1) if position else ""
-        layout[f"xaxis{suffix}"] = _axis(result.x_title)
-        y_title = "" if position % columns else result.y_title
-        layout[f"yaxis{suffix}"] = _axis(y_title, type="log" if result.log_y else "linear")
-        if panel:
-            layout["annotations"].append(_panel_heading(panel, suffix))
+        layout[f"xaxis{suffix}"] = _axis(panels.x_title)
+        y_title = "" if position % columns else panels.y_title
+        layout[f"yaxis{suffix}"] = _axis(y_title, type="log" if panels.log_y else "linear")
+        if heading:
+            layout["annotations"].append(_panel_heading(heading, suffix))
             layout["margin"]["t"] = 30
-        for series in result.series:
-            if series.panel == panel:
-                first = all(trace["name"] != _text(series.name) for trace in traces)
-                trace = _series(series, names.index(series.name), result.style)
-                traces.append({**trace, "xaxis": f"x{suffix}", "yaxis": f"y{suffix}", "showlegend": first})
-    return {"data": traces, "layout": layout}
+        for trace in traces:
+            first = all(other["name"] != _text(trace.name) for other in drawn)
+            place = {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}", "showlegend": first}
+            drawn.append(_line(trace, panels.points) | place)
+    return {"data": drawn, "layout": layout}
 
 
-def bars(table: Table, drawn: Bars) -> Figure:
-    records = [dict(zip(table.columns, row, strict=True)) for row in table.rows]
-    groups = _distinct(str(record[drawn.group]) if drawn.group else "" for record in records)
-    traces = []
-    for position, group in enumerate(groups):
-        rows: list[Any] = [row for row in records if not drawn.group or str(row[drawn.group]) == group]
-        values = [row[drawn.value] for row in rows]
-        trace: dict[str, Any] = {
+def _bars(chart: BarChart) -> Figure:
+    drawn = []
+    for trace in chart.traces:
+        bars: dict[str, Any] = {
             "type": "bar",
             "orientation": "h",
-            "name": _text(group),
-            "x": values,
-            "y": [_text(str(row[drawn.label])) for row in rows],
-            "marker": {"color": _COLORS[position % len(_COLORS)], "opacity": 0.75},
+            "name": _text(trace.name),
+            "x": trace.values,
+            "y": list(map(_text, trace.at)),
+            "marker": {"color": trace.color, "opacity": 0.75},
             "hovertemplate": "%{y}: %{x:.4g}",
         }
-        if drawn.low and drawn.high:
-            low, high = ([row[column] for row in rows] for column in (drawn.low, drawn.high))
-            _add_intervals(trace, "x", low, high)
-        trace["hovertemplate"] += "" if drawn.group else "<extra></extra>"
-        traces.append(trace)
+        if trace.intervals:
+            _add_intervals(bars, "x", *trace.intervals)
+        bars["hovertemplate"] += "" if trace.name else "<extra></extra>"
+        drawn.append(bars)
     # Tall enough for Plotly to name every bar, up to a hundred.
-    for_labels = 18 * min(100, len({record[drawn.label] for record in records}))
+    for_labels = 18 * min(100, len(chart.labels))
     layout = _layout(
-        height=110 + max(for_labels, min(510, 24 * len(records))),
-        showlegend=len(groups) > 1,
-        xaxis=_axis(drawn.value),
+        height=110 + max(for_labels, min(510, 24 * sum(len(trace.at) for trace in chart.traces))),
+        showlegend=len(drawn) > 1,
+        xaxis=_axis(chart.value_title),
         yaxis=_axis("", type="category", autorange="reversed", showgrid=False),
     )
-    return {"data": traces, "layout": layout}
+    return {"data": drawn, "layout": layout}
 
 
-def _series(series: Series, position: int, style: str) -> dict[str, Any]:
-    color = _COLORS[position % len(_COLORS)]
-    lines = "lines+markers" if len(series.x) < 30 else "lines"
-    trace = {
+def _line(trace: Trace, points: bool) -> dict[str, Any]:
+    line: dict[str, Any] = {
         "type": "scatter",
-        "name": _text(series.name),
-        "legendgroup": str(position),
-        "x": series.x,
-        "y": series.y,
-        "mode": lines if style == "lines" else "markers",
-        "line": {"color": color, "width": 2, "dash": _DASHES[position // len(_COLORS) % len(_DASHES)]},
-        "marker": {"color": color, "size": 5, "opacity": 1 if style == "lines" else 0.55},
+        "name": _text(trace.name),
+        "legendgroup": str(trace.place),
+        "x": trace.at,
+        "y": trace.values,
+        "mode": "markers" if points else "lines+markers" if trace.marked else "lines",
+        "line": {"color": trace.color, "width": 2, "dash": _DASHES[trace.dash]},
+        "marker": {"color": trace.color, "size": 5, "opacity": 0.55 if points else 1},
         "hovertemplate": "%{x:.6~g}, %{y:.4~g}",
     }
-    if series.low and series.high:
-        _add_intervals(trace, "y", series.low, series.high)
-    return trace
+    if trace.labels:
+        line.update(
+            text=list(map(_text, trace.labels)),
+            textposition="top center",
+            cliponaxis=False,
+            hovertemplate="%{text}",
+        )
+        line["marker"].update(size=9, opacity=0.9)
+        line["mode"] += "+text" * (len(trace.labels) <= _MOST_NAMED_POINTS)
+    if trace.intervals:
+        _add_intervals(line, "y", *trace.intervals)
+    return line
 
 
 def _add_intervals(trace: dict[str, Any], axis: str, low: Sequence[Number], high: Sequence[Number]) -> None:
@@ -184,14 +189,6 @@ def _panel_heading(panel: str, suffix: str) -> dict[str, Any]:
     return {"text": _text(panel), "showarrow": False, **place}
 
 
-def _flag_constant(names: list[str], constant: list[str]) -> list[str]:
-    return [_text(f"{name} (constant)" if name in constant else name) for name in names]
-
-
 def _text(text: str) -> str:
     """Plotly reads tags, links, TeX and `%{...}` in any label."""
     return html.escape(text, quote=False).replace("%", "&#37;").replace("$", "&#36;")
-
-
-def _distinct(names: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(names))

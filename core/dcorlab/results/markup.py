@@ -4,10 +4,13 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from html import escape
 from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from dcorlab.results.types import GalleryRow, Picture, Result, Table
+from dcorlab.results.parts import GalleryRow, Picture
 from dcorlab.results.wording import cell
+
+if TYPE_CHECKING:
+    from dcorlab.results.types import Result, Table
 
 _MARKS = {"right": "✓ ", "wrong": "✗ ", "warning": "⚠ ", None: ""}
 _MOST_ROWS_UNSCROLLED = 30
@@ -40,11 +43,11 @@ def facts(values: Mapping[str, Any]) -> str:
     return f'<p class="facts">{"".join(pairs)}</p>' if values else ""
 
 
-def explanation(result: Result) -> str:
+def explanation(result: "Result") -> str:
     return note(result.caption) + facts(result.method)
 
 
-def table(result: Table) -> str:
+def table(result: "Table") -> str:
     numeric = [
         all(isinstance(row[column], int | float | None) for row in result.rows)
         for column in range(len(result.columns))

@@ -1,6 +1,6 @@
 """Gallery rows from a neighbour index: a query, then each model's neighbours."""
 
-from dcorlab.results.types import GalleryRow, NeighborIndex, Picture
+from dcorlab.results.parts import GalleryRow, NeighborIndex, Picture
 
 ORDERS = ("All", "Mistakes", "Most disagreement")
 SHOWN_NEIGHBORS = 7

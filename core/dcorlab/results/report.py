@@ -1,24 +1,46 @@
 """All that one analysis found, whether a function or a job made it."""
 
+import shutil
 from collections.abc import Mapping
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, Field
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
-from dcorlab.results.types import RESULTS, Result, Table, Text
+from dcorlab.base.errors import InputError
+from dcorlab.results import page
+from dcorlab.results.types import RESULTS, Result, Table, Text, attach_files
 
 
 class Report(BaseModel):
-    """Results in reading order, and headline figures for lists and scripts."""
+    """`results` by name, in reading order, and a `summary` of headline figures for scripts.
+
+    >>> report.summary["n"]
+    >>> report.results["similarity"].save("similarity.pdf")
+    >>> report.save("my-comparison")
+    """
 
     results: dict[str, Result]
     summary: dict[str, Any]
     files: dict[str, bytes] = Field(
         default_factory=dict, repr=False, exclude=True, description="What the results refer to, by path."
     )
+    folder: Path | None = Field(None, repr=False, exclude=True, description="Where a job left its files.")
+
+    def model_post_init(self, context: Any) -> None:
+        attach_files(self.results, partial(_read, self.files, self.folder))
+
+    @classmethod
+    def load(cls, folder: str | PathLike[str]) -> Self:
+        """The report that `save`, `dcorlab run` or `dcorlab jobs download` left in `folder`."""
+        folder = Path(folder).expanduser()
+        if not (folder / "results.json").is_file():
+            raise InputError(f"{folder} has no results.json. Name the folder of a job that has succeeded.")
+        results = RESULTS.validate_json((folder / "results.json").read_bytes())
+        return cls(results=results, summary=from_json((folder / "summary.json").read_bytes()), folder=folder)
 
     @property
     def warnings(self) -> list[str]:
@@ -44,14 +66,40 @@ class Report(BaseModel):
         )
 
     def save(self, folder: str | PathLike[str]) -> Path:
-        """Write `summary.json`, `results.json` and the files that the results refer to."""
-        folder = Path(folder)
+        """Write `summary.json`, `results.json` and every file that belongs to them."""
+        folder = Path(folder).expanduser()
+        if self.folder and self.folder.resolve() != folder.resolve():
+            if folder.resolve().is_relative_to(self.folder.resolve()):
+                raise InputError(f"{folder} lies inside the report's own folder. Choose another.")
+            shutil.copytree(self.folder, folder, dirs_exist_ok=True)
         summary = to_json(self.summary, indent=2, inf_nan_mode="null")
         contents = {**self.files, "summary.json": summary, "results.json": RESULTS.dump_json(self.results)}
         for path, content in contents.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_bytes(content)
         return folder
+
+    def to_html(self, title: str = "dcorlab report") -> str:
+        """One page with every result, which needs no server and no network."""
+        return page.render_page(title, self.results.values())
+
+    def __str__(self) -> str:
+        said = [result.text for result in self.results.values() if isinstance(result, Text)]
+        return "\n".join([*said, f"Summary: {self.summary}", f"Results: {', '.join(self.results)}"])
+
+    def __repr__(self) -> str:
+        return f"Report(summary={self.summary}, results={list(self.results)})"
+
+    def _repr_html_(self) -> str:
+        return page.for_notebook(self.results.values())
+
+
+def _read(files: Mapping[str, bytes], folder: Path | None, path: str) -> bytes:
+    if path in files:
+        return files[path]
+    if folder and (folder / path).resolve().is_relative_to(folder.resolve()):
+        return (folder / path).read_bytes()
+    raise InputError(f"The report has no file {path!r}.")
 
 
 Outcome = Report  # its name in 0.1.0

@@ -1,21 +1,19 @@
-"""What a job returns. Each type has one view in the dashboard, whichever kind produced it."""
+"""What an analysis returns. Each type draws and saves itself, whichever kind of job produced it."""
 
-import math
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
-from pydantic import AfterValidator, BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, Field, PrivateAttr, TypeAdapter
+
+from dcorlab.base.errors import InputError
+from dcorlab.results import export, frames, latex, page
+from dcorlab.results.parts import Bars, Cell, GalleryRow, Number, Series
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-def _finite_or_none(value: Any) -> Any:
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-# JSON has no NaN, so an undefined number travels as null.
-Number = Annotated[float | None, AfterValidator(_finite_or_none)]
-Cell = Annotated[str | bool | int | float | None, AfterValidator(_finite_or_none)]
 
 
 class _Result(BaseModel):
@@ -24,17 +22,54 @@ class _Result(BaseModel):
     method: dict[str, Cell] = Field(default_factory=dict, description="Estimator, n, pooling and the like.")
     section: str = Field("", description="Results of one section share a tab; the default is the first tab.")
 
-    def to_frame(self) -> "pd.DataFrame":
-        """The result's numbers as a pandas data frame."""
-        import pandas as pd
+    def to_frame(self, intervals: bool = False) -> "pd.DataFrame":
+        """The numbers as a pandas data frame, laid out as they are shown.
 
-        return pd.DataFrame(self._records())
+        With `intervals`, in long form: a row for each number, with `value`, `low`, `high` and `p_value`.
+        """
+        return (frames.long_form if intervals else frames.as_shown)(cast("Result", self))
 
-    def _records(self) -> list[dict[str, Any]]:
-        raise NotImplementedError
+    def to_latex(self) -> str:
+        """A table with its intervals and a caption. It needs the `booktabs` package and no other."""
+        return latex.to_latex(cast("Result", self))
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw with matplotlib, on `ax` or in a new figure one column wide, and return the axes.
+
+        Curves in several panels take, and return, an array with one axes for each.
+
+        >>> report.results["similarity"].plot().set_title("Before and after fine-tuning")
+        """
+        from dcorlab.results import plots
+
+        return plots.plot(cast("Result", self), ax)
+
+    def save(self, path: str | PathLike[str]) -> Path:
+        """Write a file, by its suffix: `.pdf`, `.svg`, `.png`, `.csv`, `.tex` or `.html`."""
+        file = Path(path).expanduser()
+        content = export.render(cast("Result", self), file.suffix)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+        return file
 
     def _repr_html_(self) -> str:
-        return self.to_frame().to_html(max_rows=60, max_cols=30)
+        return page.for_notebook([cast("Result", self)])
+
+
+@dataclass(frozen=True)
+class _Files:
+    # Where its files lie is no part of a result's value.
+    read: Callable[[str], bytes] | None = field(default=None, compare=False)
+
+
+class _Pictured(_Result):
+    _files: _Files = PrivateAttr(_Files())
+
+    def file(self, path: str) -> bytes:
+        """The content of a picture or an index that this result refers to."""
+        if self._files.read is None:
+            raise InputError(f"{self.title!r} came without its files. Open its folder with `Report.load`.")
+        return self._files.read(path)
 
 
 class Matrix(_Result):
@@ -56,47 +91,12 @@ class Matrix(_Result):
     constant_columns: list[str] = Field(default_factory=list)
     distances: str | None = Field(None, description="Artifact that holds the cells' `PairDistances`.")
 
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(self.values, index=self.rows, columns=self.columns, dtype=float)
-
-
-class PairDistances(BaseModel):
-    """Each row's and column's distances over one shared sample of input pairs."""
-
-    rows: dict[str, list[float]]
-    columns: dict[str, list[float]]
-
-
-class Bars(BaseModel):
-    """Asks for a table to be drawn as bars too. Every field names one of its columns."""
-
-    label: str
-    value: str
-    low: str | None = None
-    high: str | None = None
-    group: str | None = None
-
 
 class Table(_Result):
     type: Literal["table"] = "table"
     columns: list[str]
     rows: list[list[Cell]]
     bars: Bars | None = None
-
-    def _records(self) -> list[dict[str, Any]]:
-        return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
-
-
-class Series(BaseModel):
-    name: str
-    x: list[float]
-    y: list[Number]
-    low: list[Number] | None = None
-    high: list[Number] | None = None
-    labels: list[str] | None = Field(None, description="A name for each point.")
-    panel: str = Field("", description="Series of one panel share axes; panels stand side by side.")
 
 
 class Curves(_Result):
@@ -109,68 +109,20 @@ class Curves(_Result):
     log_y: bool = False
     style: Literal["lines", "points"] = "lines"
 
-    def _records(self) -> list[dict[str, Any]]:
-        records = []
-        for series in self.series:
-            given = series.model_dump(exclude={"name", "panel"}, exclude_none=True)
-            labels = {"panel": series.panel} if series.panel else {}
-            for point in zip(*given.values(), strict=True):
-                records.append({**labels, "series": series.name, **dict(zip(given, point, strict=True))})
-        return records
 
-
-class Picture(BaseModel):
-    """A gallery's sample: a picture, a sound (a `.wav` or `.flac` path), or a sentence (`text`)."""
-
-    path: str = Field(description="An artifact of the job.")
-    caption: str = ""
-    text: str | None = None
-    plain: str | None = Field(None, description="Artifact that holds the picture without its overlay.")
-    mark: Literal["right", "wrong", "warning"] | None = None
-
-
-class GalleryRow(BaseModel):
-    label: str
-    pictures: list[Picture]
-    category: str = Field("", description="What the gallery can be filtered by, usually the class.")
-
-
-class Gallery(_Result):
+class Gallery(_Pictured):
     type: Literal["gallery"] = "gallery"
     columns: list[str] = Field(default_factory=list)
     rows: list[GalleryRow]
 
-    def _records(self) -> list[dict[str, Any]]:
-        return [{"row": row.label, **picture.model_dump()} for row in self.rows for picture in row.pictures]
 
-
-class Neighbors(_Result):
+class Neighbors(_Pictured):
     """A nearest-neighbour gallery to explore. Its pictures come from the dataset, by sample id."""
 
     type: Literal["neighbors"] = "neighbors"
     dataset: str | None = Field(description="None for embeddings that came without images.")
     modality: Literal["image", "text", "sound"] = "image"
     index: str = Field(description="Artifact that holds the `NeighborIndex`.")
-
-    def _records(self) -> list[dict[str, Any]]:
-        return [{"dataset": self.dataset, "index": self.index}]
-
-
-class ModelNeighbors(BaseModel):
-    """One row per sample of the index; neighbours are positions in its `ids`, nearest first."""
-
-    neighbors: list[list[int]]
-    similarities: list[list[float]]
-    predictions: dict[str, list[int]] = Field(description="Label column to predicted class numbers.")
-
-
-class NeighborIndex(BaseModel):
-    ids: list[str]
-    texts: list[str] | None = Field(None, description="Each sample's sentence or caption.")
-    queries: list[int] = Field(description="Positions of the samples that accuracy was measured on.")
-    classes: dict[str, list[str]] = Field(description="Label column to class names.")
-    labels: dict[str, list[int]] = Field(description="Label column to class numbers; -1 is unlabelled.")
-    models: dict[str, ModelNeighbors]
 
 
 class Text(_Result):
@@ -180,9 +132,13 @@ class Text(_Result):
     text: str
     level: Literal["info", "warning"] = "info"
 
-    def _records(self) -> list[dict[str, Any]]:
-        return [{"level": self.level, "text": self.text}]
-
 
 Result = Annotated[Matrix | Table | Curves | Gallery | Neighbors | Text, Field(discriminator="type")]
 RESULTS: TypeAdapter[dict[str, Result]] = TypeAdapter(dict[str, Result])
+
+
+def attach_files(results: Mapping[str, Result], read: Callable[[str], bytes]) -> None:
+    """Let the galleries among `results` fetch their pictures, by path."""
+    for result in results.values():
+        if isinstance(result, _Pictured):
+            result._files = _Files(read)

@@ -1,8 +1,12 @@
 """Numbers, names and durations as people read them."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
+if TYPE_CHECKING:
+    from dcorlab.results.types import Result
+
+_DIGITS = ((1000, 0), (10, 1), (0.01, 3), (0.001, 4))  # by a number's size
 _SPELLINGS = {
     "dcor_sq": "R²",
     "dcor": "distance correlation",
@@ -34,6 +38,34 @@ def cell(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(map(cell, value))
     return str(value)
+
+
+def interval(value: float | None, low: float | None, high: float | None, digits: int | None = None) -> str:
+    """`0.412 (0.377 to 0.446)`. By default there are as many digits as the three numbers' size calls for."""
+    if value is None or low is None or high is None:
+        return cell(value)
+    if digits is None:
+        largest = max(abs(value), abs(low), abs(high))
+        digits = next((d for least, d in _DIGITS if largest >= least), 5 if largest else 3)
+    return f"{value:z,.{digits}f} ({low:z,.{digits}f} to {high:z,.{digits}f})"
+
+
+def are_counts(grid: Iterable[Iterable[float | None]]) -> bool:
+    return all(float(value or 0).is_integer() for row in grid for value in row)
+
+
+def provenance(result: "Result") -> str:
+    """What a figure or table must say of itself: its models, its measure and n."""
+    method = result.method
+    named = [str(method[name]) for name in ("models", "model") if method.get(name)]
+    measure = method.get("estimator") or method.get("measure")
+    count = method.get("n")
+    facts = [measure, f"n = {count:,}" if isinstance(count, int) else count and f"n = {count}"]
+    facts.append(f"{method['groups']:,} groups" if isinstance(method.get("groups"), int) else None)
+    measured = ", ".join(str(fact) for fact in facts if fact)
+    if measured[:2].islower() and not measured.startswith("n = "):
+        measured = measured[0].upper() + measured[1:]
+    return ". ".join(filter(None, [*named, measured]))
 
 
 def duration(seconds: float) -> str:

@@ -1,0 +1,114 @@
+"""Results as HTML that needs no server and no network: a whole page, or a notebook's cell."""
+
+import base64
+import json
+import mimetypes
+from collections.abc import Callable, Iterable, Mapping
+from html import escape
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+from dcorlab.results import charts, markup, neighbor_rows
+from dcorlab.results.parts import NeighborIndex
+from dcorlab.results.prepared import prepare
+
+if TYPE_CHECKING:
+    from dcorlab.results.types import Neighbors, Result
+
+# A sample's address by its dataset and id; None where it can no longer be had.
+SampleSource = Callable[[str, str], str | None]
+
+_QUERIES = 6
+_NOTEBOOK_GALLERY_ROWS = 8
+_PAGE_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 70rem; margin: 2rem auto; padding: 0 1rem; }
+section { margin: 1.5rem 0; } .table.long { max-height: none; } pre { white-space: pre-wrap; }"""
+_DRAW = """for (const plot of document.querySelectorAll("[data-figure]")) {
+  const { data, layout } = JSON.parse(plot.dataset.figure);
+  const modeBarButtons = [["toImage", "zoom2d", "pan2d", "resetScale2d"]];
+  Plotly.newPlot(plot, data, layout, {
+    displaylogo: false, showSendToCloud: false, modeBarButtons, responsive: true,
+    toImageButtonOptions: { format: "svg" },
+  });
+}"""
+
+
+def render_page(
+    title: str,
+    results: Iterable["Result"],
+    *,
+    facts: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    sample: SampleSource | None = None,
+) -> str:
+    """One file with interactive charts. `facts` stand under the title, and `settings` at the end."""
+    import yaml
+
+    def chart(result: "Result") -> str:
+        return f'<div data-figure="{escape(json.dumps(charts.figure(result)))}"></div>'
+
+    body = "".join(_section(result, chart, sample) for result in results)
+    if '<div data-figure="' in body:
+        plotly = files("plotly").joinpath("package_data", "plotly.min.js").read_text(encoding="utf-8")
+        scripts = f"<script>{plotly}</script><script>{_DRAW}</script>"
+    else:
+        scripts = ""
+    if settings:
+        text = yaml.safe_dump(dict(settings), sort_keys=False, allow_unicode=True)
+        body += f"<section>{markup.heading('Settings', 2)}<pre>{escape(text)}</pre></section>"
+    return (
+        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(title)}</title>'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f'<link rel="icon" href="data:,"><style>{markup.style()}{_PAGE_STYLE}</style>'
+        f"{markup.heading(title, 1)}{markup.facts(facts or {})}{body}{scripts}</html>"
+    )
+
+
+def for_notebook(results: Iterable["Result"]) -> str:
+    """Pictures in place of charts, since a notebook's viewer may run no scripts."""
+    from dcorlab.results import plots
+
+    def picture(result: "Result") -> str:
+        address = inline(plots.render(result, "png", dpi=200), "figure.png")
+        return f'<img src="{address}" alt="{escape(result.title)}" style="zoom:0.75;max-width:100%">'
+
+    def shortened(result: "Result") -> "Result":
+        if result.type != "gallery" or len(result.rows) <= _NOTEBOOK_GALLERY_ROWS:
+            return result
+        caption = f"{result.caption} The first {_NOTEBOOK_GALLERY_ROWS} of {len(result.rows)} rows."
+        return result.model_copy(update={"rows": result.rows[:_NOTEBOOK_GALLERY_ROWS], "caption": caption})
+
+    body = "".join(_section(shortened(result), picture, None) for result in results)
+    style = f".dcorlab {{ {markup.style()} section {{ margin-bottom: 1rem; }} }}"
+    return f'<div class="dcorlab"><style>{style}</style>{body}</div>'
+
+
+def inline(content: bytes, name: str) -> str:
+    """A file as an address that holds it."""
+    return f"data:{mimetypes.guess_type(name)[0]};base64,{base64.b64encode(content).decode()}"
+
+
+def _section(result: "Result", draw: Callable[["Result"], str], sample: SampleSource | None) -> str:
+    body = draw(result) if prepare(result) else ""
+    if result.type == "table":
+        body += markup.table(result)
+    elif result.type == "text":
+        body += markup.notice(result.text, result.level)
+    elif result.type == "gallery":
+        read = result.file
+        body += markup.gallery(
+            result.columns, result.rows, lambda path: inline(read(path), path) if path else None
+        )
+    elif result.type == "neighbors":
+        body += _neighbors(result, sample)
+    return f"<section>{markup.heading(result.title, 2)}{markup.explanation(result)}{body}</section>"
+
+
+def _neighbors(result: "Neighbors", sample: SampleSource | None) -> str:
+    def source(name: str) -> str | None:
+        return sample(result.dataset, name) if sample and result.dataset else None
+
+    index = NeighborIndex.model_validate_json(result.file(result.index))
+    column = next(iter(index.labels), None)
+    spread = index.queries[:: max(1, len(index.queries) // _QUERIES)][:_QUERIES]
+    return "".join(markup.gallery([], neighbor_rows.rows(index, column, query), source) for query in spread)

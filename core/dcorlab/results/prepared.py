@@ -1,0 +1,152 @@
+"""What a figure shows, prepared once. `plots` draws it with matplotlib, and `charts` with Plotly."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from dcorlab.results import wording
+from dcorlab.results.parts import Bars, Number
+
+if TYPE_CHECKING:
+    from dcorlab.results.types import Curves, Matrix, Result, Table
+
+# Okabe and Ito's palette, which stays distinct under the common colour-vision deficiencies.
+_COLORS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999", "#B8A800"]
+BLUE_TO_RED = ["#2166AC", "#92C5DE", "#F7F7F7", "#F4A582", "#B2182B"]
+_MOST_MARKED_POINTS = 30
+
+Grid = list[list[Number]]
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    rows: list[str]
+    columns: list[str]
+    values: Grid
+    intervals: tuple[Grid, Grid] | None
+    p_values: Grid | None
+    row_title: str
+    column_title: str
+    value_title: str
+    limits: tuple[float, float]
+    diverging: bool
+    digits: int
+
+    @property
+    def square(self) -> bool:
+        return self.rows == self.columns
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One line, or one group of bars. `at` holds its x values, or its bars' names."""
+
+    name: str
+    place: int  # in the palette
+    at: list[Any]
+    values: list[Number]
+    intervals: tuple[list[Number], list[Number]] | None = None
+    labels: list[str] | None = None
+
+    @property
+    def color(self) -> str:
+        return _COLORS[self.place % len(_COLORS)]
+
+    @property
+    def dash(self) -> int:
+        """Which of four kinds of line, once the colours have run out."""
+        return self.place // len(_COLORS) % 4
+
+    @property
+    def marked(self) -> bool:
+        return len(self.at) < _MOST_MARKED_POINTS
+
+
+@dataclass(frozen=True)
+class Panels:
+    traces: dict[str, list[Trace]]  # by the panel's heading
+    x_title: str
+    y_title: str
+    log_y: bool
+    points: bool
+
+    @property
+    def has_legend(self) -> bool:
+        return len({trace.name for traces in self.traces.values() for trace in traces}) > 1
+
+
+@dataclass(frozen=True)
+class BarChart:
+    labels: list[str]
+    traces: list[Trace]
+    value_title: str
+
+
+def prepare(result: "Result") -> Heatmap | Panels | BarChart | None:
+    """The figure of a result, where it has one."""
+    if result.type == "matrix":
+        return _heatmap(result)
+    if result.type == "curves":
+        return _panels(result)
+    if result.type == "table" and result.bars and result.rows:
+        return _bars(result, result.bars)
+    return None
+
+
+def _heatmap(matrix: "Matrix") -> Heatmap:
+    known = [value for row in matrix.values for value in row if value is not None] or [0.0]
+    reach = max(map(abs, known)) or 1.0
+    return Heatmap(
+        rows=_flag_constant(matrix.rows, matrix.constant_rows),
+        columns=_flag_constant(matrix.columns, matrix.constant_columns),
+        values=matrix.values,
+        intervals=(matrix.low, matrix.high) if matrix.low and matrix.high else None,
+        p_values=matrix.p_values,
+        row_title=matrix.row_title,
+        column_title=matrix.column_title,
+        value_title=matrix.value_title,
+        limits=matrix.value_range or ((-reach, reach) if matrix.diverging else (min(known), max(known))),
+        diverging=matrix.diverging,
+        digits=0 if wording.are_counts(matrix.values) and not matrix.low else 2,
+    )
+
+
+def _panels(curves: "Curves") -> Panels:
+    names = _distinct(series.name for series in curves.series)
+    traces: dict[str, list[Trace]] = {}
+    for series in curves.series:
+        place = names.index(series.name) if series.color is None else series.color
+        ends = (series.low, series.high) if series.low and series.high else None
+        traces.setdefault(series.panel, []).append(
+            Trace(series.name, place, series.x, series.y, ends, series.labels)
+        )
+    return Panels(traces or {"": []}, curves.x_title, curves.y_title, curves.log_y, curves.style == "points")
+
+
+def _bars(table: "Table", bars: Bars) -> BarChart:
+    records = [dict(zip(table.columns, row, strict=True)) for row in table.rows]
+    groups: dict[str, list[Any]] = {}
+    for record in records:
+        groups.setdefault(str(record[bars.group]) if bars.group else "", []).append(record)
+    traces = [
+        Trace(
+            name,
+            place,
+            at=[str(row[bars.label]) for row in rows],
+            values=[row[bars.value] for row in rows],
+            intervals=([row[bars.low] for row in rows], [row[bars.high] for row in rows])
+            if bars.low and bars.high
+            else None,
+        )
+        for place, (name, rows) in enumerate(groups.items())
+    ]
+    title = wording.label(bars.value) + " (95% interval)" * bool(bars.low and bars.high)
+    return BarChart(_distinct(str(record[bars.label]) for record in records), traces, title)
+
+
+def _flag_constant(names: list[str], constant: list[str]) -> list[str]:
+    return [f"{name} (constant)" if name in constant else name for name in names]
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(names))
