@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from dcorlab.analysis.comparison import compare_models as compare_models
     from dcorlab.client import Client as Client
     from dcorlab.features.extraction import extract_features as extract_features
+    from dcorlab.jobs.local import run as run
     from dcorlab.nn.dependence_game import DependenceGame as DependenceGame
     from dcorlab.nn.dependence_networks import DependenceNetworks as DependenceNetworks
+    from dcorlab.results import Report as Report
     from dcorlab.stats import dimension_dependence as dimension_dependence
     from dcorlab.stats import distance_correlation as distance_correlation
     from dcorlab.stats import distance_correlation_sq as distance_correlation_sq
@@ -34,6 +36,8 @@ _HOMES = {
     "extract_features": "dcorlab.features.extraction",
     "independence_test": "dcorlab.stats",
     "partial_distance_correlation": "dcorlab.stats",
+    "run": "dcorlab.jobs.local",
+    "Report": "dcorlab.results",
     "similarity_matrix": "dcorlab.stats",
 }
 __all__ = list(_HOMES)

@@ -14,6 +14,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 app.command(rich_help_panel="With no service")(local.run)
 app.command(rich_help_panel="With no service")(compare.compare)
+app.command("export", rich_help_panel="With no service")(export.export_folder)
 app.command(rich_help_panel="Run the service")(services.up)
 app.command(rich_help_panel="Run the service")(services.serve)
 app.command(rich_help_panel="Run the service")(services.worker)

@@ -2,19 +2,14 @@
 
 import logging
 import os
-import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from dcorlab.cli.remote import AsJson
-from dcorlab.cli.spec_files import SpecFile, read_spec
-from dcorlab.service.failures import explain
-
-if TYPE_CHECKING:
-    from dcorlab.specs.base import Spec
+from dcorlab.cli.spec_files import SpecFile
+from dcorlab.specs.files import read_spec
 
 
 def run(
@@ -27,71 +22,43 @@ def run(
 ) -> None:
     """Run a job here. Datasets and models may be paths; a sweep gets a folder for each job."""
     from dcorlab.cli import display
-    from dcorlab.specs.sweep import differences, expand
-
-    specs = expand(read_spec(spec))
-    cache = home.expanduser() / "cache" if home else None
-    speaks = os.environ.get("RANK", "0") == "0"  # under torchrun
-    if len(specs) == 1:
-        summary = _run_one(specs[0], out, cache, speaks)
-        if speaks:
-            (display.print_json if as_json else display.print_fields)(summary)
-            display.notes.print(f"Results are in {out / 'results.json'}")
-        return
-
-    index = []
-    settings = differences([each.model_dump(mode="json") for each in specs])
-    for number, (each, setting) in enumerate(zip(specs, settings, strict=True), start=1):
-        folder = out / _folder_name(number, setting)
-        entry: dict[str, Any] = {"folder": folder.name, "settings": setting, "summary": None, "error": None}
-        if speaks:
-            display.notes.print(f"Job {number} of {len(specs)}: {folder}")
-        try:
-            entry["summary"] = _run_one(each, folder, cache, speaks)
-        except Exception as error:
-            # One diverging setting need not cost the others, but ranks cannot carry on out of step.
-            if (message := explain(error)) is None or "RANK" in os.environ:
-                raise
-            entry["error"] = message
-        index.append(entry)
-        if speaks and not as_json:
-            display.print_fields(entry["summary"] or {"error": entry["error"]})
-    if speaks:
-        _finish_sweep(index, out, as_json)
-
-
-def _run_one(spec: "Spec", out: Path, cache: Path | None, speaks: bool) -> dict[str, Any]:
-    from dcorlab.cli.display import notes, progress_bar
     from dcorlab.jobs import local
-    from dcorlab.results import Text
+    from dcorlab.results import Table, Text, tables
+    from dcorlab.specs.sweep import expand
 
-    if not speaks:
-        return local.run(spec, out, cache=cache).summary
-    with progress_bar() as update:
+    specs = expand(given := read_spec(spec))
+    given = given if len(specs) > 1 else specs[0]
+    cache = home.expanduser() / "cache" if home else None
+    if os.environ.get("RANK", "0") != "0":  # under torchrun, only the first process speaks
+        local.run(given, out, cache=cache)
+        return
+    with display.progress_bar() as update:
         logging.basicConfig(
             format="%(levelname)s: %(message)s", force=True
         )  # above the bar, now that it is up
-        finished = local.run(spec, out, cache=cache, on_progress=update)
-    for result in finished.results.values():
-        if isinstance(result, Text) and result.level == "warning":
-            notes.print(f"Warning: {result.text}")
-    return finished.summary
+        report = local.run(given, out, cache=cache, on_progress=update)
 
+    runs = report.runs if isinstance(report, local.Sweep) else {"": report}
+    for folder, each in runs.items():
+        for said in each.results.values():
+            if isinstance(said, Text):
+                display.notes.print(
+                    f"{folder}{': ' * bool(folder)}{'Warning: ' * (said.level == 'warning')}{said.text}"
+                )
+    if not isinstance(report, local.Sweep):
+        (display.print_json if as_json else display.print_fields)(report.summary)
+        display.notes.print(f"Results are in {out / 'results.json'}")
+        return
 
-def _finish_sweep(index: list[dict[str, Any]], out: Path, as_json: bool) -> None:
-    from pydantic_core import to_json
-
-    from dcorlab.cli.display import notes, print_json
-
-    out.mkdir(parents=True, exist_ok=True)
-    (out / "sweep.json").write_bytes(to_json(index, indent=2))
+    index = report.summary["runs"]
     if as_json:
-        print_json(index)
-    notes.print(f"The summaries are in {out / 'sweep.json'}")
+        display.print_json(index)
+    else:
+        for entry in index:
+            display.print_fields({"job": entry["folder"], **(entry["summary"] or {"error": entry["error"]})})
+        if isinstance(over_seeds := report.results.get("seeds"), Table):
+            display.console.print(f"\n{over_seeds.title}, with 95% intervals")
+            display.print_table(*tables.shown(over_seeds)[:2])
+    display.notes.print(f"The summaries are in {out / 'sweep.json'}")
     if any(entry["error"] for entry in index):
         raise typer.Exit(1)
-
-
-def _folder_name(number: int, setting: Mapping[str, Any]) -> str:
-    label = ",".join(f"{name}={value}" for name, value in setting.items())
-    return re.sub(r"[^\w=,.-]", "_", f"{number:03}-{label}")[:60].rstrip("-")

@@ -1,27 +1,12 @@
-"""Specs in files."""
+"""The argument that names a spec's file."""
 
-import json
-import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from dcorlab.base.errors import InputError
+from dcorlab.specs.files import read_spec as read_spec
 
 SpecFile = Annotated[
     Path, typer.Argument(metavar="SPEC", help="A YAML or JSON file, or - for standard input.")
 ]
-
-
-def read_spec(file: Path) -> Any:
-    import yaml
-
-    try:
-        content = sys.stdin.buffer.read() if file == Path("-") else file.read_bytes()
-        # YAML reads most JSON, but not if it is indented with tabs.
-        return json.loads(content) if file.suffix.lower() == ".json" else yaml.safe_load(content)
-    except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
-    except (ValueError, yaml.YAMLError) as error:
-        raise InputError(f"{file} is not a valid spec file: {error}") from None

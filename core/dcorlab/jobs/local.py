@@ -1,131 +1,154 @@
-"""Run a job in this process with no service. Datasets and models may be paths."""
+"""Run a job, or a sweep of them, in this process with no service."""
 
-import json
+import os
+import re
 import shutil
+import weakref
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
+from pydantic import Field
+from pydantic_core import to_json
 
 from dcorlab.base.errors import InputError
 from dcorlab.base.home import default_home
-from dcorlab.data.weights_file import WeightsFile
+from dcorlab.base.progress import progress_bar, without_bars
 from dcorlab.jobs.execute import execute
-from dcorlab.results import RESULTS, Result
+from dcorlab.jobs.local_host import LocalHost
+from dcorlab.results import Cell, Report, Result, Table, seeds, wording
 from dcorlab.specs.base import Spec
+from dcorlab.specs.files import read_spec
 from dcorlab.specs.kinds import parse_spec
-from dcorlab.training.distributed import is_main_rank
+from dcorlab.specs.sweep import differences, expand, is_sweep
+from dcorlab.training.distributed import is_main_rank, launched_processes
 
-# Fields that do not change what a run computes, so a resumed run may set them anew.
-_FREE_TO_CHANGE = ("name", "tags", "device", "processes", "loader_workers", "checkpoint_seconds")
+OnProgress = Callable[[float, str], None]
+
+LocalRun = Report  # its name in 0.1.0
 
 
-@dataclass(frozen=True)
-class LocalRun:
-    folder: Path
-    summary: dict[str, Any]
-    results: dict[str, Result]
+class Sweep(Report):
+    """The report of several jobs. `results["seeds"]` has the means of those that differ only in seed."""
+
+    runs: dict[str, Report] = Field(exclude=True, description="Each job that succeeded, by its subfolder.")
 
 
 def run(
-    spec: Spec | Mapping[str, Any],
-    out: str | PathLike[str],
+    spec: Spec | Mapping[str, Any] | str | PathLike[str],
+    out: str | PathLike[str] | None = None,
     *,
     cache: str | PathLike[str] | None = None,
-    on_progress: Callable[[float, str], None] | None = None,
-) -> LocalRun:
-    """Run `spec` into the folder `out`. Running it there again resumes from its checkpoints."""
-    parsed = spec if isinstance(spec, Spec) else parse_spec(spec)
-    host = LocalHost(Path(out), Path(cache) if cache else default_home() / "cache", on_progress)
-    host.cache_dir.mkdir(parents=True, exist_ok=True)
-    if is_main_rank():
-        host.begin(parsed)
-    summary = execute(parsed, host)
-    results = RESULTS.validate_json((host.output_dir / "results.json").read_bytes()) if is_main_rank() else {}
-    return LocalRun(host.output_dir, summary, results)
+    on_progress: OnProgress | None = None,
+) -> Report:
+    """Run any kind of job here, and return its report.
 
+    Args:
+        spec: A mapping of the kind's fields, a spec, or a YAML or JSON file. Datasets and models may be
+            paths. A list in place of a value, or `seeds`, runs a sweep and returns a `Sweep`.
+        out: The folder for the job's files. A job that was stopped resumes when it is run there again.
+            Without it the files last as long as the report does, and `report.save(folder)` keeps them.
+        cache: The folder for features and downloads. The default is `cache` in `DCORLAB_HOME`.
+        on_progress: Takes the share that is done and a message, in place of the progress bar.
 
-@dataclass
-class LocalHost:
-    output_dir: Path
-    cache_dir: Path
-    on_progress: Callable[[float, str], None] | None = None
-
-    @property
-    def _checkpoints(self) -> Path:
-        return self.output_dir / "checkpoints"
-
-    @property
-    def _metrics(self) -> Path:
-        return self.output_dir / "metrics.jsonl"
-
-    def begin(self, spec: Spec) -> None:
-        """Claim the folder for `spec`, so that no run resumes from another's checkpoints."""
-        self.output_dir.mkdir(parents=True, exist_ok=True)
-        record = self.output_dir / "spec.json"
-        if self._checkpoints.exists() and record.exists():
-            earlier = parse_spec(json.loads(record.read_bytes())).model_dump()
-            changed = [name for name, value in spec.model_dump().items() if earlier.get(name) != value]
-            if changed := [name for name in changed if name not in _FREE_TO_CHANGE]:
-                raise InputError(
-                    f"{self.output_dir} holds checkpoints of a run with another {changed[0]!r}. "
-                    "Choose another folder."
-                )
+    >>> report = dcorlab.run({"kind": "compare", "dataset": "photos/", "models": ["resnet18", "resnet50"]})
+    >>> report.results["similarity"].save("similarity.pdf")
+    """
+    given = read_spec(Path(spec).expanduser()) if isinstance(spec, str | PathLike) else _paths_as_text(spec)
+    sweeps = not isinstance(given, Spec) and is_sweep(given)
+    specs = [given] if isinstance(given, Spec) else expand(given) if sweeps else [parse_spec(given)]
+    cache_dir = Path(cache).expanduser() if cache else default_home() / "cache"
+    with (
+        ExitStack() as unless_finished,
+        without_bars() if on_progress else ExitStack(),
+        progress_bar(specs[0].kind) as bar,
+    ):
+        if out is None:
+            folder = Path(mkdtemp(prefix="dcorlab-"))
+            unless_finished.callback(shutil.rmtree, folder, ignore_errors=True)
         else:
-            self._metrics.unlink(missing_ok=True)
-        record.write_text(spec.model_dump_json(indent=2), encoding="utf-8")
-
-    def report_progress(self, fraction: float, message: str) -> None:
-        if self.on_progress:
-            self.on_progress(fraction, message)
-
-    def report_metrics(self, step: int, values: Mapping[str, float]) -> None:
-        with self._metrics.open("a", encoding="utf-8") as lines:
-            lines.write(json.dumps({"step": step, **values}) + "\n")
-
-    def report_provenance(self, provenance: Mapping[str, Any]) -> None:
-        (self.output_dir / "provenance.json").write_text(json.dumps(provenance, indent=2), encoding="utf-8")
-
-    def discard_metrics_after(self, step: int) -> None:
-        if self._metrics.exists():
-            lines = self._metrics.read_text(encoding="utf-8").splitlines(keepends=True)
-            # A killed run may have left half a line.
-            kept = [line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step]
-            self._metrics.write_text("".join(kept), encoding="utf-8")
-
-    def keep_checkpoint(self, name: str, file: Path) -> None:
-        self._checkpoints.mkdir(exist_ok=True)
-        # A move between file systems is a copy, so only the rename is atomic.
-        Path(shutil.move(file, self._checkpoints / f"{name}.part")).replace(self._checkpoints / name)
-
-    def find_checkpoint(self, name: str) -> Path | None:
-        file = self._checkpoints / name
-        return file if file.exists() else None
-
-    def find_dataset(self, name: str) -> Path | None:
-        path = Path(name).expanduser()
-        return path if path.exists() else None
-
-    def find_weights(self, name: str) -> WeightsFile | None:
-        """`ARCHITECTURE=FILE`, a training run's folder, or the encoder file in it."""
-        architecture, _, file = name.partition("=")
-        if file and Path(file).expanduser().is_file():
-            return WeightsFile(Path(file).expanduser(), architecture)
-        path = Path(name).expanduser()
-        path = path / "encoder.safetensors" if path.is_dir() else path
-        return WeightsFile(path) if _names_its_architecture(path) else None
-
-    def find_embeddings(self, name: str) -> Path | None:
-        path = Path(name).expanduser()
-        return path if path.is_file() and not _names_its_architecture(path) else None
+            folder = Path(out).expanduser()
+        show = on_progress or (lambda done, message: bar(done))
+        report = _sweep(specs, folder, cache_dir, show) if sweeps else _one(specs[0], folder, cache_dir, show)
+        unless_finished.pop_all()
+    if out is None:
+        _remove_after(folder, report)
+    return report
 
 
-def _names_its_architecture(path: Path) -> bool:
-    try:
-        with safe_open(path, "np") as file:
-            return "architecture" in (file.metadata() or {})
-    except (OSError, SafetensorError):
-        return False
+def _one(spec: Spec, folder: Path, cache: Path, on_progress: OnProgress) -> Report:
+    host = LocalHost(folder, cache, on_progress)
+    cache.mkdir(parents=True, exist_ok=True)
+    if is_main_rank():
+        host.begin(spec)
+    summary = execute(spec, host)
+    return Report.load(folder) if is_main_rank() else Report(results={}, summary=summary, folder=folder)
+
+
+def _sweep(specs: list[Spec], folder: Path, cache: Path, on_progress: OnProgress) -> Sweep:
+    resolved = [spec.model_dump(mode="json") for spec in specs]
+    index: list[dict[str, Any]] = []
+    runs: dict[str, Report] = {}
+
+    def show(done: float, message: str) -> None:
+        on_progress((len(index) + done) / len(specs), f"Job {len(index) + 1} of {len(specs)}: {message}")
+
+    for spec, setting in zip(specs, differences(resolved), strict=True):
+        label = ",".join(f"{name}={value}" for name, value in setting.items())
+        name = re.sub(r"[^\w=,.-]", "_", f"{len(index) + 1:03}-{label}")[:60].rstrip("-")
+        entry: dict[str, Any] = {"folder": name, "settings": setting, "summary": None, "error": None}
+        try:
+            runs[name] = _one(spec, folder / name, cache, show)
+            entry["summary"] = runs[name].summary
+        except (InputError, OSError) as error:
+            # One diverging setting need not cost the others, but ranks cannot carry on out of step.
+            if launched_processes() > 1:
+                raise
+            entry["error"] = str(error)
+        index.append(entry)
+
+    results: dict[str, Result] = {"runs": _overview(index)}
+    if over_seeds := seeds.summarize(
+        [(spec, entry["summary"]) for spec, entry in zip(resolved, index, strict=True)]
+    ):
+        results = {"seeds": over_seeds, **results}
+    sweep = Sweep(results=results, summary={"runs": index}, runs=runs, folder=folder)
+    sweep.warn(*(f"{entry['folder']} failed: {entry['error']}" for entry in index if entry["error"]))
+    if is_main_rank():
+        (sweep.save(folder) / "sweep.json").write_bytes(to_json(index, indent=2))
+    return sweep
+
+
+def _overview(index: list[dict[str, Any]]) -> Table:
+    figures = [dict(wording.figures(entry["summary"] or {})) for entry in index]
+    headings = list(dict.fromkeys(heading for of_run in figures for heading in of_run))
+    rows: list[list[Cell]] = [
+        [entry["folder"], *map(of_run.get, headings)] for entry, of_run in zip(index, figures, strict=True)
+    ]
+    return Table(title="Each run", columns=["run", *headings], rows=rows)
+
+
+def _paths_as_text(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _paths_as_text(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_paths_as_text(each) for each in value]
+    return os.fspath(value) if isinstance(value, PathLike) else value
+
+
+class _Keeper:
+    """Its folder is removed once nothing refers to it."""
+
+    def __init__(self, folder: Path) -> None:
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+
+
+def _remove_after(folder: Path, report: Report) -> None:
+    """A gallery may outlive its report, and still needs its pictures."""
+    keeper = _Keeper(folder)
+    for each in [report, *(report.runs.values() if isinstance(report, Sweep) else ())]:
+        for holder in [each, *each.results.values()]:
+            weakref.finalize(holder, id, keeper)

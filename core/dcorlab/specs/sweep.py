@@ -26,6 +26,11 @@ class SpecError(InputError):
         return cls([FieldError(field=field, message=message)])
 
 
+def is_sweep(given: Any) -> bool:
+    spec = find_kind(given).spec
+    return "seeds" in given or any(isinstance(given.get(name), list) for name in _scalars(spec))
+
+
 def expand(given: Any) -> list[Spec]:
     """One validated spec per combination of the swept values; the last field varies fastest."""
     try:

@@ -1,0 +1,115 @@
+"""The host of a job that runs with no service: it writes to a folder, and inputs are paths."""
+
+import json
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from dcorlab.base.atomic import replacing
+from dcorlab.base.errors import InputError
+from dcorlab.data.weights_file import WeightsFile
+from dcorlab.specs.base import Spec
+from dcorlab.specs.kinds import parse_spec
+from dcorlab.specs.reading import NO_OPTIONS, ReadOptions, split_options
+
+# Fields that do not change what a run computes, so a resumed run may set them anew.
+_FREE_TO_CHANGE = ("name", "tags", "device", "processes", "loader_workers", "checkpoint_seconds")
+
+
+@dataclass
+class LocalHost:
+    output_dir: Path
+    cache_dir: Path
+    on_progress: Callable[[float, str], None] | None = None
+
+    @property
+    def _checkpoints(self) -> Path:
+        return self.output_dir / "checkpoints"
+
+    @property
+    def _metrics(self) -> Path:
+        return self.output_dir / "metrics.jsonl"
+
+    def begin(self, spec: Spec) -> None:
+        """Claim the folder for `spec`, so that no run resumes from another's checkpoints."""
+        self.output_dir.mkdir(parents=True, exist_ok=True)
+        record = self.output_dir / "spec.json"
+        if self._checkpoints.exists() and record.exists():
+            earlier = parse_spec(json.loads(record.read_bytes())).model_dump()
+            changed = [name for name, value in spec.model_dump().items() if earlier.get(name) != value]
+            if changed := [name for name in changed if name not in _FREE_TO_CHANGE]:
+                raise InputError(
+                    f"{self.output_dir} holds checkpoints of a run with another {changed[0]!r}. "
+                    "Choose another folder."
+                )
+        else:
+            self._metrics.unlink(missing_ok=True)
+        record.write_text(spec.model_dump_json(indent=2), encoding="utf-8")
+
+    def report_progress(self, fraction: float, message: str) -> None:
+        if self.on_progress:
+            self.on_progress(fraction, message)
+
+    def report_metrics(self, step: int, values: Mapping[str, float]) -> None:
+        with self._metrics.open("a", encoding="utf-8") as lines:
+            lines.write(json.dumps({"step": step, **values}) + "\n")
+
+    def report_provenance(self, provenance: Mapping[str, Any]) -> None:
+        (self.output_dir / "provenance.json").write_text(json.dumps(provenance, indent=2), encoding="utf-8")
+
+    def discard_metrics_after(self, step: int) -> None:
+        if self._metrics.exists():
+            lines = self._metrics.read_text(encoding="utf-8").splitlines(keepends=True)
+            # A killed run may have left half a line.
+            kept = [line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step]
+            self._metrics.write_text("".join(kept), encoding="utf-8")
+
+    def keep_checkpoint(self, name: str, file: Path) -> None:
+        # A move between file systems is a copy, so only the rename is atomic.
+        with replacing(self._checkpoints / name) as partial:
+            shutil.move(file, partial)
+
+    def find_checkpoint(self, name: str) -> Path | None:
+        file = self._checkpoints / name
+        return file if file.exists() else None
+
+    def find_dataset(self, name: str) -> Path | None:
+        path = _path(name)
+        return path if path.exists() else None
+
+    def find_options(self, type: str, name: str) -> ReadOptions:
+        return NO_OPTIONS if Path(name).expanduser().exists() else split_options(name)[1]
+
+    def find_parts(self) -> list[Path]:
+        return []
+
+    def find_weights(self, name: str) -> WeightsFile | None:
+        """`ARCHITECTURE=FILE`, a training run's folder, or the encoder file in it."""
+        architecture, _, file = name.partition("=")
+        if file and Path(file).expanduser().is_file():
+            return WeightsFile(Path(file).expanduser(), architecture)
+        path = Path(name).expanduser()
+        path = path / "encoder.safetensors" if path.is_dir() else path
+        return WeightsFile(path) if _names_its_architecture(path) else None
+
+    def find_embeddings(self, name: str) -> Path | None:
+        path = _path(name)
+        return path if path.is_file() and not _names_its_architecture(path) else None
+
+
+def _path(name: str) -> Path:
+    """A file's own name may hold a question mark, so that comes before reading it as options."""
+    whole = Path(name).expanduser()
+    return whole if whole.exists() else Path(split_options(name)[0]).expanduser()
+
+
+def _names_its_architecture(path: Path) -> bool:
+    try:
+        with safe_open(path, "np") as file:
+            return "architecture" in (file.metadata() or {})
+    except (OSError, SafetensorError):
+        return False
