@@ -107,10 +107,7 @@ class Arguments:
         """Add what was read and the warnings, among them the one on repeated samples."""
         for name, facts in self.facts.items():
             report.describe(name, facts)
-        if self.groups is None:
-            report.warn(*repeats_warning([layers[final_layer(layers)] for layers in self.models.values()]))
-        else:
-            report.describe("groups", {"groups": describe_groups(self.groups)})
+        note_groups(report, self.groups, [layers[final_layer(layers)] for layers in self.models.values()])
         report.warn(*self.warnings)
         return report
 
@@ -208,6 +205,21 @@ def as_classes(labels: Any, name: str = "labels", warnings: list[str] | None = N
     return label_column(name, [texts[code] for code in codes], [] if warnings is None else warnings)
 
 
+def as_flags(flags: Any, name: str, n: int) -> np.ndarray:
+    """[n] booleans."""
+    column = _one_column(flags, name)
+    check_rows(name, len(column), n, "the sample")
+    if not set(column) <= {0, 1}:
+        raise InputError(f"{name} must be true or false for each row.")
+    return column.astype(bool)
+
+
+def as_texts(texts: Any, name: str, n: int) -> list[str]:
+    column = _one_column(texts, name)
+    check_rows(name, len(column), n, "the sample")
+    return [str(text) for text in column]
+
+
 def as_groups(groups: Any, n: int) -> np.ndarray | None:
     """[n] codes, numbered as the groups first appear, so that their names change no result."""
     if groups is None:
@@ -217,6 +229,14 @@ def as_groups(groups: Any, n: int) -> np.ndarray | None:
     if (codes < 0).any():
         raise InputError(f"groups has no value at index {np.argmin(codes)}. Every row needs a group.")
     return codes.astype(np.int64)
+
+
+def note_groups(report: Report, groups: np.ndarray | None, features: Sequence[Tensor]) -> None:
+    """Say how the samples were grouped or, if they were not, whether they should be."""
+    if groups is None:
+        report.warn(*repeats_warning(features))
+    else:
+        report.describe("groups", {"groups": describe_groups(groups)})
 
 
 def repeats_warning(features: Sequence[Tensor]) -> list[str]:

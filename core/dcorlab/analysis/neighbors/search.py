@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,10 +18,13 @@ _RERANK_VALUES = 2**20
 
 
 @torch.no_grad()
-def nearest(queries: Any, bank: Any, k: int, exclude: Any = None) -> tuple[Tensor, Tensor]:
+def nearest(
+    queries: Any, bank: Any, k: int, exclude: Any = None, bank_groups: Any = None
+) -> tuple[Tensor, Tensor]:
     """The float64 cosine similarities and the rows of each query's `k` nearest in `bank`, nearest first.
 
-    `exclude[i]` is a row that query i may not find, usually itself, or -1. Both results are [queries, k].
+    `exclude[i]` is a row that query i may not find, usually itself, or -1; with `bank_groups`, the
+    code of each row's group, it is a whole group. Both results are [queries, k].
     Candidates are found in float32 and ranked in float64. Where rounding could have hidden a neighbour,
     as it does inside tight clusters, the query is searched again in float64.
     """
@@ -30,20 +34,54 @@ def nearest(queries: Any, bank: Any, k: int, exclude: Any = None) -> tuple[Tenso
     queries = queries.to(bank.device)
     exclude = torch.full((len(queries),), -1) if exclude is None else torch.as_tensor(exclude)
     exclude = exclude.to(bank.device)
-    available = len(bank) - int((exclude >= 0).any())
+    groups = None if bank_groups is None else torch.as_tensor(bank_groups, device=bank.device)
+    barred = _barred(exclude, groups)
+    available = len(bank) - int(barred.max())
     if not 1 <= k <= available:
         raise InputError(f"k must be between 1 and the {available} rows that can be neighbours, not {k}.")
 
     with torch.autocast(bank.device.type, enabled=False):
         count = min(k + _SPARE_CANDIDATES, available)
-        rough, candidates = _search(queries, bank, count, exclude, torch.float32)
+        rough, candidates = _search(queries, bank, count, exclude, groups, torch.float32)
         similarities, rows = _rerank(queries, bank, candidates, k)
-        if count < available:
+        if count < len(bank) - barred.min():
             doubtful = (similarities[:, -1] - rough[:, -1] <= _rounding_bound(bank)).nonzero().flatten()
             if len(doubtful):
-                again = _search(queries[doubtful], bank, k, exclude[doubtful], torch.float64)
+                again = _search(queries[doubtful], bank, k, exclude[doubtful], groups, torch.float64)
                 similarities[doubtful], rows[doubtful] = again
     return similarities, rows
+
+
+def nearest_others(
+    values: Tensor, queries: np.ndarray, bank: np.ndarray, k: int, groups: np.ndarray | None = None
+) -> tuple[Tensor, Tensor]:
+    """For the rows `queries` of `values`, up to k nearest among the rows `bank`, on the CPU.
+
+    A query finds neither itself nor a row of its own group.
+    """
+    k = min(k, voter_count(queries, bank, groups))
+    if groups is None:
+        place_in_bank = np.full(len(values), -1)
+        place_in_bank[bank] = np.arange(len(bank))
+        similarities, found = nearest(values[queries], values[bank], k, place_in_bank[queries])
+    else:
+        similarities, found = nearest(values[queries], values[bank], k, groups[queries], groups[bank])
+    return similarities.cpu(), torch.from_numpy(bank)[found.cpu()]
+
+
+def voter_count(queries: np.ndarray, bank: np.ndarray, groups: np.ndarray | None) -> int:
+    """How many rows of `bank` each of the queries can find, at least."""
+    if not len(queries) or not len(bank):
+        return 0
+    own, others = (torch.from_numpy(rows if groups is None else groups[rows]) for rows in (queries, bank))
+    return len(bank) - int(_barred(own, others).max())
+
+
+def _barred(exclude: Tensor, groups: Tensor | None) -> Tensor:
+    """How many rows each query may not find."""
+    if groups is None:
+        return (exclude >= 0).long()
+    return groups.bincount(minlength=int(exclude.max()) + 1)[exclude.clamp(min=0)] * (exclude >= 0)
 
 
 def _rows(values: Any, argument: str) -> Tensor:
@@ -67,7 +105,7 @@ def _rounding_bound(bank: Tensor) -> float:
 
 
 def _search(
-    queries: Tensor, bank: Tensor, k: int, exclude: Tensor, dtype: torch.dtype
+    queries: Tensor, bank: Tensor, k: int, exclude: Tensor, groups: Tensor | None, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
     best = torch.full((len(queries), k), -torch.inf, dtype=dtype, device=bank.device)
     rows = torch.zeros_like(best, dtype=torch.int64)
@@ -81,9 +119,12 @@ def _search(
             unit_queries = _unit(queries[part], dtype)
             scores = buffer[: len(unit_queries) * len(tile)].view(len(unit_queries), len(tile))
             torch.mm(unit_queries, tile.T, out=scores)
-            barred = exclude[part] - offset
-            inside = ((barred >= 0) & (barred < len(tile))).nonzero().flatten()
-            scores[inside, barred[inside]] = -torch.inf
+            if groups is None:
+                barred = exclude[part] - offset
+                inside = ((barred >= 0) & (barred < len(tile))).nonzero().flatten()
+                scores[inside, barred[inside]] = -torch.inf
+            else:
+                scores.masked_fill_(exclude[part, None] == groups[offset : offset + width], -torch.inf)
             top, columns = scores.topk(min(k, len(tile)), dim=1, sorted=False)
             best[part], kept = torch.cat([best[part], top], dim=1).topk(k, dim=1)
             rows[part] = torch.cat([rows[part], columns + offset], dim=1).gather(1, kept)

@@ -1,0 +1,100 @@
+"""The data behind a neighbour gallery."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dcorlab.analysis.neighbors.search import TEMPERATURE, nearest_others, vote, voter_count
+from dcorlab.data.samples import LabelColumn, balanced_order
+from dcorlab.models.class_names import in_words
+from dcorlab.results import ModelNeighbors, NeighborIndex, Neighbors
+
+_INDEX = "neighbors.json"
+# Samples times models. An index this large takes about 5 MB.
+_MAX_ROWS = 30_000
+_SHOWN = 8
+_SHOWN_CHARACTERS = 400
+
+
+def neighbor_gallery(
+    embeddings: Mapping[str, Tensor],
+    ids: Sequence[str],
+    labels: Mapping[str, LabelColumn],
+    is_query: np.ndarray,
+    is_voter: np.ndarray,
+    *,
+    groups: np.ndarray | None = None,
+    texts: Sequence[str] | None = None,
+    dataset: str | None = None,
+    k: int = 20,
+    temperature: float = TEMPERATURE,
+    seed: int = 0,
+) -> tuple[Neighbors, dict[str, bytes]]:
+    """The result, and its index for `Report.files`. Every sample's neighbours are found among the voters."""
+    limit = min(_MAX_ROWS // len(embeddings), 10_000)
+    codes = next(iter(labels.values())).codes if labels else np.zeros(len(ids), dtype=np.int64)
+    kept = np.sort(balanced_order(codes, seed)[:limit])
+    everyone, groups = np.arange(len(kept)), None if groups is None else groups[kept]
+    queries, bank = np.flatnonzero(is_query[kept]), np.flatnonzero(is_voter[kept])
+    if not len(queries) or not voter_count(everyone, bank, groups):
+        queries = bank = everyone
+    kept_labels = {name: column.codes[kept] for name, column in labels.items()}
+
+    models = {}
+    for name, embedding in embeddings.items():
+        values = embedding[kept]
+        similarities, rows = nearest_others(values, everyone, bank, max(k, _SHOWN), groups)
+        predictions = {column: np.full(len(kept), -1) for column in labels}
+        for column, column_codes in kept_labels.items():
+            voters = bank[column_codes[bank] >= 0]
+            # Apart, since a voter has fewer others to ask than the k that the queries are scored with.
+            for asking in (queries, np.setdiff1d(everyone, queries)):
+                if len(voters) == len(bank) and rows.shape[1] >= k:
+                    scores, found = similarities[asking, :k], rows[asking, :k]
+                elif voter_count(asking, voters, groups):
+                    scores, found = nearest_others(values, asking, voters, k, groups)
+                else:
+                    continue
+                votes = torch.from_numpy(column_codes)[found]
+                predictions[column][asking] = vote(scores, votes, len(labels[column].classes), temperature)
+        models[name] = ModelNeighbors(
+            neighbors=rows[:, :_SHOWN].tolist(),
+            similarities=similarities[:, :_SHOWN].numpy().round(4).tolist(),
+            predictions={column: votes.tolist() for column, votes in predictions.items()},
+        )
+
+    index = NeighborIndex(
+        ids=[ids[row] for row in kept],
+        texts=None if texts is None else [_shortened(texts[row]) for row in kept],
+        queries=queries.tolist(),
+        classes={name: class_words(column.classes) for name, column in labels.items()},
+        labels={name: column_codes.tolist() for name, column_codes in kept_labels.items()},
+        models=models,
+    )
+    caption = "Each model's nearest samples to a query, by cosine similarity. "
+    caption += "No sample is its own neighbour." if groups is None else "None is from the query's own group."
+    if len(kept) < len(ids):
+        caption += f" The gallery searches a class-balanced {len(kept):,} of the {len(ids):,} samples."
+    gallery = Neighbors(
+        title="Nearest neighbours",
+        caption=caption,
+        method={"similarity": "cosine", "k": k, "queries": len(queries), "searched": len(bank)},
+        dataset=dataset,
+        modality="text" if texts is not None else "image",
+        index=_INDEX,
+    )
+    return gallery, {_INDEX: index.model_dump_json().encode()}
+
+
+def class_words(classes: Sequence[str]) -> list[str]:
+    """The classes in words. Two that would read alike keep their own names in brackets."""
+    words = [in_words(name) for name in classes]
+    shared = {word for word, count in Counter(words).items() if count > 1}
+    return [f"{word} ({name})" if word in shared else word for word, name in zip(words, classes, strict=True)]
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[: _SHOWN_CHARACTERS - 1]}…"
