@@ -52,6 +52,8 @@ class Trace:
         model = backbone.module
         with evaluating(model), tap(model, [self.layer], start_graph, backbone.name), torch.no_grad():
             self.embedding, self.logits = backbone.classify(inputs)
+            if self.logits is not None and self.logits[0].numel() == 1:
+                self.logits = torch.stack([-self.logits.flatten(), self.logits.flatten()], dim=1)
         self._activation_map = self._as_map(self._activation.detach())
 
     def signed_maps(self, output: Tensor, direction: Tensor, weighting: Weighting) -> tuple[Tensor, Tensor]:
@@ -71,7 +73,7 @@ class Trace:
         return (weights * self._activation_map).sum(dim=1).cpu(), reached.cpu()
 
     def class_maps(self, classes: Tensor, weighting: Weighting = "gradcam") -> list[Map]:
-        """The ordinary map: of the logit `classes[i]` for image i."""
+        """The ordinary map: of the logit `classes[i]` for image i. A lone logit is class 1 against 0."""
         if self.logits is None:
             raise InputError(f"{self._backbone.name} has no classifier, so it has no class-logit map.")
         direction = torch.zeros_like(self.logits).scatter_(1, classes.to(self.logits.device)[:, None], 1.0)

@@ -1,19 +1,37 @@
 """Maps drawn over the pictures that they explain."""
 
+from io import BytesIO
+
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-_SIDE = 224
+_SIDE = 448  # at least; a larger picture keeps its size
 # Both scales stay readable with red-green colour blindness.
 _HEAT = torch.tensor([[20, 10, 70], [120, 30, 130], [215, 70, 70], [250, 160, 20], [255, 250, 150]]) / 255
 _SIGNED = torch.tensor([[20, 90, 220], [245, 245, 245], [220, 50, 20]]) / 255
 
 
+def picture_bytes(
+    image: Image.Image | Tensor, format: str = "jpeg", largest_side: int | None = None
+) -> bytes:
+    """An image, or a [3, height, width] tensor in 0 to 1, as a file for `Report.files`."""
+    if isinstance(image, Tensor):
+        pixels = (image.detach().float().clamp(0, 1) * 255).round().byte()
+        image = Image.fromarray(pixels.permute(1, 2, 0).cpu().numpy())
+    if largest_side:
+        image = image.copy()
+        image.thumbnail((largest_side, largest_side))
+    image.save(file := BytesIO(), format, quality=90)
+    return file.getvalue()
+
+
 def enlarged(pixels: Tensor) -> Tensor:
-    """A [3, height, width] picture at gallery size."""
-    size = [max(1, round(side * _SIDE / max(pixels.shape[1:]))) for side in pixels.shape[1:]]
-    return interpolate(pixels[None].cpu(), size, mode="bilinear", antialias=True)[0]
+    """A [3, height, width] picture at a size to print."""
+    factor = max(1, _SIDE / max(pixels.shape[1:]))
+    size = [round(side * factor) for side in pixels.shape[1:]]
+    return interpolate(pixels[None].cpu().float(), size, mode="bilinear")[0]
 
 
 def heat_overlay(pixels: Tensor, values: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Literal
 from PIL import Image
 from torch import Tensor
 
+from dcorlab.analysis.overlays import picture_bytes
 from dcorlab.jobs.context import JobContext
 from dcorlab.results import Picture
 
@@ -19,11 +20,6 @@ def save_picture(
     mark: Literal["right", "wrong", "warning"] | None = None,
 ) -> Picture:
     """Save an image, or a [3, height, width] tensor in 0 to 1, as the artifact `path` (.jpg or .png)."""
-    if isinstance(image, Tensor):
-        pixels = (image.detach().float().clamp(0, 1) * 255).round().byte()
-        picture = Image.fromarray(pixels.permute(1, 2, 0).cpu().numpy())
-    else:
-        picture = image.copy()
-    picture.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
-    picture.save(context.artifact(path), quality=90)
+    content = picture_bytes(image, "png" if path.endswith(".png") else "jpeg", _LARGEST_SIDE)
+    context.artifact(path).write_bytes(content)
     return Picture(path=path, caption=caption, mark=mark)

@@ -12,9 +12,13 @@ from dcorlab.analysis.arguments import (
     as_texts,
     check_fields,
     model_names,
-    row_count,
 )
-from dcorlab.analysis.neighbors._accuracy import accuracy_table, confusion_matrix, difference_table, take_votes
+from dcorlab.analysis.neighbors._accuracy import (
+    accuracy_table,
+    confusion_matrix,
+    difference_table,
+    take_votes,
+)
 from dcorlab.analysis.neighbors.gallery import neighbor_gallery
 from dcorlab.analysis.neighbors.search import knn_accuracy, knn_predict, nearest
 from dcorlab.base.errors import InputError
@@ -91,7 +95,9 @@ def find_neighbors(
             is_query,
             is_voter,
             groups=given.groups,
-            texts=None if texts is None else np.array(as_texts(texts, "texts", n), dtype=object)[given.rows].tolist(),
+            texts=None
+            if texts is None
+            else np.array(as_texts(texts, "texts", n), dtype=object)[given.rows].tolist(),
             k=spec.k,
             temperature=spec.temperature,
             seed=spec.seed,
@@ -138,7 +144,7 @@ def _roles(given: Arguments, held_out: np.ndarray | None, seed: int) -> tuple[np
     """Which samples are queries, and which vote."""
     if held_out is not None and given.groups is not None:
         # A random member decides for its group, which keeps the held-out share and leaves whole groups alone.
-        order = np.random.default_rng(seed).permutation(len(given))
+        order = np.random.default_rng([seed, 1]).permutation(len(given))  # not the draw that made the split
         together = held_out[order[np.unique(given.groups[order], return_index=True)[1]]][given.groups]
         if moved := int((together != held_out).sum()):
             given.facts["groups"] = {"split": f"{moved:,} samples changed sides to stay with their group"}
@@ -146,7 +152,9 @@ def _roles(given: Arguments, held_out: np.ndarray | None, seed: int) -> tuple[np
     if held_out is not None and 0 < held_out.sum() < len(held_out) - 1:
         return held_out, ~held_out
     if held_out is not None:
-        given.warnings.append("The sample has no usable split, so each sample is classified by all the others.")
+        given.warnings.append(
+            "The sample has no usable split, so each sample is classified by all the others."
+        )
     return np.ones(len(given), dtype=bool), np.ones(len(given), dtype=bool)
 
 

@@ -55,7 +55,9 @@ def take_votes(
             k: vote(similarities[:, :k], codes[rows[:, :k]], len(column.classes), spec.temperature)
             for k in ks
         }
-    return Votes(column, codes[queries], None if groups is None else groups[queries], predictions, min(spec.k, voters))
+    return Votes(
+        column, codes[queries], None if groups is None else groups[queries], predictions, min(spec.k, voters)
+    )
 
 
 def accuracy_table(votes: dict[str, Votes], method: dict[str, Cell]) -> Table:
@@ -134,7 +136,9 @@ def _share(correct: Tensor, groups: np.ndarray | None) -> Uncertain:
         return Uncertain.share(correct)
     share, spread = correct.double().mean().item(), _QUANTILE**2 / _effective_size(correct, groups)
     centre, reach = share + spread / 2, (spread * (share * (1 - share) + spread / 4)) ** 0.5
-    return Uncertain(share, *np.clip([(centre - reach) / (1 + spread), (centre + reach) / (1 + spread)], 0, 1))
+    return Uncertain(
+        share, *np.clip([(centre - reach) / (1 + spread), (centre + reach) / (1 + spread)], 0, 1)
+    )
 
 
 def _paired_shares(first: Tensor, second: Tensor, groups: np.ndarray | None) -> Uncertain:

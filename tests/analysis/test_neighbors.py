@@ -2,14 +2,21 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import confusion_matrix
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
-from dcorlab.analysis import neighbors
-from dcorlab.analysis.neighbors import knn_accuracy, knn_predict, nearest
+from dcorlab.analysis.neighbors import (
+    _accuracy,
+    find_neighbors,
+    gallery,
+    knn_accuracy,
+    knn_predict,
+    nearest,
+    search,
+)
 from dcorlab.analysis.uncertain import Uncertain
 from dcorlab.base.errors import InputError
 from dcorlab.data.embeddings import read_embeddings
-from dcorlab.jobs import neighbor_index
 from dcorlab.results import NeighborIndex
 
 SPEC = {"kind": "neighbors", "dataset": "shapes4", "models": ["convnet4:random"] * 2, "samples": 150}
@@ -27,9 +34,13 @@ def read_index(run):
     return NeighborIndex.model_validate_json((run.folder / run.results["neighbors"].index).read_bytes())
 
 
+def index_of(report):
+    return NeighborIndex.model_validate_json(report.files["neighbors.json"])
+
+
 @pytest.mark.parametrize("tile", [7, 64, 10_000])
 def test_search_matches_scikit_learn_at_any_tile_size(monkeypatch, tile):
-    monkeypatch.setattr(neighbors, "_TILE_BANK", tile)
+    monkeypatch.setattr(search, "_TILE_BANK", tile)
     bank = points(200)
     distances, rows = NearestNeighbors(n_neighbors=10, metric="cosine").fit(bank.astype(float)).kneighbors()
     similarities, found = nearest(bank, bank, 10, exclude=np.arange(200))
@@ -58,8 +69,12 @@ def test_predictions_match_scikit_learn(k):
 
 
 def test_unlabelled_rows_neither_vote_nor_count():
-    bank = torch.tensor([[1.0, 0], [1, 0.5], [0, 1]])
-    assert knn_accuracy(bank, [0, -1, 1], bank, [-1, 0, 1], k=1) == 1
+    bank, queries = points(200), points(90, seed=1)
+    labels, truth = (np.where(np.arange(len(x)) % 3, x[:, :4].argmax(axis=1), -1) for x in (bank, queries))
+    fitted = classifier(5).fit(bank[labels >= 0].astype(float), labels[labels >= 0])
+    expected = fitted.score(queries[truth >= 0].astype(float), truth[truth >= 0])
+    assert 0.3 < expected < 0.9
+    assert knn_accuracy(queries, truth, bank, labels, k=5) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +108,7 @@ def test_the_job_matches_scikit_learn_on_every_label_column(run_job, queries):
 
 
 def test_the_index_stays_bounded(run_job, monkeypatch):
-    monkeypatch.setattr(neighbor_index, "_MAX_ROWS", 80)
+    monkeypatch.setattr(gallery, "_MAX_ROWS", 80)
     run = run_job(SPEC)
     assert len(read_index(run).ids) == 40
     assert "40 of the 150" in run.results["neighbors"].caption
@@ -112,3 +127,70 @@ def test_the_interval_of_a_paired_difference_covers():
     outcomes = torch.multinomial(chances, 1000 * 64, True, generator=random).view(1000, 64)
     gaps = [Uncertain.paired_shares(row <= 1, (row == 0) | (row == 2)) for row in outcomes]
     assert 0.92 < np.mean([gap.low <= 0.1 <= gap.high for gap in gaps]) < 0.98
+
+
+def test_the_function_gives_the_numbers_of_its_job(run_job, tmp_path):
+    x, labels, groups = points(120), np.arange(120) % 11, np.arange(120) // 2
+    np.savez(tmp_path / "x.npz", embeddings=x, label=labels, source=groups)
+    job = run_job({"kind": "neighbors", "models": [str(tmp_path / "x.npz")], "samples": 90, "k": 3})
+    report = find_neighbors(x, {"label": labels, "source": groups}, names="x.npz", samples=90, k=3)
+    assert (report.summary, list(report.results)) == (job.summary, list(job.results))
+    assert report.results["accuracy"].rows == job.results["accuracy"].rows
+    assert index_of(report) == read_index(job)
+    assert "whole numbers are classes" in str(report.results["inputs"].rows)
+
+
+def crops(photos=30, each=4):
+    """Near copies of unrelated points, under labels that they do not predict."""
+    groups = np.arange(photos).repeat(each)
+    return (points(photos)[groups] + points(len(groups), seed=1) / 1000).astype(float), groups % 3, groups
+
+
+def test_no_vote_comes_from_the_querys_own_group(monkeypatch):
+    monkeypatch.setattr(search, "_TILE_BANK", 50)
+    x, labels, groups = crops()
+    report = find_neighbors(x, labels, groups=groups, queries="all", k=5)
+    expected = cross_val_predict(classifier(5), x, labels, groups=groups, cv=LeaveOneGroupOut())
+    found = index_of(report).models["model"]
+    assert found.predictions["label"] == expected.tolist()
+    assert report.summary["knn"]["model"]["label"] == pytest.approx(np.mean(expected == labels))
+    assert (groups[found.neighbors] != groups[:, None]).all()
+    assert find_neighbors(x, labels, queries="all", k=5).summary["knn"]["model"]["label"] == 1
+
+
+def test_the_split_keeps_a_group_together():
+    x, labels, groups = crops()
+    asked = np.isin(np.arange(120), index_of(find_neighbors(x, labels, groups=groups)).queries)
+    assert 0 < asked.mean() < 0.5 and not set(groups[asked]) & set(groups[~asked])
+    kept = index_of(find_neighbors(x, labels, groups=groups, held_out=groups < 7)).queries
+    assert kept == list(range(28))
+
+
+def test_intervals_of_grouped_queries_cover():
+    random, groups = np.random.default_rng(0), np.arange(40).repeat(np.arange(40) % 8 + 1)
+    shares, gaps = [], []
+    for _ in range(500):
+        first, second = (
+            torch.tensor(random.random(180) < random.beta(a, 0.3, 40)[groups]) for a in (0.7, 0.3)
+        )
+        shares.append(_accuracy._share(first, groups))
+        gaps.append(_accuracy._paired_shares(first, second, groups))
+    assert 0.92 < np.mean([found.low <= 0.7 <= found.high for found in shares]) < 0.98
+    assert 0.92 < np.mean([found.low <= 0.2 <= found.high for found in gaps]) < 0.98
+
+
+def test_what_a_model_was_trained_on_votes_but_is_not_scored():
+    x, seen = points(60).astype(float), np.arange(60) < 40
+    labels = x[:, :3].argmax(axis=1)
+    report = find_neighbors(x, labels, trained_on=seen, queries="all")
+    expected = classifier(20).fit(x, labels).predict(None) == labels
+    assert report.summary["knn"]["model"]["label"] == pytest.approx(expected[~seen].mean())
+    assert "trained on every query" in find_neighbors(x, labels, trained_on=[True] * 60).warnings[0]
+
+
+def test_layers_are_scored_apart_and_sentences_and_classes_shown_in_words():
+    layers, texts = {"early": points(8), "late": points(8, seed=1)}, [f"sentence {row}" for row in range(8)]
+    report = find_neighbors(layers, ["n01440764", "sea_lion"] * 4, names="net", texts=texts)
+    assert list(report.summary["knn"]) == ["net: early", "net: late"]
+    assert (index_of(report).texts, index_of(report).classes) == (texts, {"label": ["tench", "sea lion"]})
+    assert report.results["neighbors"].modality == "text"

@@ -44,7 +44,7 @@ def split_references(codes: np.ndarray, seed: int = 0) -> tuple[np.ndarray, np.n
     return np.sort(by_class[0::2]), np.sort(by_class[1::2])
 
 
-def dependence_maps(
+def scored_maps(
     trace: Trace,
     queries: Scored,
     references: Scored,
