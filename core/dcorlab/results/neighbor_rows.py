@@ -31,6 +31,7 @@ def rows(index: NeighborIndex, column: str | None, query: int) -> list[GalleryRo
         code = index.labels[column][sample] if column else -1
         score = "query" if similarity is None else f"{similarity:.2f}"
         shown = Picture(path=index.ids[sample], caption=f"{_class(index, column, code)} {score}".strip())
+        shown.text = index.texts[sample] if index.texts else None
         if similarity is not None and truth >= 0 and code >= 0:
             shown.mark = "right" if code == truth else "wrong"
         return shown
