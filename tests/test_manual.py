@@ -6,16 +6,14 @@ from pathlib import Path
 import pytest
 
 from dcorlab.specs.kinds import KINDS, parse_spec
-from docs import field_reference
+from docs import reference
 from examples import library
 
 ROOT = Path(__file__).resolve().parents[1]
 
 
-def test_the_field_reference_is_current():
-    assert field_reference.PAGE.read_text(encoding="utf-8") == field_reference.render(), (
-        "run `python -m docs.field_reference`"
-    )
+def test_the_reference_is_current():
+    assert reference.PAGE.read_text(encoding="utf-8") == reference.render(), "run `python -m docs.reference`"
 
 
 @pytest.mark.parametrize("name", KINDS)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dcorlab import stats as stats
     from dcorlab.analysis.comparison import compare_models as compare_models
+    from dcorlab.analysis.neighbors import find_neighbors as find_neighbors
     from dcorlab.client import Client as Client
     from dcorlab.features.extraction import extract_features as extract_features
     from dcorlab.jobs.local import run as run
@@ -29,15 +30,16 @@ _HOMES = {
     "Client": "dcorlab.client",
     "DependenceGame": "dcorlab.nn.dependence_game",
     "DependenceNetworks": "dcorlab.nn.dependence_networks",
+    "Report": "dcorlab.results",
     "compare_models": "dcorlab.analysis.comparison",
     "dimension_dependence": "dcorlab.stats",
     "distance_correlation": "dcorlab.stats",
     "distance_correlation_sq": "dcorlab.stats",
     "extract_features": "dcorlab.features.extraction",
+    "find_neighbors": "dcorlab.analysis.neighbors",
     "independence_test": "dcorlab.stats",
     "partial_distance_correlation": "dcorlab.stats",
     "run": "dcorlab.jobs.local",
-    "Report": "dcorlab.results",
     "similarity_matrix": "dcorlab.stats",
 }
 __all__ = list(_HOMES)

@@ -84,15 +84,17 @@ class LocalHost:
     def find_options(self, type: str, name: str) -> ReadOptions:
         return NO_OPTIONS if Path(name).expanduser().exists() else split_options(name)[1]
 
-    def find_parts(self) -> list[Path]:
+    def find_parts(self) -> list[Path | str]:
         return []
 
     def find_weights(self, name: str) -> WeightsFile | None:
-        """`ARCHITECTURE=FILE`, a training run's folder, or the encoder file in it."""
+        """`ARCHITECTURE=FILE`, a `save_pretrained` folder, a training run's folder, or its encoder file."""
         architecture, _, file = name.partition("=")
         if file and Path(file).expanduser().is_file():
             return WeightsFile(Path(file).expanduser(), architecture)
         path = Path(name).expanduser()
+        if (path / "config.json").is_file():
+            return WeightsFile(path)
         path = path / "encoder.safetensors" if path.is_dir() else path
         return WeightsFile(path) if _names_its_architecture(path) else None
 

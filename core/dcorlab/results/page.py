@@ -89,7 +89,8 @@ def inline(content: bytes, name: str) -> str:
 
 
 def _section(result: "Result", draw: Callable[["Result"], str], sample: SampleSource | None) -> str:
-    body = draw(result) if prepare(result) else ""
+    headline = markup.headline(result) if result.type == "matrix" else ""
+    body = headline or (draw(result) if prepare(result) else "")
     if result.type == "table":
         body += markup.table(result)
     elif result.type == "text":
@@ -111,4 +112,7 @@ def _neighbors(result: "Neighbors", sample: SampleSource | None) -> str:
     index = NeighborIndex.model_validate_json(result.file(result.index))
     column = next(iter(index.labels), None)
     spread = index.queries[:: max(1, len(index.queries) // _QUERIES)][:_QUERIES]
-    return "".join(markup.gallery([], neighbor_rows.rows(index, column, query), source) for query in spread)
+    return "".join(
+        markup.gallery([], neighbor_rows.rows(index, column, query), source, modality=result.modality)
+        for query in spread
+    )
