@@ -1,0 +1,244 @@
+"""Held-out probes: what can be read from features, and what one set of features adds to another.
+
+R² describes geometry, which an invertible map changes. Probes are the second witness for a claim about
+information. Every row is scored by a probe that saw neither it nor its group.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from scipy.special import stdtrit
+from torch import Tensor
+
+from dcorlab.base.errors import InputError
+from dcorlab.stats._probe_network import fit_networks
+from dcorlab.stats._ridge import FOLDS, Fit, Ridge, best_of, kernel_features, standardized, unit_features
+
+PROBE_ROWS = 5000
+
+_LANDMARKS = 320
+_REBUILDING_PENALTIES = (1e-13, 1e-10, 1e-7, 1e-4, 1e-2, 0.1, 1.0, 10.0)
+
+
+class Score(NamedTuple):
+    """A held-out accuracy or share of variance explained, or a difference of two, with its interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Gain(NamedTuple):
+    """What one model adds to another."""
+
+    score: Score
+    clear: bool  # above zero, and above what an invertible change of the model could explain
+    copy: bool = False  # the other model is an image of this one that loses nothing
+
+
+@dataclass(frozen=True)
+class Probed:
+    """A model's features on the probes' rows, and the best probe of them."""
+
+    values: Tensor
+    features: Tensor
+    fit: Fit
+
+
+class Probes:
+    """One target and one split into folds, so that the scores of all models are paired.
+
+    `targets` is [n] integers for classes, or [n, ...] floats. `groups` is [n] integers; each group counts
+    once. Past `max_rows`, a seeded draw of the rows is used: `rows`.
+    """
+
+    def __init__(
+        self, targets: Tensor, groups: Tensor | None = None, seed: int = 0, max_rows: int = PROBE_ROWS
+    ) -> None:
+        self._seed, self._random = seed, torch.Generator().manual_seed(seed)
+        self.rows = torch.randperm(len(targets), generator=self._random)[:max_rows].sort().values
+        targets = targets.detach().cpu()[self.rows]
+        units = self.rows if groups is None else groups.cpu()[self.rows]
+        _, self._groups, self._sizes = units.unique(return_inverse=True, return_counts=True)
+        if len(self._sizes) < FOLDS:
+            raise InputError(f"Probes need {FOLDS} independent samples, but there are {len(self._sizes)}.")
+        self.classes = None if targets.is_floating_point() else targets.unique(return_inverse=True)[1]
+        if self.classes is None:
+            centred = (moved := (targets.double() - targets[0]).reshape(len(targets), -1)) - moved.mean(dim=0)
+            self._wanted = centred / centred.square().mean().sqrt().clamp(min=1e-300)
+        else:
+            self._wanted = torch.nn.functional.one_hot(self.classes).double()
+        self._folds = self._deal_folds()
+        self._order = torch.randperm(len(self.rows), generator=self._random)
+
+    @property
+    def metric(self) -> str:
+        return "explained variance" if self.classes is None else "accuracy"
+
+    def probe(self, values: Tensor) -> Probed:
+        """The best of a linear and two kernel probes on [n, d] features."""
+        values = values.detach().cpu()[self.rows]
+        features = unit_features(values)
+        return Probed(values, features, self._fit(features))
+
+    def linear(self, values: Tensor) -> Fit:
+        return self._ridge(unit_features(values.detach().cpu()[self.rows]))
+
+    def thorough(self, values: Tensor) -> Fit:
+        """`probe`, or a two-layer network in the folds where that does better on its stopping rows."""
+        probed = self.probe(values)
+        networks = fit_networks(
+            probed.features, self._wanted, self._folds, self.classes is not None, self._seed
+        )
+        # The ridge errors are sums over two folds, and the networks' over one.
+        return best_of([probed.fit, Fit(networks.predictions, 2 * networks.errors)], self._folds)
+
+    def residuals(self, fit: Fit) -> Tensor:
+        return self._wanted - fit.predictions
+
+    def merits(self, fit: Fit) -> Tensor:
+        """[rows]: 1 for a right class and 0 for a wrong one, or minus the squared error."""
+        if self.classes is None:
+            return -self.residuals(fit).square().sum(dim=1)
+        return (fit.predictions.argmax(dim=1) == self.classes).double()
+
+    def score(self, fit: Fit) -> Score:
+        if self.classes is None:
+            return Score(*(1 + part for part in self.difference(self.merits(fit))))
+        # Wilson's interval, for as many independent samples as the groups are worth.
+        means = self._by_group(self.merits(fit))
+        share, count = means.mean().item(), float(len(means))
+        if (variance := means.var(correction=0).item()) > 0:
+            count = min(count * share * (1 - share) / variance, len(self.rows))
+        pull = float(stdtrit(len(means) - 1, 0.975)) ** 2 / count
+        reach = (pull * share * (1 - share) + pull**2 / 4) ** 0.5
+        return Score(share, *((share + pull / 2 + side) / (1 + pull) for side in (-reach, reach)))
+
+    def difference(self, merits: Tensor, level: float = 0.95) -> Score:
+        """The mean of a paired difference of `merits`, in the metric's units."""
+        means = self._by_group(merits)
+        count = len(means)
+        if self.classes is None:
+            spread = self._by_group(self._wanted.square().sum(dim=1))
+            total = spread.mean().clamp(min=1e-300)
+            value = means.mean() / total
+            variance = ((means - value * spread) / total).var() / count
+        else:  # one more disagreement, as in Agresti and Min (2005), so that none at all is not certainty
+            value = means.mean()
+            variance = ((means - value).square().sum() + 1) / count**2
+        reach = float(stdtrit(count - 1, (1 + level) / 2)) * variance.sqrt().item()
+        return Score(value.item(), value.item() - reach, value.item() + reach)
+
+    def both(self, x: Probed, y: Probed) -> Fit:
+        """The best probe of two models together, which may be that of one alone."""
+        return best_of([x.fit, y.fit, self._fit_pair(x.features, y.features)], self._folds)
+
+    def gain(self, x: Probed, y: Probed, both: Fit, level: float = 0.95) -> Gain:
+        """What x adds to y: the score of `both` minus the best that y allows alone.
+
+        Regularized probes favour some geometries. So y is also probed together with its own linear
+        reconstruction of x, and where the models are too wide for that, the gain must exceed what x loses
+        when it is distorted to y's spectrum.
+        """
+        merits, alone = self.merits(both), self.merits(y.fit)
+        wide = 2 * min(x.values.shape[1], y.values.shape[1]) >= len(self._sizes)
+        rebuilt = self._rebuild(x.features, y.features)
+        unexplained = (x.features - rebuilt).square().sum(dim=0)
+        if (
+            (unexplained <= 1e-4 * x.features.square().sum(dim=0)).all()
+            or _is_monotone_image(x.values, y.values)
+            or (wide and _has_the_axes_of(x.values, y.values))
+        ):
+            return Gain(self.difference(torch.zeros_like(merits), level), clear=False, copy=True)
+        if self.difference(merits - alone, level).low > 0:
+            helped = self.merits(self._fit_pair(rebuilt, y.features))
+            alone = helped if self._by_group(helped - alone).sum() > 0 else alone
+        score = self.difference(merits - alone, level)
+        clear = score.low > 0 and score.value >= 1e-3
+        if clear and wide:
+            lost = self.merits(x.fit) - self.merits(self._fit(self._distort(x.features, y.features)))
+            clear = self.difference(merits - alone - lost, level).low > 0
+        return Gain(score, clear)
+
+    def _deal_folds(self) -> Tensor:
+        """Whole groups are dealt in turn, class by class, so that the folds are alike."""
+        order = torch.randperm(len(self._sizes), generator=self._random)
+        if self.classes is not None:
+            of_group = torch.zeros_like(order).scatter_reduce(0, self._groups, self.classes, "amax")
+            order = order[of_group[order].argsort(stable=True)]
+        return (order.argsort() % FOLDS)[self._groups]
+
+    def _by_group(self, values: Tensor) -> Tensor:
+        return self._groups.bincount(values) / self._sizes
+
+    def _ridge(self, features: Tensor) -> Fit:
+        return Ridge(features, self._wanted, self._folds).fit()
+
+    def _fit(self, features: Tensor) -> Fit:
+        maps = [features, *kernel_features(features, self._order[:_LANDMARKS])]
+        return best_of([self._ridge(mapped) for mapped in maps], self._folds)
+
+    def _fit_pair(self, first: Tensor, second: Tensor) -> Fit:
+        return self._fit(torch.cat([first, second], dim=1) / 2**0.5)
+
+    def _rebuild(self, wanted: Tensor, given: Tensor) -> Tensor:
+        """The best held-out linear prediction of `wanted`. No label takes part."""
+        ridge, rebuilt = Ridge(given, wanted, self._folds), torch.empty_like(wanted)
+        first = self._folds == 0
+        errors = [(guess - wanted[first]).norm() for guess in ridge.predict(first, _REBUILDING_PENALTIES)]
+        penalty = _REBUILDING_PENALTIES[int(torch.stack(errors).argmin())]
+        for fold in range(FOLDS):
+            (rebuilt[self._folds == fold],) = ridge.predict(self._folds == fold, [penalty])
+        return rebuilt
+
+    def _distort(self, features: Tensor, model: Tensor) -> Tensor:
+        """An invertible linear image of `features` that has the singular values of `model`.
+
+        As far as those are more uneven than its own, that is taken to come from a random mixing.
+        """
+        axes, own, _ = torch.linalg.svd(features, full_matrices=False)
+        wanted = torch.linalg.svdvals(model)
+        rank = min(len(own), len(wanted), len(self._sizes) - 1)
+        own, wanted = (values[:rank].clamp(min=1e-7 * values[0].item() + 1e-300) for values in (own, wanted))
+        mixed = (1 - own.log().var() / wanted.log().var().clamp(min=1e-12)).clamp(min=0).sqrt()
+        random = torch.Generator().manual_seed(self._seed)
+        rotation = torch.linalg.qr(torch.randn(rank, rank, generator=random, dtype=own.dtype)).Q
+        remixed = (axes[:, :rank] * own) @ rotation * wanted**mixed
+        return torch.linalg.svd(remixed, full_matrices=False).U * wanted
+
+
+def probe_score(
+    features: Tensor, targets: Tensor, *, groups: Tensor | None = None, nonlinear: bool = True, seed: int = 0
+) -> Score:
+    """How well `targets` can be read from `features` [n, ...], on held-out rows, with a 95% interval.
+
+    Integer targets [n] are classes, and the score is an accuracy. Floats [n, ...] give the share of their
+    variance that is explained. The nonlinear probe is the best of ridge regression, two Gaussian kernels
+    and a two-layer network, chosen within the training folds. At most 5,000 rows are used.
+
+        accuracy, low, high = probe_score(embedding, labels)
+    """
+    probes, values = Probes(targets, groups, seed), features.reshape(len(features), -1)
+    return probes.score(probes.thorough(values) if nonlinear else probes.linear(values))
+
+
+def _is_monotone_image(x: Tensor, y: Tensor) -> bool:
+    """Whether each column of y orders the rows as that column of x does, or the other way round."""
+    if x.shape != y.shape:
+        return False
+    rising, order = standardized(x.double()).sort(dim=0)
+    steps = y.gather(0, order).diff(dim=0)
+    monotone = (steps >= 0).all(dim=0) | (steps <= 0).all(dim=0)
+    merged = (steps == 0) & (rising.diff(dim=0) > 1e-3)
+    return bool(monotone.all() and not merged.any())
+
+
+def _has_the_axes_of(x: Tensor, y: Tensor) -> bool:
+    """Whether y is x rotated, or wholly or partly whitened: then their Gram matrices commute."""
+    if y.shape[1] < min(x.shape[1], len(x) - 1):
+        return False
+    x, y = (values.double() - values.double().mean(dim=0) for values in (x, y))
+    start = torch.randn(len(x), 4, generator=torch.Generator().manual_seed(0), dtype=x.dtype)
+    one_way, other_way = (a @ (a.T @ (b @ (b.T @ start))) for a, b in ((x, y), (y, x)))
+    return bool((one_way - other_way).norm() < 1e-5 * one_way.norm())
