@@ -6,6 +6,7 @@ from sklearn.linear_model import Ridge as ReferenceRidge
 
 from dcorlab.stats._probes import Probes, probe_score
 from dcorlab.stats._ridge import Ridge
+from dcorlab.stats._scores import difference_of_shares, share_of
 
 
 def classes_in_noise(n, d, signal, seed=0):
@@ -55,12 +56,12 @@ def test_scores_reach_what_theory_allows():
     random = torch.Generator().manual_seed(0)
     x, noise = torch.randn(1500, 4, generator=random), torch.randn(1500, generator=random)
     explained = probe_score(x, x[:, 0] + noise, nonlinear=False)
-    assert explained.low < 0.5 < explained.high < 0.56
+    assert explained.value == pytest.approx(1 - float(noise.var() / (x[:, 0] + noise).var()), abs=0.01)
     labels = torch.arange(1500) % 2
     accuracy = probe_score(x + labels[:, None], labels, nonlinear=False)
     assert accuracy.low < norm.cdf(1) < accuracy.high
     wilson = binomtest(round(accuracy.value * 1500), 1500).proportion_ci(method="wilson")
-    assert accuracy[1:] == pytest.approx(tuple(wilson), abs=1e-4)
+    assert accuracy[1:] == pytest.approx(tuple(wilson), abs=1e-9)
 
 
 def test_only_the_nonlinear_probe_reads_a_product():
@@ -107,3 +108,16 @@ def test_each_part_of_a_sum_adds_its_share_of_the_variance():
     x, y, noise = np.random.default_rng(0).normal(size=(3, 600, 2))
     for gain in gains(x, y, x[:, 0] + y[:, 0] + noise[:, 0]):
         assert gain.clear and gain.score.low < 1 / 3 < gain.score.high
+
+
+def test_a_difference_of_shares_matches_the_published_formula():
+    # Agresti and Min (2005) add a half to each cell of the 2×2 table.
+    changes = torch.tensor([1] * 16 + [-1] * 8 + [0] * 62)
+    reach = 1.959964 * ((16.5 + 8.5) - 8**2 / 88) ** 0.5 / 88
+    assert difference_of_shares(changes) == pytest.approx((8 / 86, 8 / 88 - reach, 8 / 88 + reach))
+
+
+def test_listing_every_sample_three_times_narrows_no_interval():
+    hits, groups = torch.arange(400) % 5 == 0, torch.arange(400).repeat(3)
+    for score in share_of, difference_of_shares:
+        assert score(hits.repeat(3), groups) == pytest.approx(score(hits), abs=3e-4)

@@ -1,17 +1,15 @@
 """Numbers with their intervals, as table cells and as words."""
 
 from dataclasses import dataclass
-from statistics import NormalDist
-from typing import Self
+from typing import Any, Self
 
-from scipy.stats import binomtest
 from torch import Tensor
 
 from dcorlab.stats import Estimate
+from dcorlab.stats._scores import difference_of_shares, share_of
 
 INTERVAL_COLUMNS = ["value", "low", "high"]
 
-_NORMAL_QUANTILE = NormalDist().inv_cdf(0.975)
 # Two near copies of a model differ by less than can be printed, but with an interval narrower still.
 _NEGLIGIBLE = 5e-4
 
@@ -27,18 +25,14 @@ class Uncertain:
         return cls(estimate.value.item(), *(end.item() for end in estimate.interval(level)))
 
     @classmethod
-    def share(cls, successes: Tensor) -> Self:
-        """The share of true values, with Wilson's interval."""
-        test = binomtest(int(successes.sum()), len(successes))
-        return cls(float(test.statistic), *map(float, test.proportion_ci(method="wilson")))
+    def share(cls, successes: Tensor, groups: Any = None) -> Self:
+        """The share of true values, with Wilson's interval. `groups` are [n] integers."""
+        return cls(*share_of(successes, groups))
 
     @classmethod
-    def paired_shares(cls, first: Tensor, second: Tensor) -> Self:
+    def paired_shares(cls, first: Tensor, second: Tensor, groups: Any = None) -> Self:
         """The difference of two shares on the same samples, with the interval of Agresti and Min (2005)."""
-        n, gains, losses = len(first), int((first & ~second).sum()), int((second & ~first).sum())
-        centre = (gains - losses) / (n + 2)
-        reach = _NORMAL_QUANTILE * (((gains + losses + 1) / (n + 2) - centre**2) / (n + 2)) ** 0.5
-        return cls((gains - losses) / n, max(centre - reach, -1.0), min(centre + reach, 1.0))
+        return cls(*difference_of_shares(first.int() - second.int(), groups))
 
     @property
     def sign(self) -> int:

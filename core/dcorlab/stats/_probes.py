@@ -7,26 +7,20 @@ information. Every row is scored by a probe that saw neither it nor its group.
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
-from scipy.special import stdtrit
 from torch import Tensor
 
 from dcorlab.base.errors import InputError
 from dcorlab.stats._probe_network import fit_networks
 from dcorlab.stats._ridge import FOLDS, Fit, Ridge, best_of, kernel_features, standardized, unit_features
+from dcorlab.stats._samples import Sample, as_matrix
+from dcorlab.stats._scores import Score, difference_of_shares, ratio_of_sums, share_of
 
 PROBE_ROWS = 5000
 
 _LANDMARKS = 320
 _REBUILDING_PENALTIES = (1e-13, 1e-10, 1e-7, 1e-4, 1e-2, 0.1, 1.0, 10.0)
-
-
-class Score(NamedTuple):
-    """A held-out accuracy or share of variance explained, or a difference of two, with its interval."""
-
-    value: float
-    low: float
-    high: float
 
 
 class Gain(NamedTuple):
@@ -49,17 +43,21 @@ class Probed:
 class Probes:
     """One target and one split into folds, so that the scores of all models are paired.
 
-    `targets` is [n] integers for classes, or [n, ...] floats. `groups` is [n] integers; each group counts
-    once. Past `max_rows`, a seeded draw of the rows is used: `rows`.
+    `targets` is [n] integers for classes, or [n, ...] floats. `groups` is [n] integers.
+    Past `max_rows`, a seeded draw of the rows is used: `rows`.
     """
 
     def __init__(
-        self, targets: Tensor, groups: Tensor | None = None, seed: int = 0, max_rows: int = PROBE_ROWS
+        self,
+        targets: Tensor,
+        groups: Tensor | np.ndarray | None = None,
+        seed: int = 0,
+        max_rows: int = PROBE_ROWS,
     ) -> None:
         self._seed, self._random = seed, torch.Generator().manual_seed(seed)
         self.rows = torch.randperm(len(targets), generator=self._random)[:max_rows].sort().values
         targets = targets.detach().cpu()[self.rows]
-        units = self.rows if groups is None else groups.cpu()[self.rows]
+        units = self.rows if groups is None else torch.as_tensor(groups).cpu()[self.rows]
         _, self._groups, self._sizes = units.unique(return_inverse=True, return_counts=True)
         if len(self._sizes) < FOLDS:
             raise InputError(f"Probes need {FOLDS} independent samples, but there are {len(self._sizes)}.")
@@ -106,29 +104,13 @@ class Probes:
     def score(self, fit: Fit) -> Score:
         if self.classes is None:
             return Score(*(1 + part for part in self.difference(self.merits(fit))))
-        # Wilson's interval, for as many independent samples as the groups are worth.
-        means = self._by_group(self.merits(fit))
-        share, count = means.mean().item(), float(len(means))
-        if (variance := means.var(correction=0).item()) > 0:
-            count = min(count * share * (1 - share) / variance, len(self.rows))
-        pull = float(stdtrit(len(means) - 1, 0.975)) ** 2 / count
-        reach = (pull * share * (1 - share) + pull**2 / 4) ** 0.5
-        return Score(share, *((share + pull / 2 + side) / (1 + pull) for side in (-reach, reach)))
+        return share_of(self.merits(fit), self._groups)
 
     def difference(self, merits: Tensor, level: float = 0.95) -> Score:
         """The mean of a paired difference of `merits`, in the metric's units."""
-        means = self._by_group(merits)
-        count = len(means)
         if self.classes is None:
-            spread = self._by_group(self._wanted.square().sum(dim=1))
-            total = spread.mean().clamp(min=1e-300)
-            value = means.mean() / total
-            variance = ((means - value * spread) / total).var() / count
-        else:  # one more disagreement, as in Agresti and Min (2005), so that none at all is not certainty
-            value = means.mean()
-            variance = ((means - value).square().sum() + 1) / count**2
-        reach = float(stdtrit(count - 1, (1 + level) / 2)) * variance.sqrt().item()
-        return Score(value.item(), value.item() - reach, value.item() + reach)
+            return ratio_of_sums(merits, self._wanted.square().sum(dim=1), self._groups, level)
+        return difference_of_shares(merits, self._groups, level)
 
     def both(self, x: Probed, y: Probed) -> Fit:
         """The best probe of two models together, which may be that of one alone."""
@@ -153,7 +135,7 @@ class Probes:
             return Gain(self.difference(torch.zeros_like(merits), level), clear=False, copy=True)
         if self.difference(merits - alone, level).low > 0:
             helped = self.merits(self._fit_pair(rebuilt, y.features))
-            alone = helped if self._by_group(helped - alone).sum() > 0 else alone
+            alone = helped if helped.sum() > alone.sum() else alone
         score = self.difference(merits - alone, level)
         clear = score.low > 0 and score.value >= 1e-3
         if clear and wide:
@@ -168,9 +150,6 @@ class Probes:
             of_group = torch.zeros_like(order).scatter_reduce(0, self._groups, self.classes, "amax")
             order = order[of_group[order].argsort(stable=True)]
         return (order.argsort() % FOLDS)[self._groups]
-
-    def _by_group(self, values: Tensor) -> Tensor:
-        return self._groups.bincount(values) / self._sizes
 
     def _ridge(self, features: Tensor) -> Fit:
         return Ridge(features, self._wanted, self._folds).fit()
@@ -209,18 +188,36 @@ class Probes:
 
 
 def probe_score(
-    features: Tensor, targets: Tensor, *, groups: Tensor | None = None, nonlinear: bool = True, seed: int = 0
+    features: Sample, targets: Sample, *, groups: Sample = None, nonlinear: bool = True, seed: int = 0
 ) -> Score:
     """How well `targets` can be read from `features` [n, ...], on held-out rows, with a 95% interval.
 
-    Integer targets [n] are classes, and the score is an accuracy. Floats [n, ...] give the share of their
+    Integers or strings [n] are classes, and the score is an accuracy. Floats [n, ...] give the share of their
     variance that is explained. The nonlinear probe is the best of ridge regression, two Gaussian kernels
     and a two-layer network, chosen within the training folds. At most 5,000 rows are used.
 
         accuracy, low, high = probe_score(embedding, labels)
     """
-    probes, values = Probes(targets, groups, seed), features.reshape(len(features), -1)
+    values, wanted = as_matrix(features, "features"), _as_targets(targets)
+    codes = None if groups is None else _as_codes(groups)
+    for name, other in (("targets", wanted), ("groups", wanted if codes is None else codes)):
+        if len(other) != len(values):
+            raise InputError(f"features has {len(values)} rows but {name} has {len(other)}.")
+    if not (values.isfinite().all() and wanted.isfinite().all()):
+        raise InputError("features or targets hold NaN or infinite values.")
+    probes = Probes(wanted, codes, seed)
     return probes.score(probes.thorough(values) if nonlinear else probes.linear(values))
+
+
+def _as_codes(values: Sample) -> Tensor:
+    flat = np.asarray(values.cpu() if isinstance(values, Tensor) else values).ravel()
+    return torch.from_numpy(np.unique(flat, return_inverse=True)[1])
+
+
+def _as_targets(targets: Sample) -> Tensor:
+    values = targets.detach().cpu() if isinstance(targets, Tensor) else np.asarray(targets)
+    floats = values.is_floating_point() if isinstance(values, Tensor) else values.dtype.kind == "f"
+    return as_matrix(values, "targets").double() if floats or values.ndim > 1 else _as_codes(values)
 
 
 def _is_monotone_image(x: Tensor, y: Tensor) -> bool:

@@ -1,0 +1,162 @@
+"""A test of conditional independence: the covariance of what z leaves of x and of y.
+
+It is the generalised covariance measure (Shah and Peters 2020) for many columns. One basis of functions of z
+is projected out of both sides, and the null distribution comes from flipping the signs of x's residuals,
+group by group, and projecting again (Hemerik, Goeman and Finos 2020).
+"""
+
+import torch
+from torch import Tensor
+
+from dcorlab.base.errors import InputError
+from dcorlab.stats._ridge import standardized
+
+ASSUMPTIONS = (
+    "Samples, or their groups, are independent. How the mean and the spread of x or of y depend on z is "
+    "captured by smooth functions of single columns of z, of its linear predictions of x and y, and of "
+    "distances in z. Confounding that these miss, as by interactions among many columns of z, can cause a "
+    "false rejection: no test of conditional independence is valid for every distribution."
+)
+MIN_UNITS = 20
+
+_COMPONENTS = 128
+_KNOTS = torch.tensor([0.1, 0.3, 0.5, 0.7, 0.9], dtype=torch.float64)
+_WAVES = 4
+_MAX_BASIS, _ROUNDS, _ENTRIES_AT_ONCE = 768, 8, 2**22
+
+
+@torch.no_grad()
+def conditional_statistics(
+    x: Tensor, y: Tensor, z: Tensor, groups: Tensor | None, resamples: int, seed: int
+) -> tuple[Tensor, Tensor]:
+    """The residuals' mean squared correlation, and [resamples] draws of it under the null, in float64."""
+    x, y, z = (standardized(sample.detach().cpu().double()) for sample in (x, y, z))
+    codes = torch.arange(len(x)) if groups is None else groups.cpu().unique(return_inverse=True)[1]
+    units, random = int(codes.max()) + 1, torch.Generator().manual_seed(seed)
+    if units < MIN_UNITS:
+        raise InputError(f"A conditional test needs {MIN_UNITS} independent samples, but there are {units}.")
+    basis = _Basis(z, units, random)
+    x, y = _leading(x), _leading(y)
+    basis.add_indices(torch.cat([x, y], dim=1))
+    for family in z.square(), z.tanh(), (2 * z).cos(), (2 * z).sin():
+        basis.offer(family, torch.cat([x, y], dim=1))
+    basis.learn(torch.cat([x, y], dim=1), share=0.9)
+    # A function of a residual is a function of x and z, so it too is unrelated to y under the null.
+    shapes = [_nonlinear(basis.scaled_residuals(side), random) for side in (x, y)]
+    basis.learn(torch.cat(shapes, dim=1), share=1.0)
+    x, y = (
+        torch.cat([basis.residuals(side), basis.residuals(shape) * 0.5], dim=1)
+        for side, shape in zip((x, y), shapes, strict=True)
+    )
+    signs = torch.randint(2, (resamples + 1, units), generator=random, dtype=torch.int8) * 2 - 1
+    signs[0] = 1
+    values = _flipped_correlations(x, y, basis.axes, signs, codes)
+    return values[0], values[1:]
+
+
+class _Basis:
+    """Orthonormal functions of z: a fixed start, and then the curves that the data call for."""
+
+    def __init__(self, z: Tensor, units: int, random: torch.Generator) -> None:
+        self.axes = torch.full((len(z), 1), len(z) ** -0.5, dtype=z.dtype)
+        self._add(z)
+        rank = self.axes.shape[1] - 1
+        if 2 * rank > units:
+            raise InputError(
+                f"z has {rank} independent columns, so the test needs {2 * rank} independent samples, but "
+                f"there are {units}. Add samples, or condition on z's leading principal components."
+            )
+        self._linear, self._limit = self.axes, rank + min((units - rank) * 2 // 3, _MAX_BASIS)
+        self._curves = _splines(torch.cat([z, z.norm(dim=1, keepdim=True)], dim=1))
+        if self._curves.shape[0] * self._curves.shape[2] <= units / 4:
+            self._add(self._curves.transpose(0, 1).flatten(1))
+        centres = z[torch.randperm(len(z), generator=random)[: min(int(2 * units**0.5), units // 8)]]
+        self._add((-torch.cdist(z, centres).square() / max(rank, 1)).exp())
+
+    def add_indices(self, values: Tensor) -> None:
+        """Also offer curves in each column's linear prediction, for a z that acts through its mixtures."""
+        if self._linear.shape[1] > 2:
+            self._curves = torch.cat([self._curves, _splines(self._linear @ (self._linear.T @ values))])
+
+    def offer(self, functions: Tensor, values: Tensor) -> None:
+        """Add all of `functions` if together they beat noise: many weak effects add up to confounding."""
+        before, left = self.axes, self.residuals(values)
+        self._add(functions)
+        added, count = self.axes[:, before.shape[1] :], max(int(left.any(dim=0).sum()), 1)
+        terms = max(added.shape[1], 1) * count
+        ratio = (added.T @ left).square().sum() / terms * (1 - before.shape[1] / len(left))
+        if ratio < 1 + (2 / terms) ** 0.5 or self.axes.shape[1] > self._limit:
+            self.axes = before
+
+    def learn(self, values: Tensor, share: float) -> None:
+        """Add each variable's best curve, while one explains more of `values` than it would of noise."""
+        for _ in range(_ROUNDS):
+            room = int(share * self._limit) - self.axes.shape[1]
+            left = self.residuals(values)
+            if room <= 0 or not (count := int(left.any(dim=0).sum())):
+                return
+            flat = self._curves.transpose(0, 1).flatten(1)
+            curves = self._project(flat).unflatten(1, (len(self._curves), -1)).transpose(0, 1)
+            squares, turns = torch.linalg.eigh(curves.mT @ curves)
+            curves = curves @ (turns * torch.where(squares > 1e-8, squares, torch.inf).rsqrt()[:, None])
+            fits = curves.mT @ left
+            strengths, mixtures = torch.linalg.eigh(fits @ fits.mT)
+            noise = (curves.shape[2] ** 0.5 + count**0.5) ** 2 * len(left) / (len(left) - self.axes.shape[1])
+            best = strengths[:, -1].topk(min(len(curves), (room + 1) // 2))
+            chosen = best.indices[best.values > max(noise, best.values[0].item() / 4)]
+            if not len(chosen):
+                return
+            self._add((curves[chosen] @ mixtures[chosen, :, -1:])[..., 0].T)
+
+    def residuals(self, values: Tensor) -> Tensor:
+        """Standardized; zero for a column that z determines."""
+        left = self._project(values)
+        return standardized(left * (left.square().sum(dim=0) > 1e-11 * values.square().sum(dim=0)))
+
+    def scaled_residuals(self, values: Tensor) -> Tensor:
+        """With the shrinkage undone that rows of high leverage have on both sides alike."""
+        kept = (1 - self.axes.square().sum(dim=1, keepdim=True)).clamp(min=1e-6)
+        return standardized(self.residuals(values) / kept.sqrt())
+
+    def _project(self, values: Tensor) -> Tensor:
+        return values - self.axes @ (self.axes.T @ values)
+
+    def _add(self, functions: Tensor) -> None:
+        scaled = functions / functions.norm(dim=0).clamp(min=1e-300)
+        axes, sizes, _ = torch.linalg.svd(self._project(self._project(scaled)), full_matrices=False)
+        self.axes = torch.cat([self.axes, axes[:, sizes > 1e-6]], dim=1)
+
+
+def _splines(variables: Tensor) -> Tensor:
+    """[variables, n, 8]: a cubic spline basis of each column, with knots at its quantiles."""
+    columns = standardized(variables).T[:, :, None]
+    knots = columns.sort(dim=1).values[:, (_KNOTS * len(variables)).long()].mT
+    curves = torch.cat([columns, columns**2, columns**3, (columns - knots).relu() ** 3], dim=2)
+    return curves / curves.norm(dim=1, keepdim=True).clamp(min=1e-300)
+
+
+def _leading(values: Tensor) -> Tensor:
+    if values.shape[1] <= _COMPONENTS:
+        return values
+    if values.shape[1] > len(values):
+        return standardized(torch.linalg.eigh(values @ values.T).eigenvectors[:, -_COMPONENTS:])
+    return standardized(values @ torch.linalg.eigh(values.T @ values).eigenvectors[:, -_COMPONENTS:])
+
+
+def _nonlinear(residuals: Tensor, random: torch.Generator) -> Tensor:
+    """Each column's size, and a few waves across all of them, for dependence that is not a correlation."""
+    width = residuals.shape[1]
+    directions = torch.randn(width, _WAVES, generator=random, dtype=residuals.dtype)
+    phases = residuals @ (directions / directions.norm(dim=0)) * torch.linspace(1, 3, _WAVES)
+    waves = torch.where(torch.arange(_WAVES) % 2 == 0, phases.cos(), phases.sin())
+    return standardized(torch.cat([residuals.abs(), waves], dim=1))
+
+
+def _flipped_correlations(x: Tensor, y: Tensor, axes: Tensor, signs: Tensor, codes: Tensor) -> Tensor:
+    """‖x'Wy‖² / (‖PWx‖² ‖y‖²) for each row W of `signs`, where P removes the span of `axes`."""
+    against, values = torch.cat([y, axes], dim=1), []
+    for part in signs.split(max(1, _ENTRIES_AT_ONCE // x.numel())):
+        squares = ((x.T * part[:, None, codes]) @ against).square_().sum(dim=1)
+        left = x.square().sum() - squares[:, y.shape[1] :].sum(dim=1)
+        values.append(squares[:, : y.shape[1]].sum(dim=1) / (left * y.square().sum()).clamp(min=1e-300))
+    return torch.cat(values)
