@@ -16,7 +16,7 @@ from dcorlab_server.problems import problem
 
 COOKIE = "dcorlab_session"
 MAX_BODY_BYTES = 2**20
-_OPEN_PATHS = ("/api/v1/health", "/login")
+_OPEN_PATHS = ("/api/v1/health", "/login", "/logout")
 
 
 def is_loopback(host: str) -> bool:

@@ -10,9 +10,12 @@ from dcorlab.data.catalogue import BUILT_IN
 from dcorlab.models.names import check_model_name
 from dcorlab.service.store import Store, artifacts, inputs, jobs
 from dcorlab.specs.base import Spec
+from dcorlab.specs.kinds import KINDS
 from dcorlab.specs.sweep import SpecError, expand
 from dcorlab_server.model_catalogue import ModelCatalogue
 from dcorlab_server.open_datasets import OpenDatasets
+
+OFFERED = {name: kind for name, kind in KINDS.items() if not kind.spec.internal}
 
 # A larger dataset would keep the request waiting for its index, so its job checks the label.
 _QUICKLY_INDEXED_IMAGES = 10_000
@@ -27,6 +30,8 @@ class Admission:
     def admit(self, given: Any) -> list[Spec]:
         """The jobs that `given` asks for. Raises `SpecError`."""
         specs = expand(given)
+        if specs[0].internal:
+            raise SpecError.at("kind", f"Only other jobs start {specs[0].kind!r} jobs.")
         # A sweep's jobs mostly share their inputs.
         by_inputs = {(*each.dataset_names(), *each.model_names(), _label(each)): each for each in specs}
         for spec in by_inputs.values():

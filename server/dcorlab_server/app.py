@@ -14,15 +14,14 @@ from dcorlab.service.schemas import Problem
 from dcorlab.service.store import Store
 from dcorlab.service.store.disk import DiskGauge
 from dcorlab.service.store.queue import Queue
-from dcorlab.specs.kinds import KINDS
 from dcorlab_server import monitoring
 from dcorlab_server.access import AccessControl
-from dcorlab_server.admission import Admission
+from dcorlab_server.admission import OFFERED, Admission
 from dcorlab_server.model_catalogue import ModelCatalogue
 from dcorlab_server.open_datasets import OpenDatasets
 from dcorlab_server.problems import handle_errors
 from dcorlab_server.reconciler import Reconciler
-from dcorlab_server.routes import catalogues, datasets, jobs, login, model_files, operations, outputs
+from dcorlab_server.routes import catalogues, datasets, deleted, jobs, login, model_files, operations, outputs
 
 if TYPE_CHECKING:
     import streamlit
@@ -33,6 +32,7 @@ _ROUTERS = [
     catalogues.router,
     datasets.router,
     model_files.router,
+    deleted.router,
     operations.router,
 ]
 
@@ -82,9 +82,9 @@ class _Api(FastAPI):
         document = super().openapi()
         components = document["components"]
         if "securitySchemes" not in components:
-            specs: Any = [(kind.spec, "validation") for kind in KINDS.values()]
+            specs: Any = [(kind.spec, "validation") for kind in OFFERED.values()]
             schemas = models_json_schema(specs, ref_template="#/components/schemas/{model}")[1]["$defs"]
-            for kind in KINDS.values():
+            for kind in OFFERED.values():
                 schemas[kind.spec.__name__]["required"] = ["kind"]  # a preset may supply any other field
             components["schemas"].update(schemas)
             components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import Depends, Request
+from fastapi import Depends, Query, Request
 
 from dcorlab.service.store import Store
 from dcorlab.service.store.disk import DiskGauge
@@ -25,3 +25,5 @@ ReconcilerDep = Annotated[Reconciler, _from_app("reconciler")]
 DiskDep = Annotated[DiskGauge, _from_app("disk")]
 AdmissionDep = Annotated[Admission, _from_app("admission")]
 CatalogueDep = Annotated[ModelCatalogue, _from_app("catalogue")]
+
+Force = Annotated[bool, Query(description="Delete it even if jobs need it in order to finish or resume.")]

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from dcorlab.base.errors import InputError
 from dcorlab.service.failures import is_full_disk
-from dcorlab.service.schemas import FieldError
 from dcorlab.service.store.database import UNAVAILABLE, reason
 from dcorlab.specs.sweep import SpecError, field_error
 
@@ -18,10 +18,11 @@ log = logging.getLogger(__name__)
 
 
 def problem(
-    status: int, detail: str, errors: Sequence[FieldError] = (), headers: Mapping[str, str] | None = None
+    status: int, detail: str, headers: Mapping[str, str] | None = None, **lists: Sequence[BaseModel]
 ) -> Response:
     # Escaped to ASCII, since a message may quote text that is not valid Unicode.
-    body = json.dumps({"detail": detail, "errors": [error.model_dump() for error in errors]})
+    listed = {name: [each.model_dump() for each in entries] for name, entries in lists.items()}
+    body = json.dumps({"detail": detail, "errors": [], **listed})
     return Response(body, status, headers, media_type="application/json")
 
 
@@ -38,7 +39,8 @@ async def _answer(_: Request, error: Exception) -> Response:
         ]
         error = SpecError([field_error({**each, "loc": location}) for each, location in fields])
     if isinstance(error, InputError):
-        return problem(getattr(error, "status", 422), str(error), getattr(error, "errors", ()))
+        lists = {name: getattr(error, name) for name in ("errors", "dependants") if hasattr(error, name)}
+        return problem(getattr(error, "status", 422), str(error), **lists)
     if isinstance(error, HTTPException):
         return problem(error.status_code, error.detail, headers=error.headers)
     if is_full_disk(error):

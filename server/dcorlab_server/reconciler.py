@@ -1,4 +1,4 @@
-"""The server's two background duties: announce queued jobs, and take back those of silent workers."""
+"""The server's background duties: announce queued jobs, and take back those of silent workers."""
 
 import logging
 import threading
@@ -12,6 +12,7 @@ from dcorlab.service.store.queue import Queue
 log = logging.getLogger(__name__)
 
 _INTERVAL_SECONDS = 0.5
+_TIDY_SECONDS = 5
 
 
 class Reconciler:
@@ -28,15 +29,13 @@ class Reconciler:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        # Rows, not the file: workers that are already running keep that open.
-        if self._queue.purge_embedded():
-            outbox.forget_messages(self._store)
         duties = {
-            "announce jobs": (self.publish, self._submitted),
-            "check leases": (self.expire_leases, self._stopping),
+            "announce jobs": (self.publish, self._submitted, _INTERVAL_SECONDS),
+            "check leases": (self.expire_leases, self._stopping, _INTERVAL_SECONDS),
+            "tidy the broker": (self._queue.drop_delivered, self._stopping, _TIDY_SECONDS),
         }
-        for name, (duty, alarm) in duties.items():
-            threading.Thread(target=self._repeat, args=(name, duty, alarm), name=name, daemon=True).start()
+        for name, duty in duties.items():
+            threading.Thread(target=self._repeat, args=(name, *duty), name=name, daemon=True).start()
         yield
         self._stopping.set()
 
@@ -60,7 +59,7 @@ class Reconciler:
                 self.leases_expired += 1
                 log.warning("The worker of job %s stopped answering.", job_id)
 
-    def _repeat(self, name: str, duty: Callable[[], None], alarm: threading.Event) -> None:
+    def _repeat(self, name: str, duty: Callable[[], None], alarm: threading.Event, seconds: float) -> None:
         failing = False
         while not self._stopping.is_set():
             try:
@@ -69,7 +68,7 @@ class Reconciler:
                 if not failing:
                     log.warning("Cannot %s for now: %s", name, reason(error))
                 failing = True
-                self._stopping.wait(_INTERVAL_SECONDS)
+                self._stopping.wait(seconds)
             else:
                 failing = False
-                alarm.wait(_INTERVAL_SECONDS)
+                alarm.wait(seconds)

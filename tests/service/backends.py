@@ -29,7 +29,7 @@ class Postgres:
         self._fsync = "on" if fsync else "off"
         candidates = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))]
         if not (found := next(filter(None, candidates), None)):
-            pytest.skip("needs PostgreSQL's initdb and postgres")
+            pytest.fail("These tests need PostgreSQL: apt install postgresql", pytrace=False)
         self._programs = Path(found).resolve().parent
         self._folder = Path(tempfile.mkdtemp(prefix="dcorlab-postgres-"))
         self._options = {"cwd": self._folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -93,18 +93,36 @@ class Postgres:
         return True
 
 
+def certificate(folder, address="127.0.0.1"):
+    """A new self-signed certificate for `address`, and its key."""
+    if not shutil.which("openssl"):
+        pytest.fail("These tests need OpenSSL: apt install openssl", pytrace=False)
+    files = folder / f"{address}.crt", folder / f"{address}.key"
+    options = f"-x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={address}".split()
+    options += ["-addext", f"subjectAltName=IP:{address}", "-out", files[0], "-keyout", files[1]]
+    subprocess.run(["openssl", "req", *options], check=True, capture_output=True)
+    return files
+
+
 class Redis:
-    def __init__(self):
+    def __init__(self, tls=None):
+        """With `tls`, a certificate and its key, it also listens at `tls_url`."""
         if not shutil.which("redis-server"):
-            pytest.skip("needs redis-server")
+            pytest.fail("These tests need Redis: apt install redis-server", pytrace=False)
         self._port = free_port()
         self.url = f"redis://:{PASSWORD}@127.0.0.1:{self._port}/0"
+        self._tls = []
+        if tls:
+            port = free_port()
+            self.tls_url = f"rediss://:{PASSWORD}@127.0.0.1:{port}/0"
+            self._tls = ["--tls-port", str(port), "--tls-auth-clients", "no"]
+            self._tls += ["--tls-cert-file", tls[0], "--tls-key-file", tls[1]]
         self.start()
 
     def start(self):
         """Always empty, since it saves nothing."""
         options = ["--bind", "127.0.0.1", "--port", str(self._port), "--save", "", "--requirepass", PASSWORD]
-        self.process = subprocess.Popen(["redis-server", *options], stdout=subprocess.DEVNULL)
+        self.process = subprocess.Popen(["redis-server", *options, *self._tls], stdout=subprocess.DEVNULL)
         self.client = redis.Redis.from_url(self.url)
         wait_until(self._answers, "Redis")
 

@@ -8,6 +8,7 @@ import uvicorn
 
 from dcorlab.client import Client
 from dcorlab.service.processes import open_store
+from dcorlab.service.store import attempts
 from dcorlab.service.store.settings import Settings
 from dcorlab_server.app import create_app
 from tests.live import clean_environment, wait_until
@@ -28,7 +29,7 @@ def postgres():
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def database_url(request):
     return request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
 
@@ -73,3 +74,25 @@ def serve():
             thread.join()
 
     return serve
+
+
+@pytest.fixture
+def client(store, serve):
+    with serve(store) as client:
+        yield client
+
+
+@pytest.fixture
+def finish(store, tmp_path):
+    """Play the worker: end a job well, with `files` as its artifacts."""
+
+    def finish(job, files):
+        attempt = attempts.claim(store, job.id, "worker")
+        for path, content in files.items():
+            (file := tmp_path / "out" / path).parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(content)
+        store.files.take(tmp_path / "out", f"{attempt.folder}/artifacts")
+        attempt.record_provenance({"device": "cpu"})
+        attempt.succeed({"knn": {"shape": 0.98}})
+
+    return finish

@@ -24,29 +24,9 @@ def store(make_store):
 
 
 @pytest.fixture
-def client(store, serve):
-    with serve(store) as client:
-        yield client
-
-
-@pytest.fixture
 def http(client):
     with httpx.Client(base_url=f"{client.url}/api/v1", trust_env=False, timeout=60) as http:
         yield http
-
-
-@pytest.fixture
-def finish(store, tmp_path):
-    def finish(job, files):
-        attempt = attempts.claim(store, job.id, "worker")
-        for path, content in files.items():
-            (file := tmp_path / "out" / path).parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(content)
-        store.files.take(tmp_path / "out", f"{attempt.folder}/artifacts")
-        attempt.record_provenance({"device": "cpu"})
-        attempt.succeed({"knn": {"shape": 0.98}})
-
-    return finish
 
 
 def test_a_submission_as_curl_sends_it(http):
@@ -112,6 +92,8 @@ def test_a_sweep_is_a_group_in_the_order_written(client):
     group = client.group(first)
     assert [(job.spec["margin"], job.spec["seed"]) for job in group] == expected
     assert (group[0].id, {tuple(job.tags) for job in group}) == (first.id, {("figure 4",)})
+    assert [job.variant for job in group] == [{"margin": margin, "seed": seed} for margin, seed in expected]
+    assert alone.variant == {}
     assert [job.id for job in client.group(alone)] == [alone.id]
 
 
@@ -175,7 +157,7 @@ def test_a_job_that_trained_an_encoder_is_a_model(client, finish):
 
 def test_every_kind_is_listed_with_an_example_that_is_accepted(client):
     kinds = client.kinds()
-    assert [kind.name for kind in kinds] == list(KINDS)
+    assert [kind.name for kind in kinds] == [name for name, kind in KINDS.items() if not kind.spec.internal]
     for kind in kinds:
         assert client.validate(kind.example)[0]["kind"] == kind.name
         assert set(kind.main_fields) <= set(kind.json_schema["properties"])

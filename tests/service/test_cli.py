@@ -107,7 +107,8 @@ def test_submit_follows_a_sweep_and_jobs_manages_it(dcorlab, service, tmp_path, 
     assert "attempt 1" in (tmp_path / first / "results.json").read_text()
     assert "cpu" in dcorlab("status")[1]
     assert dcorlab("jobs", "delete", first, second)[0] == 0
-    assert dcorlab("jobs", "show", first) == (1, "", f"Error: There is no job '{first}'.")
+    gone = f"Error: There is no job '{first}'. It was deleted, and can be restored."
+    assert dcorlab("jobs", "show", first) == (1, "", gone)
 
 
 def test_submit_exits_1_on_failure_and_can_return_at_once(dcorlab, service, tmp_path, monkeypatch):

@@ -34,16 +34,15 @@ def store(make_store, root):
     return make_store(data_roots=[root])
 
 
-@pytest.fixture
-def client(serve, store):
-    with serve(store) as client:
-        yield client
-
-
 def refusal(call, *arguments, **options):
     with pytest.raises(ApiError) as raised:
         call(*arguments, **options)
     return f"{raised.value.status} {raised.value}"
+
+
+def purge_all(client):
+    for deleted in client.deleted():
+        client.purge(deleted.id)
 
 
 def users_files(store):
@@ -72,6 +71,7 @@ def test_a_registered_folder_is_described_followed_and_never_deleted(client, roo
     assert Image.open(io.BytesIO(client.thumbnail("my pets é", "fox/a&b #1?.png", 48))).size == (48, 32)
 
     client.delete_dataset("my pets é")
+    purge_all(client)
     assert refusal(client.dataset, "my pets é").startswith("404")
     assert len(list(root.rglob("*.png"))) == 8
 
@@ -129,6 +129,7 @@ def test_an_upload_equals_its_folder_outlives_the_cache_and_is_deleted_whole(cli
     shutil.rmtree(store.settings.cache_dir / "unpacked")
     assert client.thumbnail("sent", "dog/2.png").startswith(b"\xff\xd8")
     client.delete_dataset("sent")
+    purge_all(client)
     assert users_files(store) == []
 
 
@@ -184,9 +185,10 @@ def test_embeddings_and_weights_share_the_names_of_models(client, store):
 
     job = client.submit({"kind": "compare", "models": ["mine", "mine"]})
     assert refusal(client.delete_embeddings, "mine").startswith(f"409 Job {job.id} needs 'mine'")
-    client.cancel(job)
+    client.delete(job)
     client.delete_embeddings("mine")
     client.delete_weights("tuned")
+    purge_all(client)
     assert users_files(store) == []
 
 
@@ -212,4 +214,5 @@ def test_another_machine_gets_its_own_copies_from_s3(make_store, serve, tmp_path
         worker.database.engine.dispose()
 
         client.delete_dataset("pets")
+        purge_all(client)
         assert s3.list_objects_v2(Bucket="lab", Prefix=f"{tmp_path.name}/")["KeyCount"] == 2

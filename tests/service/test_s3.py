@@ -70,5 +70,6 @@ def test_a_job_resumes_from_a_checkpoint_in_s3(s3, tmp_path):
         assert (job.summary["resumed_after"], client.results(job)["note"].text) == (10, "attempt 2")
         wait_until(lambda: stored() == [f"service/jobs/{job.id}/2/artifacts/results.json"], "the clean-up")
         client.delete(job)
+        client.purge(job.id)
         assert stored() == []
     assert not (tmp_path / "artifacts").exists()

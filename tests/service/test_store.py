@@ -1,13 +1,15 @@
 """The job table's transitions and queries, on SQLite and on PostgreSQL."""
 
 import math
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from sqlalchemy import func, select, update
 
 from dcorlab.service.schemas import JobEdit, Machine
-from dcorlab.service.store import artifacts, attempts, jobs, outbox, records, routing, tables, workers
+from dcorlab.service.store import artifacts, attempts, jobs, outbox, records, routing, tables, trash, workers
 from dcorlab.service.store.attempts import FencedError
 from dcorlab.service.store.database import Now
 from dcorlab.service.store.errors import ConflictError, NotFoundError
@@ -133,25 +135,60 @@ def test_the_reconciler_waits_a_lease_after_its_start_and_after_a_clock_jump(mak
     assert state_after(5011) == "queued"
 
 
-def test_messages_are_repeated_soon_for_a_free_worker_and_ever_more_rarely_otherwise(store):
-    lease, job = store.settings.lease_seconds, submit(store)
+def test_a_job_gets_one_message_each_time_it_is_queued(store):
+    job = submit(store)
+    first = outbox.due(store)
+    outbox.mark_published(store, first)
+    assert ([row.id for row in first], outbox.due(store)) == ([job.id], [])
 
-    def due_after(seconds):
-        change(store, tables.jobs, published_at=Now() - seconds)
-        return [row.id for row in outbox.due(store)]
+    attempts.claim(store, job.id, "worker").release()
+    change(store, tables.jobs, queued_at=tables.jobs.c.queued_at + 1)
+    outbox.mark_published(store, first)  # late
+    assert [row.id for row in outbox.due(store)] == [job.id]
 
-    outbox.mark_published(store, outbox.due(store))
-    assert (due_after(3 * lease), due_after(5 * lease)) == ([], [job.id])
-    outbox.mark_published(store, outbox.due(store))
-    assert (due_after(5 * lease), due_after(9 * lease)) == ([], [job.id])
 
-    workers.announce(store, "other", routing.queues_served(["analysis"], 0), MACHINE, None)
-    workers.announce(store, "busy", routing.queues_served(routing.WORK, 0), MACHINE, "some job")
+def test_ten_thousand_waiting_jobs_do_not_hold_up_a_new_one(store):
+    template = submit(store, device="gpu")
     with store.database.write() as connection:
-        connection.execute(update(tables.workers).values(idle_since=tables.workers.c.idle_since - lease))
-    assert due_after(lease) == []
-    change(store, tables.workers, idle_since=Now() - lease)
-    assert due_after(lease) == [job.id]
+        row = connection.execute(select(tables.jobs)).one()._asdict() | {"spec": {}}
+        del row["number"]
+        connection.execute(tables.jobs.insert(), [row | {"id": f"j{n:011}"} for n in range(10_000)])
+    change(store, tables.jobs, published_at=Now() - 10**6)
+    workers.announce(store, "idle", routing.queues_served(routing.WORK, 1), MACHINE, None)
+
+    new = submit(store)
+    assert [row.id for row in outbox.due(store)] == [new.id]
+    assert outbox.oldest_ready(store, routing.queues_served(routing.WORK, 0)) == new.id
+    assert outbox.oldest_ready(store, routing.queues_served(routing.WORK, 1)) == template.id
+    assert outbox.oldest_ready(store, routing.queues_served(["analysis"], 1)) is None
+
+
+def test_the_embedded_broker_drops_what_it_has_delivered_and_nothing_else(make_store):
+    settings = make_store().settings
+    queue = Queue(settings)
+    queue.publish([("taken", "analysis.any"), ("waiting", "training.any")])
+    with queue.celery.connection_for_read() as connection:
+        connection.default_channel.basic_get("analysis.any").ack()
+    queue.drop_delivered()
+    with closing(sqlite3.connect(settings.home / "broker.db")) as broker:
+        ((payload,),) = broker.execute("SELECT payload FROM kombu_message")
+    assert "waiting" in payload
+
+
+def test_the_time_taken_counts_every_attempt_and_no_waiting(store):
+    job = submit(store)
+    assert job.seconds is None
+    for seconds, end in ((100, "crash"), (20, "fail")):
+        attempt = attempts.claim(store, job.id, "worker")
+        change(store, tables.jobs, started_at=Now() - seconds, created_at=0)
+        getattr(attempt, end)("Why.")
+    jobs.resume(store, job.id)
+    lost = attempts.claim(store, job.id, "worker")
+    change(store, tables.jobs, started_at=Now() - 300)
+    lost.renew_lease()
+    change(store, tables.jobs, started_at=Now() - 10_000, lease_until=0)
+    attempts.expire_leases(store)
+    assert 420 <= jobs.get(store, job.id).seconds < 440
 
 
 @pytest.mark.parametrize(
@@ -236,19 +273,20 @@ def test_any_text_can_be_logged(store):
     assert records.read_logs(store, attempt.job_id, 0, 10)[-1].text == "a\\0b \\udcff é"
 
 
-def test_a_new_checkpoint_replaces_the_old_and_deleting_a_job_leaves_nothing(store, tmp_path):
+def test_a_new_checkpoint_replaces_the_old_and_purging_a_job_leaves_nothing(store, tmp_path):
     attempt = start(store)
     attempt.report(points={("loss", 0): 1.0})
     for content in ("one", "three"):
         keep(attempt, tmp_path, content)
     assert list(store.files.sizes("jobs").values()) == [5]
     with pytest.raises(ConflictError, match="Cancel it first"):
-        jobs.remove(store, attempt.job_id)
+        trash.delete_job(store, attempt.job_id)
 
     jobs.cancel(store, attempt.job_id)
-    jobs.remove(store, attempt.job_id)
+    trash.delete_job(store, attempt.job_id)
     with pytest.raises(NotFoundError):
         jobs.get(store, attempt.job_id)
+    trash.purge(store, attempt.job_id)
     assert store.files.sizes("jobs") == {}
     with store.database.read() as connection:
         assert {

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dcorlab.jobs.execute import execute
+from dcorlab.client import ApiError
 from dcorlab.service.store import attempts
 from dcorlab.specs.kinds import parse_spec
 from dcorlab_worker.host import WorkerHost
@@ -14,8 +14,11 @@ from dcorlab_worker.reporter import Reporter
 VERSIONS = sorted(database.parent for database in (Path(__file__).parent / "stored").glob("*/dcorlab.db"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", VERSIONS, ids=lambda folder: folder.name)
 def test_a_stored_version_opens_and_its_jobs_go_on(stored, make_store, serve, tmp_path):
+    from dcorlab.jobs.execute import execute
+
     shutil.copytree(stored, tmp_path / "home")
     store = make_store()
 
@@ -59,3 +62,15 @@ def test_a_stored_version_opens_and_its_jobs_go_on(stored, make_store, serve, tm
         after = client.metrics(jobs["interrupted"]).curves
         assert "stamp" in after
         assert all(after[name].steps[-1] > curve.steps[-1] for name, curve in before.items())
+
+
+@pytest.mark.parametrize("stored", VERSIONS, ids=lambda folder: folder.name)
+def test_what_stored_jobs_use_is_kept_from_deletion(stored, make_store, serve, tmp_path):
+    shutil.copytree(stored, tmp_path / "home")
+    with serve(make_store()) as client:
+        jobs = client.jobs().jobs
+        needing = {job.id for job in jobs if job.spec["dataset"] == "few" and job.state != "succeeded"}
+        with pytest.raises(ApiError) as refusal:
+            client.delete_dataset("few")
+        assert {job.id for job in refusal.value.dependants} == needing != set()
+        assert all(job.seconds > 0 for job in jobs if job.state == "succeeded")

@@ -64,3 +64,6 @@ class WorkerHost:
 
     def find_embeddings(self, name: str) -> Path | None:
         return patiently(lambda: inputs.find_embeddings(self._store, name))
+
+    def find_parts(self) -> list[Path | str]:
+        return patiently(lambda: artifacts.find_parts(self._store, self._attempt.job_id))

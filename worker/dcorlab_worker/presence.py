@@ -10,10 +10,11 @@ from contextlib import suppress
 
 import psutil
 
-from dcorlab.service.gpus import Card, installed_cards
+from dcorlab.service.gpus import DriverError, installed_cards
 from dcorlab.service.schemas import Machine
 from dcorlab.service.store import Store, workers
 from dcorlab.service.store.database import UNAVAILABLE
+from dcorlab_worker.equipment import Equipment
 from dcorlab_worker.supervisor import Supervisor
 
 _GPU_QUERY_SECONDS = 10
@@ -25,11 +26,12 @@ class Presence:
         store: Store,
         worker_id: str,
         queues: Sequence[str],
-        cards: Sequence[Card],
+        equipment: Equipment,
         supervisor: Supervisor,
     ) -> None:
         self._store, self._id, self._queues, self._supervisor = store, worker_id, queues, supervisor
-        self._cards, self._cards_read_at = cards, time.monotonic()
+        self._cards, self._cards_read_at = equipment.cards, time.monotonic()
+        self._equipment = equipment
         self._changed = threading.Event()
         self._leaving = False
         self._thread = threading.Thread(target=self._keep_announcing, name="presence", daemon=True)
@@ -56,8 +58,9 @@ class Presence:
 
     def _machine(self) -> Machine:
         if self._cards and time.monotonic() - self._cards_read_at > _GPU_QUERY_SECONDS:
-            current = {card.uuid: card for card in installed_cards()}
-            self._cards = [current.get(card.uuid, card) for card in self._cards]
+            with suppress(DriverError):
+                current = {card.uuid: card for card in installed_cards()}
+                self._cards = [current.get(card.uuid, card) for card in self._cards]
             self._cards_read_at = time.monotonic()
         memory = psutil.virtual_memory()
         return Machine(
@@ -67,4 +70,6 @@ class Presence:
             memory_total=memory.total,
             memory_used=memory.total - memory.available,
             disk_free=shutil.disk_usage(self._store.settings.home).free,
+            memory_limit=self._equipment.memory_limit,
+            gpu_problem=self._equipment.gpu_problem,
         )

@@ -6,72 +6,92 @@ import shlex
 import signal
 import subprocess
 import threading
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from pydantic import ValidationError
 
+from dcorlab.base.errors import InputError
 from dcorlab.service.failures import explain, name_fault
 from dcorlab.service.processes import module_command
-from dcorlab.service.store import Store, artifacts, attempts
+from dcorlab.service.store import Store, artifacts, attempts, scratch
 from dcorlab.service.store.attempts import Attempt, FencedError
 from dcorlab.service.store.database import UNAVAILABLE, patiently
-from dcorlab_worker.scratch import log_file, scratch_folder
+from dcorlab_worker import memory
+from dcorlab_worker.equipment import GPU_COUNT, Equipment
 from dcorlab_worker.verdict import Verdict
 
 log = logging.getLogger(__name__)
 
 # Also how soon a cancel is noticed.
 _HEARTBEAT_SECONDS = 1.0
+_MEMORY_CHECK_SECONDS = 0.2
 
 
 class Supervisor:
-    def __init__(self, store: Store, worker_id: str, gpus: Sequence[str] | None) -> None:
-        """`gpus` are the UUIDs that jobs may see; None leaves that to the environment."""
-        self._store, self._worker_id, self._gpus = store, worker_id, gpus
+    def __init__(self, store: Store, worker_id: str, equipment: Equipment) -> None:
+        self._store, self._worker_id, self._equipment = store, worker_id, equipment
         self._stopping = threading.Event()
         self._busy = threading.Lock()
-        self.job_id: str | None = None
+        self.job_id: str | None = None  # as users know it: for a part, the parent
+        self._ended_at = time.monotonic()
         self.on_change: Callable[[], None] = lambda: None
 
-    def run(self, job_id: str) -> None:
-        """Run the job if it is still to be run. This is the whole of the Celery task."""
-        with self._busy:
-            if self._stopping.is_set():
-                return
-            attempt = patiently(
-                lambda: attempts.claim(self._store, job_id, self._worker_id), self._stopping.is_set
-            )
-            if attempt is None:
-                return
-            self.job_id = job_id
-            self.on_change()
-            log.info("Job %s, attempt %d: started.", job_id, attempt.number)
-            try:
-                end = self._supervise(attempt)
-                patiently(end, self._stopping.is_set)
-                log.info("Job %s, attempt %d: ended.", job_id, attempt.number)
-            except FencedError:
-                log.info("Job %s, attempt %d: cancelled or taken over.", job_id, attempt.number)
-            finally:
-                self.job_id = None
-                self.on_change()
-                with suppress(OSError, *UNAVAILABLE):  # `dcorlab prune` makes up for it
-                    artifacts.remove_leftovers(self._store, job_id)
+    @property
+    def idle_seconds(self) -> float:
+        return 0.0 if self.job_id else time.monotonic() - self._ended_at
+
+    def run(self, job_id: str, *, wait: bool = True) -> bool:
+        """Run the job if it is still to be run, and say whether we did. This is the whole Celery task."""
+        if not self._busy.acquire(blocking=wait):
+            return False
+        try:
+            attempt = None if self._stopping.is_set() else self._claim(job_id)
+            if attempt:
+                self._run(attempt)
+            return attempt is not None
+        finally:
+            self._busy.release()
 
     def stop(self, timeout: float) -> None:
         """Take no more jobs, and put the running one back in the queue."""
         self._stopping.set()
         self._busy.acquire(timeout=timeout)
 
+    def _claim(self, job_id: str) -> Attempt | None:
+        return patiently(lambda: attempts.claim(self._store, job_id, self._worker_id), self._stopping.is_set)
+
+    def _run(self, attempt: Attempt) -> None:
+        self.job_id = attempt.parent or attempt.job_id
+        self.on_change()
+        log.info("Job %s, attempt %d: started.", attempt.job_id, attempt.number)
+        try:
+            patiently(self._supervise(attempt), self._stopping.is_set)
+            log.info("Job %s, attempt %d: ended.", attempt.job_id, attempt.number)
+        except FencedError:
+            log.info("Job %s, attempt %d: cancelled or taken over.", attempt.job_id, attempt.number)
+        finally:
+            self._ended_at, self.job_id = time.monotonic(), None
+            self.on_change()
+            with suppress(OSError, *UNAVAILABLE):  # `dcorlab prune` makes up for it
+                artifacts.remove_leftovers(self._store, attempt.job_id)
+
     def _supervise(self, attempt: Attempt) -> Callable[[], None]:
         """Run the attempt's process to its end. Returns the transition that records the outcome."""
+        settings = self._store.settings
         try:
             processes = patiently(attempt.spec, self._stopping.is_set).get("processes", 1)
-            with scratch_folder(self._store.settings, attempt) as scratch:
-                status, output = self._run_process(attempt, self._command(attempt, processes, scratch))
-        except OSError as error:
+            if problem := self._equipment.gpu_problem:
+                warning = f"This runs on the CPU, since the worker cannot use its GPU. {problem}"
+                patiently(lambda: attempt.report(lines=[("warning", warning)]), self._stopping.is_set)
+            scratch.remove_abandoned_attempts(settings)
+            with scratch.scratch_folder(settings, f"{attempt.job_id}-{attempt.number}.attempt") as folder:
+                # Should the disk fill up, removing this leaves the embedded database room for the failure.
+                (folder / "reserve").write_bytes(bytes(2**20))
+                status, output = self._run_process(attempt, self._command(attempt, processes, folder))
+        except (OSError, InputError) as error:
             message = explain(error) or name_fault(error)
             return lambda: attempt.fail(message)
         if verdict := _read_verdict(output):
@@ -80,22 +100,23 @@ class Supervisor:
             return lambda: attempt.succeed(verdict.summary)
         if self._stopping.is_set():
             return attempt.release
-        return lambda: attempt.crash(_cause_of_death(status, log_file(self._store.settings, attempt.job_id)))
+        return lambda: attempt.crash(_cause_of_death(status, settings.log_file(attempt.job_id)))
 
-    def _command(self, attempt: Attempt, processes: int, scratch: Path) -> list[str]:
+    def _command(self, attempt: Attempt, processes: int, folder: Path) -> list[str]:
         custom = self._store.settings.job_command
         command = shlex.split(custom) if custom else module_command("dcorlab_worker.child")
-        command += [attempt.job_id, str(attempt.number), str(scratch)]
+        command += [attempt.job_id, str(attempt.number), str(folder)]
         return command if processes == 1 else module_command("dcorlab_worker.ranks", str(processes), *command)
 
     def _run_process(self, attempt: Attempt, command: list[str]) -> tuple[int, bytes]:
         environment = {name: value for name, value in os.environ.items() if name != "DCORLAB_TOKEN"}
-        if self._gpus is not None:
-            environment["CUDA_VISIBLE_DEVICES"] = ",".join(self._gpus)
+        environment[GPU_COUNT] = str(len(self._equipment.cards))
+        if (visible := self._equipment.visible_devices) is not None:
+            environment["CUDA_VISIBLE_DEVICES"] = visible
         # We hold this pipe's only writing end, so the job and each of its ranks see it close when we die.
         watched, lifeline = os.pipe()
         with open(watched, "rb") as stdin, open(lifeline, "wb") as held:  # noqa: PTH123
-            with log_file(self._store.settings, attempt.job_id).open("ab") as stderr:
+            with self._store.settings.log_file(attempt.job_id).open("ab") as stderr:
                 process = subprocess.Popen(
                     command,
                     stdin=stdin,
@@ -104,6 +125,7 @@ class Supervisor:
                     env=environment,
                     start_new_session=True,
                 )
+            memory.volunteer(process.pid)
             try:
                 self._heartbeat_until_exit(attempt, process)
             finally:
@@ -115,14 +137,18 @@ class Supervisor:
 
     def _heartbeat_until_exit(self, attempt: Attempt, process: subprocess.Popen[bytes]) -> None:
         interval = min(_HEARTBEAT_SECONDS, self._store.settings.lease_seconds / 4)
+        renewed_at = time.monotonic()
         while not self._stopping.is_set():
             with suppress(subprocess.TimeoutExpired):
-                process.communicate(timeout=interval)
+                process.communicate(timeout=_MEMORY_CHECK_SECONDS)
             if process.poll() is not None:
                 return
-            # The job goes on through an outage. If it has been taken over meanwhile, the fence says so.
-            with suppress(*UNAVAILABLE):
-                attempt.renew_lease()
+            memory.check(process.pid, self._equipment.memory_limit)
+            if time.monotonic() - renewed_at >= interval:
+                renewed_at = time.monotonic()
+                # The job goes on through an outage. If it has been taken over meanwhile, the fence says so.
+                with suppress(*UNAVAILABLE):
+                    attempt.renew_lease()
 
 
 def _last_output(process: subprocess.Popen[bytes]) -> bytes:

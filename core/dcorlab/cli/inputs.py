@@ -1,4 +1,4 @@
-"""`dcorlab datasets`, `dcorlab embeddings` and `dcorlab weights`."""
+"""`dcorlab datasets`, `embeddings`, `weights` and `deleted`."""
 
 import re
 import tarfile
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dcorlab.cli.remote import AsJson, Url, connect
+from dcorlab.cli.remote import AsJson, Force, Url, connect
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 datasets = typer.Typer(help="Register, upload and inspect image datasets.", no_args_is_help=True)
 embeddings = typer.Typer(help="Upload embeddings, to use in place of a model.", no_args_is_help=True)
 weights = typer.Typer(help="Upload weights for a timm architecture.", no_args_is_help=True)
+deleted = typer.Typer(help="Restore deleted jobs and uploads, until they are pruned.", no_args_is_help=True)
 
+DeletedId = Annotated[str, typer.Argument(metavar="ID", help="From `dcorlab deleted list`.")]
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 NewName = Annotated[str | None, typer.Option(help="What specs call it.", show_default="the file's name")]
 File = Annotated[Path, typer.Argument(metavar="FILE", exists=True, dir_okay=False)]
@@ -65,9 +67,9 @@ def upload_dataset(
 
 
 @datasets.command("delete")
-def delete_dataset(name: Name, url: Url = None) -> None:
-    """Forget a dataset. An upload's files go too; a registered folder's stay."""
-    connect(url).delete_dataset(name)
+def delete_dataset(name: Name, force: Force = False, url: Url = None) -> None:
+    """Delete a dataset. A registered folder's files are never touched."""
+    connect(url).delete_dataset(name, force=force)
 
 
 @embeddings.command("list")
@@ -87,9 +89,9 @@ def upload_embeddings(file: File, name: NewName = None, url: Url = None, as_json
 
 
 @embeddings.command("delete")
-def delete_embeddings(name: Name, url: Url = None) -> None:
+def delete_embeddings(name: Name, force: Force = False, url: Url = None) -> None:
     """Delete uploaded embeddings."""
-    connect(url).delete_embeddings(name)
+    connect(url).delete_embeddings(name, force=force)
 
 
 @weights.command("list")
@@ -113,9 +115,32 @@ def upload_weights(
 
 
 @weights.command("delete")
-def delete_weights(name: Name, url: Url = None) -> None:
+def delete_weights(name: Name, force: Force = False, url: Url = None) -> None:
     """Delete uploaded weights."""
-    connect(url).delete_weights(name)
+    connect(url).delete_weights(name, force=force)
+
+
+@deleted.command("list")
+def list_deleted(url: Url = None, as_json: AsJson = False) -> None:
+    """List what can be restored, the latest first."""
+    _print_list(connect(url).deleted(), ["id", "type", "name", "deleted_at"], as_json)
+
+
+@deleted.command()
+def restore(
+    deleted_id: DeletedId,
+    name: Annotated[str | None, typer.Option(help="For an upload whose name has been used again.")] = None,
+    url: Url = None,
+) -> None:
+    """Bring back a job or an upload."""
+    entry = connect(url).restore(deleted_id, name)
+    print(entry.type, entry.id if entry.type == "job" else entry.name, "restored")
+
+
+@deleted.command()
+def purge(deleted_id: DeletedId, url: Url = None) -> None:
+    """Remove a deleted job or upload for good."""
+    connect(url).purge(deleted_id)
 
 
 def _name_of(file: Path) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dcorlab.cli.remote import AsJson, Url, connect
+from dcorlab.cli.remote import AsJson, Force, Url, connect
 from dcorlab.cli.spec_files import SpecFile, read_spec
 
 if TYPE_CHECKING:
@@ -159,13 +159,13 @@ def download(
 
 
 @app.command()
-def delete(job_ids: JobIds, url: Url = None, as_json: AsJson = False) -> None:
-    """Delete jobs with all their files."""
+def delete(job_ids: JobIds, force: Force = False, url: Url = None, as_json: AsJson = False) -> None:
+    """Delete jobs. `dcorlab deleted restore` brings one back until it is pruned."""
     from dcorlab.cli.display import print_json
 
     client = connect(url)
     for job_id in job_ids:
-        client.delete(job_id)
+        client.delete(job_id, force=force)
         if not as_json:
             print(job_id, "deleted")
     if as_json:
@@ -193,6 +193,9 @@ def status(url: Url = None, as_json: AsJson = False) -> None:
         for worker in workers
     ]
     print_table(["worker", "device", "takes", "memory", "job"], rows)
+    for worker in workers:
+        if worker.alive and worker.gpu_problem:
+            console.print(f"Worker {worker.id} cannot use its GPU. {worker.gpu_problem}")
     console.print("Disk: " + ", ".join(f"{name} {size(count)}" for name, count in disk))
 
 

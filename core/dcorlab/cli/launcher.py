@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from filelock import FileLock, Timeout
 
 from dcorlab.base.errors import InputError
-from dcorlab.service.gpus import visible_cards
+from dcorlab.service.gpus import DriverError, visible_cards
 from dcorlab.service.processes import module_command, read_settings
 
 # A part that dies this soon after its start has a fault that restarting will not cure.
@@ -99,7 +99,12 @@ def launch(host: str, port: int, *, dashboard: bool, analysis_worker: bool) -> N
 
 
 def _worker_arguments(analysis_worker: bool) -> list[list[str]]:
-    workers = [[f"--gpus={card.index}"] for card in visible_cards()] or [[]]
+    try:
+        others = visible_cards()[1:]
+    except DriverError:  # the first worker reports it
+        others = []
+    # The first takes the first GPU by default, and so runs on the CPU if there is none that works.
+    workers = [[], *([f"--gpus={card.index}"] for card in others)]
     return [*workers, ["--gpus=none", "--only=analysis"]] if analysis_worker else workers
 
 

@@ -14,6 +14,7 @@ Url = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+Force = Annotated[bool, typer.Option("--force", help="Even if jobs need it in order to finish or resume.")]
 
 
 def connect(url: str | None) -> "Client":

@@ -26,6 +26,12 @@ DataRoots = Annotated[
 Address = Annotated[str, typer.Option(help="The address to listen on. All but loopback need DCORLAB_TOKEN.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
 Dashboard = Annotated[bool, typer.Option(help="Serve the dashboard at /ui.")]
+JobMemory = Annotated[
+    str | None,
+    typer.Option(
+        metavar="SIZE", help="The most that a job may take, such as 16GB.", show_default="90% of it"
+    ),
+]
 
 
 class Work(StrEnum):
@@ -42,11 +48,12 @@ def up(
         bool, typer.Option("--analysis-worker", help="Add a CPU worker that analyses and never trains.")
     ] = False,
     dashboard: Dashboard = True,
+    job_memory: JobMemory = None,
 ) -> None:
     """Start the API, the dashboard and a worker for each GPU. Ctrl-C stops them all."""
     from dcorlab.cli.launcher import launch
 
-    _export(home, data_roots)
+    _export(home, data_roots, job_memory)
     launch(host, port, dashboard=dashboard, analysis_worker=analysis_worker)
 
 
@@ -68,23 +75,26 @@ def worker(
     ] = None,
     only: Annotated[Work | None, typer.Option(help="Take no other jobs.")] = None,
     home: Home = None,
+    job_memory: JobMemory = None,
     check: Annotated[
         bool, typer.Option("--check", help="Start none; exit 0 if a worker on this host is alive.")
     ] = False,
 ) -> None:
     """Start one worker alone. It runs one job at a time."""
-    _export(home, None)
+    _export(home, None, job_memory)
     if check:
         _check_worker()
     _become("dcorlab_worker", *([f"--gpus={gpus}"] if gpus else []), *([f"--only={only}"] if only else []))
 
 
 def prune(
-    older_than: Annotated[float, typer.Option(metavar="DAYS", min=0, help="Spare what was used since.")] = 7,
+    older_than: Annotated[
+        float, typer.Option(metavar="DAYS", min=0, help="Spare what was used or deleted since.")
+    ] = 7,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say how much would go.")] = False,
     home: Home = None,
 ) -> None:
-    """Free disk on this machine: caches, and what killed workers left. Results and uploads stay."""
+    """Free disk: this machine's caches, what killed processes left, and deleted jobs and uploads."""
     from dcorlab.cli.display import size
     from dcorlab.service.processes import open_store, read_settings
     from dcorlab.service.store import disk
@@ -104,15 +114,19 @@ def _check_worker() -> NoReturn:
     from dcorlab.service.store import workers
 
     known = workers.describe(open_store(read_settings()))
-    if not any(each.alive and each.host == gethostname() for each in known):
+    if not (here := [each for each in known if each.alive and each.host == gethostname()]):
         raise InputError("No worker on this host has a recent heartbeat.")
+    if not any(each.takes for each in here):
+        raise InputError(f"The worker cannot use its GPU. {here[0].gpu_problem}")
     raise typer.Exit
 
 
-def _export(home: Path | None, data_roots: list[Path] | None) -> None:
+def _export(home: Path | None, data_roots: list[Path] | None, job_memory: str | None = None) -> None:
     """Options travel to the services' processes as the settings they stand for."""
     if home:
         os.environ["DCORLAB_HOME"] = str(home.expanduser().resolve())
+    if job_memory:
+        os.environ["DCORLAB_JOB_MEMORY"] = job_memory
     if data_roots:
         roots = [os.environ.get("DCORLAB_DATA_ROOTS"), *(str(root.resolve()) for root in data_roots)]
         os.environ["DCORLAB_DATA_ROOTS"] = os.pathsep.join(filter(None, roots))

@@ -10,7 +10,8 @@ from urllib.parse import quote
 import httpx
 from pydantic import ValidationError
 
-from dcorlab.service.schemas import FieldError, Problem
+from dcorlab.base.atomic import replacing
+from dcorlab.service.schemas import Dependant, FieldError, Problem
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -19,11 +20,16 @@ class ApiError(OSError):
     """A refusal, with a message for the user. `status` is None if the service could not be reached."""
 
     def __init__(
-        self, message: str, status: int | None = None, errors: list[FieldError] | None = None
+        self,
+        message: str,
+        status: int | None = None,
+        errors: list[FieldError] | None = None,
+        dependants: list[Dependant] | None = None,
     ) -> None:
         super().__init__(message)
         self.status = status
         self.errors = errors or []
+        self.dependants = dependants or []  # the jobs that need what was to be deleted
 
     @property
     def temporary(self) -> bool:
@@ -66,12 +72,13 @@ class Connection:
 
     def _save(self, path: str, file: Path, **options: Any) -> Path:
         """Stream a response to `file`, which appears only once it is whole."""
-        with self._stream("GET", path, **options) as response:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            part = file.with_name(f"{file.name}.part")
-            with part.open("wb") as output:
-                output.writelines(response.iter_bytes())
-        return part.replace(file)
+        with (
+            self._stream("GET", path, **options) as response,
+            replacing(file) as part,
+            part.open("wb") as out,
+        ):
+            out.writelines(response.iter_bytes())
+        return file
 
     @contextmanager
     def _stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
@@ -91,4 +98,4 @@ class Connection:
             problem = Problem.model_validate_json(response.read())
         except ValidationError:
             problem = Problem(detail=f"{self.url} answered {response.status_code} {response.reason_phrase}.")
-        return ApiError(problem.detail, response.status_code, problem.errors)
+        return ApiError(problem.detail, response.status_code, problem.errors, problem.dependants)

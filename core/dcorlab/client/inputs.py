@@ -50,9 +50,9 @@ class InputMethods(Connection):
         """Send a zip or tar archive, and return once it is ready to use."""
         return Dataset.model_validate(self._upload(f"/datasets/{segment(name)}", file, {}, on_progress))
 
-    def delete_dataset(self, name: str) -> None:
-        """An upload's files go too; a registered folder's stay."""
-        self._request("DELETE", f"/datasets/{segment(name)}", timeout=_PATIENT)
+    def delete_dataset(self, name: str, *, force: bool = False) -> None:
+        """`force` deletes it even if jobs need it. A registered folder's files are never touched."""
+        self._request("DELETE", f"/datasets/{segment(name)}", params={"force": force})
 
     def embeddings(self) -> list[EmbeddingsEntry]:
         return [EmbeddingsEntry.model_validate(entry) for entry in self._request("GET", "/embeddings").json()]
@@ -67,8 +67,8 @@ class InputMethods(Connection):
             self._upload(f"/embeddings/{segment(name)}", file, params, on_progress)
         )
 
-    def delete_embeddings(self, name: str) -> None:
-        self._request("DELETE", f"/embeddings/{segment(name)}")
+    def delete_embeddings(self, name: str, *, force: bool = False) -> None:
+        self._request("DELETE", f"/embeddings/{segment(name)}", params={"force": force})
 
     def weights(self) -> list[WeightsEntry]:
         return [WeightsEntry.model_validate(entry) for entry in self._request("GET", "/weights").json()]
@@ -82,8 +82,8 @@ class InputMethods(Connection):
             self._upload(f"/weights/{segment(name)}", file, params, on_progress)
         )
 
-    def delete_weights(self, name: str) -> None:
-        self._request("DELETE", f"/weights/{segment(name)}")
+    def delete_weights(self, name: str, *, force: bool = False) -> None:
+        self._request("DELETE", f"/weights/{segment(name)}", params={"force": force})
 
     def limits(self) -> dict[str, int]:
         return self._request("GET", "/limits").json()

@@ -101,9 +101,9 @@ class JobMethods(Connection):
         """Queue a failed or cancelled job again, from its last checkpoint."""
         return self._job("POST", f"{_path(job)}/resume")
 
-    def delete(self, job: Job | str) -> None:
-        """Remove a job with all its files. A running job must be cancelled first."""
-        self._request("DELETE", _path(job))
+    def delete(self, job: Job | str, *, force: bool = False) -> None:
+        """Delete a job that is not running. `force` does so even if other jobs need its model."""
+        self._request("DELETE", _path(job), params={"force": force})
 
     def results(self, job: Job | str) -> dict[str, Result]:
         return RESULTS.validate_json(self._request("GET", f"{_path(job)}/results").content)

@@ -1,7 +1,7 @@
 """What the service offers, and how it is doing."""
 
-from dcorlab.client.connection import Connection
-from dcorlab.service.schemas import DiskUse, Health, KindInfo, Models, Worker
+from dcorlab.client.connection import Connection, segment
+from dcorlab.service.schemas import Deleted, DiskUse, Health, KindInfo, Models, Worker
 
 
 class ServiceMethods(Connection):
@@ -20,3 +20,16 @@ class ServiceMethods(Connection):
 
     def disk_use(self) -> DiskUse:
         return DiskUse.model_validate(self._request("GET", "/disk").json())
+
+    def deleted(self) -> list[Deleted]:
+        """The jobs and uploads that can be restored, the latest first."""
+        return [Deleted.model_validate(entry) for entry in self._request("GET", "/deleted").json()]
+
+    def restore(self, deleted_id: str, name: str | None = None) -> Deleted:
+        """Undo a deletion. `name` is for an upload whose own has been used again."""
+        response = self._request("POST", f"/deleted/{segment(deleted_id)}/restore", params={"name": name})
+        return Deleted.model_validate(response.json())
+
+    def purge(self, deleted_id: str) -> None:
+        """Remove something deleted for good, with its files."""
+        self._request("DELETE", f"/deleted/{segment(deleted_id)}", timeout=None)

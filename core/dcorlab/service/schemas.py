@@ -18,12 +18,14 @@ class Job(BaseModel):
     name: str | None
     tags: list[str]
     group: str | None = Field(description="Shared by the jobs of one sweep.")
+    variant: dict[str, Any] = Field({}, description="The fields that set the job apart in its sweep.")
     state: State
     attempt: int = Field(description="How often a worker has started the job.")
     progress: float = Field(description="From 0 to 1.")
     message: str = Field(description="What a running job is doing.")
     waiting: str | None = Field(description="Why a queued job has not started.")
     seconds_left: float | None = Field(description="An estimate, once the job has shown its pace.")
+    seconds: float | None = Field(None, description="Time spent running, over all attempts and parts.")
     worker: str | None
     spec: dict[str, Any] = Field(description="With the preset and every default filled in.")
     summary: dict[str, Any] | None
@@ -52,11 +54,29 @@ class JobEdit(BaseModel):
     tags: list[Name] = Field(default_factory=list, max_length=20)
 
 
+class Dependant(BaseModel):
+    """A job that could not finish or resume without what was to be deleted."""
+
+    id: str
+    kind: str
+    name: str | None
+    state: State
+
+
+class Deleted(BaseModel):
+    id: str = Field(description="A job keeps its own.")
+    type: Literal["job", "dataset", "embeddings", "weights"]
+    name: str | None
+    kind: str | None = Field(None, description="Of a job.")
+    deleted_at: datetime
+
+
 class Problem(BaseModel):
     """The body of every refusal."""
 
     detail: str
     errors: list[FieldError] = []
+    dependants: list[Dependant] = []
 
 
 class Validation(BaseModel):
@@ -125,12 +145,16 @@ class Machine(BaseModel):
     memory_total: int
     memory_used: int
     disk_free: int
+    memory_limit: int | None = Field(None, description="The most that one job may take.")
+    gpu_problem: str | None = Field(
+        None, description="Why the worker cannot use the GPU that it is meant for."
+    )
 
 
 class Worker(Machine):
     id: str
     device: str
-    takes: list[str] = Field(description="`analysis`, `training` or both.")
+    takes: list[str] = Field(description="`analysis`, `training`, both, or with a `gpu_problem` neither.")
     alive: bool
     job_id: str | None
     started_at: datetime
@@ -150,4 +174,5 @@ class Health(BaseModel):
     ready: bool
     database: bool
     broker: bool
+    sign_in: bool = Field(False, description="Whether the server asks for a token.")
     version: str

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 
 from dcorlab.service.schemas import KindInfo, Models
 from dcorlab.service.store import artifacts
-from dcorlab.specs.kinds import KINDS
+from dcorlab_server.admission import OFFERED
 from dcorlab_server.dependencies import CatalogueDep, StoreDep
 
 router = APIRouter(tags=["catalogues"])
@@ -41,5 +41,5 @@ def _kinds() -> list[KindInfo]:
             main_fields=list(kind.spec.main_fields),
             presets=getattr(kind.spec, "presets", {}),
         )
-        for name, kind in KINDS.items()
+        for name, kind in OFFERED.items()
     ]

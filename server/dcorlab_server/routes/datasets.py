@@ -11,9 +11,9 @@ from dcorlab.data.catalogue import BUILT_IN
 from dcorlab.data.limits import Limits, current_limits
 from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples, balanced_order
 from dcorlab.service.input_schemas import Dataset, DatasetEntry, FolderRegistration, LabelCounts, Sample
-from dcorlab.service.store import inputs, intake
+from dcorlab.service.store import inputs, intake, trash
 from dcorlab.service.store.inputs import Input
-from dcorlab_server.dependencies import StoreDep
+from dcorlab_server.dependencies import Force, StoreDep
 from dcorlab_server.open_datasets import OpenDatasets
 from dcorlab_server.uploads import UPLOAD, CheckSize, check_upload, received
 
@@ -62,9 +62,9 @@ def get_dataset(name: str, datasets: DatasetsDep) -> Dataset:
 
 
 @router.delete("/datasets/{name}", status_code=204)
-def delete_dataset(name: str, store: StoreDep) -> None:
-    """An upload's files go too; a registered folder's stay."""
-    inputs.remove(store, "dataset", name)
+def delete_dataset(name: str, store: StoreDep, force: Force = False) -> None:
+    """It can be restored until it is pruned. A registered folder's files are never touched."""
+    trash.delete_input(store, "dataset", name, force=force)
 
 
 @router.get("/datasets/{name}/samples")

@@ -7,9 +7,9 @@ from pydantic_core import from_json
 
 from dcorlab.base.errors import InputError
 from dcorlab.service.schemas import Job, JobEdit, JobPage, Validation
-from dcorlab.service.store import jobs
-from dcorlab.specs.kinds import KINDS
-from dcorlab_server.dependencies import AdmissionDep, ReconcilerDep, StoreDep
+from dcorlab.service.store import jobs, trash
+from dcorlab_server.admission import OFFERED
+from dcorlab_server.dependencies import AdmissionDep, Force, ReconcilerDep, StoreDep
 
 router = APIRouter(tags=["jobs"])
 
@@ -31,10 +31,12 @@ _SPEC_BODY = {
             "application/json": {
                 "schema": {
                     "anyOf": [
-                        {"$ref": f"#/components/schemas/{kind.spec.__name__}"} for kind in KINDS.values()
+                        {"$ref": f"#/components/schemas/{kind.spec.__name__}"} for kind in OFFERED.values()
                     ]
                 },
-                "examples": {name: {"value": {"kind": name, **kind.example}} for name, kind in KINDS.items()},
+                "examples": {
+                    name: {"value": {"kind": name, **kind.example}} for name, kind in OFFERED.items()
+                },
             }
         },
     }
@@ -51,7 +53,8 @@ def submit_job(
     idempotency_key: Annotated[str | None, Header(max_length=200)] = None,
 ) -> Job:
     """Queue a job, or a sweep's jobs, and answer with the first. Repeating a key repeats the answer."""
-    job = jobs.submit(store, admission.admit(spec), idempotency_key or None)
+    checked_at = store.database.now()
+    job = jobs.submit(store, admission.admit(spec), idempotency_key or None, checked_at)
     reconciler.wake()
     response.headers["Location"] = f"/api/v1/jobs/{job.id}"
     return job
@@ -97,6 +100,6 @@ def resume_job(job_id: str, store: StoreDep, reconciler: ReconcilerDep) -> Job:
 
 
 @router.delete("/jobs/{job_id}", status_code=204)
-def delete_job(job_id: str, store: StoreDep) -> None:
-    """Remove a job that is not running, with its files."""
-    jobs.remove(store, job_id)
+def delete_job(job_id: str, store: StoreDep, force: Force = False) -> None:
+    """Delete a job that is not running. It can be restored until it is pruned."""
+    trash.delete_job(store, job_id, force=force)

@@ -50,3 +50,10 @@ async def log_in(
         secure = request.headers.get("origin", str(request.url)).startswith("https:")
         response.set_cookie(COOKIE, session_value(token), _SESSION_SECONDS, secure=secure, httponly=True)
     return response
+
+
+@router.api_route("/logout", methods=["GET", "POST"])
+async def log_out(store: StoreDep) -> Response:
+    response = RedirectResponse("/login" if store.settings.token else "/", 303)
+    response.delete_cookie(COOKIE, httponly=True)
+    return response

@@ -8,9 +8,9 @@ from starlette.concurrency import run_in_threadpool
 from dcorlab.data.embeddings import SUFFIXES, check_suffix
 from dcorlab.models.names import RANDOM_SUFFIX, check_architecture
 from dcorlab.service.input_schemas import EmbeddingsEntry, WeightsEntry
-from dcorlab.service.store import inputs, intake
+from dcorlab.service.store import inputs, intake, trash
 from dcorlab.service.store.errors import ConflictError
-from dcorlab_server.dependencies import CatalogueDep, StoreDep
+from dcorlab_server.dependencies import CatalogueDep, Force, StoreDep
 from dcorlab_server.model_catalogue import ModelCatalogue
 from dcorlab_server.uploads import UPLOAD, CheckSize, check_upload, received
 
@@ -39,7 +39,7 @@ async def upload_embeddings(
     """The body is the file, with one row per sample."""
     suffix = check_suffix(filename or name)
     await check_upload(request, store, "embeddings", name, check_size)
-    await run_in_threadpool(_check_against_timm, catalogue, name)
+    await run_in_threadpool(check_against_timm, catalogue, name)
     if check_size is not None:
         return Response(status_code=204)
     async with received(request, store, suffix) as file:
@@ -47,8 +47,8 @@ async def upload_embeddings(
 
 
 @router.delete("/embeddings/{name}", status_code=204)
-def delete_embeddings(name: str, store: StoreDep) -> None:
-    inputs.remove(store, "embeddings", name)
+def delete_embeddings(name: str, store: StoreDep, force: Force = False) -> None:
+    trash.delete_input(store, "embeddings", name, force=force)
 
 
 @router.get("/weights")
@@ -67,7 +67,7 @@ async def upload_weights(
 ) -> Any:
     """The body is a state dict as safetensors."""
     await check_upload(request, store, "weights", name, check_size)
-    await run_in_threadpool(_check_against_timm, catalogue, name, architecture)
+    await run_in_threadpool(check_against_timm, catalogue, name, architecture)
     if check_size is not None:
         return Response(status_code=204)
     async with received(request, store, ".safetensors") as file:
@@ -75,11 +75,11 @@ async def upload_weights(
 
 
 @router.delete("/weights/{name}", status_code=204)
-def delete_weights(name: str, store: StoreDep) -> None:
-    inputs.remove(store, "weights", name)
+def delete_weights(name: str, store: StoreDep, force: Force = False) -> None:
+    trash.delete_input(store, "weights", name, force=force)
 
 
-def _check_against_timm(catalogue: ModelCatalogue, name: str, architecture: str | None = None) -> None:
+def check_against_timm(catalogue: ModelCatalogue, name: str, architecture: str | None = None) -> None:
     if not (known := catalogue.get()):
         return
     # An upload called resnet18 would change what everyone else's specs mean.

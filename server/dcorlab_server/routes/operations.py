@@ -20,7 +20,13 @@ def get_health(store: StoreDep, queue: QueueDep) -> Response:
     except UNAVAILABLE:
         database = False
     broker = queue.is_reachable()
-    health = Health(ready=database and broker, database=database, broker=broker, version=dcorlab.__version__)
+    health = Health(
+        ready=database and broker,
+        database=database,
+        broker=broker,
+        sign_in=store.settings.token is not None,
+        version=dcorlab.__version__,
+    )
     if health.ready:
         return JSONResponse(health.model_dump())
     detail = f"The {'broker' if database else 'database'} cannot be reached."

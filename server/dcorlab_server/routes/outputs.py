@@ -18,6 +18,7 @@ router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])
 
 # A browser may show these. It only ever downloads the rest, so no artifact can run a script on our origin.
 _SHOWN = {".png": "image/png", ".jpg": "image/jpeg", ".webp": "image/webp", ".json": "application/json"}
+_SHOWN |= {".wav": "audio/wav", ".flac": "audio/flac"}
 _BIG = 2**62
 
 

@@ -1,13 +1,15 @@
 """A job's files: those of the attempt that succeeded or, until there is one, its checkpoints."""
 
+from pathlib import Path
+
 from sqlalchemy import select
 
 from dcorlab.base.errors import InputError
 from dcorlab.data.weights_file import WeightsFile
 from dcorlab.service.schemas import Artifact, TrainedModel
-from dcorlab.service.store import Store
+from dcorlab.service.store import Store, parts
 from dcorlab.service.store.errors import NotFoundError
-from dcorlab.service.store.jobs import find_row
+from dcorlab.service.store.jobs import LISTED, find_row
 from dcorlab.service.store.tables import checkpoints, jobs
 
 ENCODER = "encoder.safetensors"
@@ -58,23 +60,38 @@ def find_encoder(store: Store, job_id: str) -> WeightsFile:
     return WeightsFile(store.files.local(encoder_key(store, job_id)))
 
 
+def find_parts(store: Store, job_id: str) -> list[Path | str]:
+    """For each of the job's parts, its artifacts on this machine, or else why it failed."""
+    with store.database.read() as connection:
+        rows = parts.of(connection, job_id)
+    return [
+        store.files.local(f"{attempt_folder(row.id, row.attempt)}/artifacts")
+        if row.state == "succeeded"
+        else row.error or "It was cancelled."
+        for row in rows
+    ]
+
+
 def trained_models(store: Store) -> list[TrainedModel]:
     """The newest jobs that left an encoder."""
-    query = select(jobs.c.id, jobs.c.kind, jobs.c.spec).where(jobs.c.has_encoder)
+    query = select(jobs.c.id, jobs.c.kind, jobs.c.spec).where(jobs.c.has_encoder, LISTED)
     with store.database.read() as connection:
         rows = connection.execute(query.order_by(jobs.c.number.desc()).limit(500))
         return [TrainedModel(id=row.id, kind=row.kind, name=row.spec["name"]) for row in rows]
 
 
 def remove_leftovers(store: Store, job_id: str) -> None:
-    """Delete the job's files that no row points at and no attempt can still publish."""
+    """Delete the job's files that no row points at and no attempt can still publish or need."""
     # Listed before the rows are read: a file that appears later may belong to a newer attempt.
     keys = [f"jobs/{job_id}/{path}" for path in store.files.sizes(f"jobs/{job_id}")]
     with store.database.read() as connection:
         row = connection.execute(select(jobs.c.state, jobs.c.attempt).where(jobs.c.id == job_id)).first()
+        spent = parts.of(connection, job_id) if row and row.state == "succeeded" else []
     if row is None:
         store.files.delete(f"jobs/{job_id}")
         return
+    for part in spent:
+        store.files.delete(f"jobs/{part.id}")
     latest = attempt_folder(job_id, row.attempt)
     kept_under = {"running": (f"{latest}/",), "succeeded": (f"{latest}/artifacts/",)}.get(row.state, ())
     kept = set(checkpoint_keys(store, job_id).values())

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, delete, func, insert, select, update
 
-from dcorlab.service.store import Store
+from dcorlab.service.store import Store, parts
 from dcorlab.service.store.artifacts import ENCODER, attempt_folder
 from dcorlab.service.store.database import Now
 from dcorlab.service.store.jobs import QUEUED
@@ -22,25 +22,26 @@ class FencedError(Exception):
 
 
 def claim(store: Store, job_id: str, worker: str) -> "Attempt | None":
-    """Start the job if it is queued. Of any number of workers with its message, one succeeds."""
+    """Start the job if it is ready. Of any number of workers with its message, one succeeds."""
     with store.database.write() as connection:
         row = connection.execute(
             update(jobs)
-            .where(jobs.c.id == job_id, jobs.c.state == "queued")
+            .where(jobs.c.id == job_id, parts.READY)
             .values(
                 state="running",
                 attempt=jobs.c.attempt + 1,
                 worker=worker,
                 lease_until=Now() + store.settings.lease_seconds,
                 started_at=Now(),
+                earlier_seconds=func.coalesce(jobs.c.seconds, 0.0),
                 message="Starting",
             )
-            .returning(jobs.c.attempt)
+            .returning(jobs.c.attempt, jobs.c.parent)
         ).first()
         if row is None:
             return None
         _log(connection, job_id, [("info", f"Attempt {row.attempt} started on {worker}.")])
-    return Attempt(store, job_id, row.attempt)
+    return Attempt(store, job_id, row.attempt, row.parent)
 
 
 def expire_leases(store: Store) -> list[str]:
@@ -63,6 +64,7 @@ class Attempt:
     store: Store
     job_id: str
     number: int
+    parent: str | None = None
 
     @property
     def folder(self) -> str:
@@ -166,8 +168,10 @@ class Attempt:
         ours = update(jobs).where(
             jobs.c.id == self.job_id, jobs.c.attempt == self.number, jobs.c.state == "running"
         )
+        # Counted at every write, so that an attempt which dies has counted up to its last heartbeat.
+        seconds = jobs.c.earlier_seconds + (Now() - jobs.c.started_at)
         with self.store.database.write() as connection:
-            if connection.execute(ours.values(values or {"attempt": self.number})).rowcount == 0:
+            if connection.execute(ours.values(seconds=seconds, **values)).rowcount == 0:
                 raise FencedError
             yield connection
 

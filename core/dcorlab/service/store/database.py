@@ -1,6 +1,7 @@
 """Transactions on SQLite or PostgreSQL, and the database's clock."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -82,7 +83,7 @@ def patiently(action: Callable[[], T], give_up: Callable[[], bool] = lambda: Fal
             time.sleep(1)
 
 
-def reason(error: Exception) -> str:
+def reason(error: BaseException) -> str:
     """The driver's own first line, without the statement and its parameters."""
     return str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
 
@@ -115,6 +116,9 @@ def _sqlite_engine(url: URL) -> Engine:
 
 
 def _postgresql_engine(url: URL) -> Engine:
-    # A process that freezes inside a transaction must not keep its job's row locked.
-    arguments = {"connect_timeout": 5, "options": "-c idle_in_transaction_session_timeout=20s"}
-    return create_engine(url, connect_args=arguments, pool_pre_ping=True, pool_size=10, max_overflow=10)
+    # A process that freezes inside a transaction must not keep its job's row locked. The user's own
+    # options come after ours, and so prevail.
+    own = url.normalized_query.get("options", [os.environ.get("PGOPTIONS", "")])
+    options = " ".join(["-c idle_in_transaction_session_timeout=20s", *own])
+    url = url.set(query={"connect_timeout": "5", **url.query, "options": options})
+    return create_engine(url, pool_pre_ping=True, pool_size=10, max_overflow=10)

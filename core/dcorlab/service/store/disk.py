@@ -12,8 +12,9 @@ from sqlalchemy import select
 
 from dcorlab.base.errors import InputError
 from dcorlab.service.schemas import DiskUse
-from dcorlab.service.store import Store, artifacts
+from dcorlab.service.store import Store, artifacts, intake, scratch, trash
 from dcorlab.service.store.database import Now
+from dcorlab.service.store.errors import NotFoundError
 from dcorlab.service.store.settings import Settings
 from dcorlab.service.store.tables import jobs
 
@@ -45,7 +46,7 @@ class DiskGauge:
 
 
 def prune(store: Store, older_than_days: float, *, dry_run: bool = False) -> int:
-    """Delete this machine's cache entries and process logs that nothing has used for that long.
+    """Purge what was deleted that long ago, and this machine's cache entries and logs unused for as long.
 
     Returns the bytes freed. An entry goes whole, since half a dataset would pass for a small one.
     """
@@ -54,6 +55,15 @@ def prune(store: Store, older_than_days: float, *, dry_run: bool = False) -> int
             f"Job {running[0]} is using this cache. Wait for it, or cancel it and resume it after."
         )
     cutoff, freed = time.time() - older_than_days * 86400, 0
+    for deleted in trash.listing(store, older_than_days * 86400):
+        with suppress(NotFoundError):  # restored meanwhile
+            freed += trash.size(store, deleted.id)
+            if not dry_run:
+                trash.purge(store, deleted.id)
+    for folder in intake.partial_uploads(store):
+        freed += sum(status.st_size for status in _statuses(folder))
+        if not dry_run:
+            intake.discard_partial(store, folder)
     for entry in _entries(store.settings):
         statuses = list(_statuses(entry))
         if all(max(status.st_atime, status.st_mtime) < cutoff for status in statuses):
@@ -61,6 +71,7 @@ def prune(store: Store, older_than_days: float, *, dry_run: bool = False) -> int
             if not dry_run:
                 _delete(entry)
     if not dry_run:
+        scratch.remove_abandoned_attempts(store.settings)
         _remove_leftovers(store)
     return freed
 

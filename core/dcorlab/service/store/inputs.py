@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import Connection, select, union, update
 
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.archives import unpack_once
@@ -21,7 +21,6 @@ from dcorlab.data.weights_file import WeightsFile
 from dcorlab.service.store import Store, jobs, tables
 from dcorlab.service.store.database import Now
 from dcorlab.service.store.errors import ConflictError, NotFoundError
-from dcorlab.specs.kinds import parse_spec
 
 InputType = Literal["dataset", "embeddings", "weights"]
 
@@ -40,6 +39,11 @@ class Input:
     def roots(self) -> list[Path] | None:
         """The data roots when the folder was registered; a worker is not told the server's."""
         return [Path(root) for root in self.details["roots"]] if self.path else None
+
+    @property
+    def is_row(self) -> tuple[Any, ...]:
+        """Conditions that match this input, and no later one of the same name."""
+        return *_is(self.type, self.name), _inputs.c.key == self.key, _inputs.c.path == self.path
 
 
 def names(store: Store, type: InputType) -> list[str]:
@@ -84,35 +88,27 @@ def check_name(store: Store, type: InputType, name: str) -> None:
 
 
 def add(store: Store, entry: Input) -> None:
-    values = {"type": entry.type, "name": entry.name, "path": entry.path, "key": entry.key}
-    insert = store.database.insert(_inputs).values(**values, details=entry.details, created_at=Now())
     with store.database.write() as connection:
-        _refuse_taken(connection, entry.type, entry.name)
-        if connection.execute(insert.on_conflict_do_nothing().returning(_inputs.c.name)).first() is None:
-            raise _taken(entry.type, entry.name)
+        insert(store, connection, entry)
+
+
+def insert(store: Store, connection: Connection, entry: Input) -> None:
+    _refuse_taken(connection, entry.type, entry.name)
+    new = store.database.insert(_inputs).values(**vars(entry), created_at=Now())
+    if connection.execute(new.on_conflict_do_nothing().returning(_inputs.c.name)).first() is None:
+        raise _taken(entry.type, entry.name)
 
 
 def save_details(store: Store, entry: Input, details: dict[str, Any]) -> None:
-    same = (*_is(entry.type, entry.name), _inputs.c.key == entry.key, _inputs.c.path == entry.path)
     with store.database.write() as connection:
-        connection.execute(update(_inputs).where(*same).values(details=details))
+        connection.execute(update(_inputs).where(*entry.is_row).values(details=details))
 
 
-def remove(store: Store, type: InputType, name: str) -> None:
-    """Forget an input, and delete its upload. A registered folder's files are never touched."""
-    if type == "dataset" and name in BUILT_IN:
-        raise ConflictError(f"{name} is built in, and cannot be deleted.")
-    entry = get(store, type, name)
-    unfinished = select(tables.jobs.c.id, tables.jobs.c.spec).where(
-        tables.jobs.c.state.in_(("queued", "running"))
-    )
-    with store.database.write() as connection:
-        for job_id, given in connection.execute(unfinished).all():
-            spec = parse_spec(given)
-            if entry.name in (spec.dataset_names() if type == "dataset" else spec.model_names()):
-                raise ConflictError(f"Job {job_id} needs {name!r}. Cancel it or let it finish first.")
-        connection.execute(delete(_inputs).where(*_is(type, name)))
-    discard_files(store, entry)
+def is_stored(store: Store, upload: str) -> bool:
+    """Whether an input, deleted or not, is kept in the folder `upload` of `Files`."""
+    keys = union(select(_inputs.c.key), select(tables.deleted_inputs.c.key)).subquery()
+    with store.database.read() as connection:
+        return connection.scalar(select(keys).where(keys.c.key.startswith(f"{upload}/"))) is not None
 
 
 def discard_files(store: Store, entry: Input) -> None:

@@ -2,11 +2,9 @@
 
 import math
 import shutil
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 from safetensors import SafetensorError, safe_open
@@ -19,12 +17,12 @@ from dcorlab.data.folders import read_folder
 from dcorlab.data.limits import current_limits
 from dcorlab.data.samples import Samples
 from dcorlab.service.input_schemas import EmbeddingsEntry, WeightsEntry
-from dcorlab.service.store import Store, inputs
+from dcorlab.service.store import Store, inputs, scratch
 from dcorlab.service.store.inputs import Input, InputType
 
 # A request should not wait for a million images to decode. The first job checks the rest.
 _CHECK_SECONDS = 20
-_ABANDONED_AFTER_SECONDS = 86_400
+_STAGING = "upload-"
 
 
 def register_folder(store: Store, name: str, path: str) -> tuple[Input, Samples]:
@@ -45,15 +43,22 @@ def register_folder(store: Store, name: str, path: str) -> tuple[Input, Samples]
     return entry, images
 
 
-@contextmanager
-def staging_folder(store: Store) -> Iterator[Path]:
+def staging_folder(store: Store) -> AbstractContextManager[Path]:
     """A place for one upload in progress. What a killed server left is removed on the way."""
-    for folder in store.settings.scratch_dir.glob("upload-*"):
-        with suppress(OSError):
-            if time.time() - folder.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
-                shutil.rmtree(folder)
-    with TemporaryDirectory(prefix="upload-", dir=store.settings.scratch_dir) as staging:
-        yield Path(staging)
+    for folder in partial_uploads(store):
+        discard_partial(store, folder)
+    return scratch.scratch_folder(store.settings, f"{_STAGING}{uuid4().hex}")
+
+
+def partial_uploads(store: Store) -> list[Path]:
+    return scratch.abandoned(store.settings, f"{_STAGING}*")
+
+
+def discard_partial(store: Store, folder: Path) -> None:
+    """With whatever was already unpacked or stored, unless the upload got as far as its row."""
+    if not inputs.is_stored(store, upload := _stored_folder(folder)):
+        inputs.discard_files(store, Input("dataset", "", {}, key=f"{upload}/file"))
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def add_archive(store: Store, name: str, file: Path) -> tuple[Input, Samples]:
@@ -102,7 +107,7 @@ def add_weights(store: Store, name: str, file: Path, architecture: str) -> Weigh
 @contextmanager
 def _upload(store: Store, type: InputType, name: str, file: Path) -> Iterator[Input]:
     """Once the block has filled in the details, store `file` and add its row."""
-    key = f"uploads/{uuid4().hex}/{type}{file.suffix}"
+    key = f"{_stored_folder(file.parent)}/{type}{file.suffix}"
     entry = Input(type, inputs.normal_name(name), {}, key=key)
     try:
         yield entry
@@ -112,6 +117,10 @@ def _upload(store: Store, type: InputType, name: str, file: Path) -> Iterator[In
     except BaseException:
         inputs.discard_files(store, entry)
         raise
+
+
+def _stored_folder(staging: Path) -> str:
+    return f"uploads/{staging.name.removeprefix(_STAGING)}"
 
 
 def _resolve(path: str, roots: list[Path]) -> Path:

@@ -1,4 +1,4 @@
-"""What users do to jobs: submit, find, edit, cancel, resume and delete."""
+"""What users do to jobs: submit, find, edit, cancel and resume."""
 
 import hashlib
 import json
@@ -13,21 +13,24 @@ from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, sel
 from sqlalchemy.exc import IntegrityError
 
 from dcorlab.service.schemas import STATES, Job, JobEdit, JobPage, State
-from dcorlab.service.store import Store, routing, workers
+from dcorlab.service.store import Store, parts, routing, tables, uses, workers
 from dcorlab.service.store.database import Now
 from dcorlab.service.store.errors import ConflictError, NotFoundError
 from dcorlab.service.store.tables import jobs, tags
 from dcorlab.specs.base import Spec
+from dcorlab.specs.sweep import differences
 
 # What a job's row holds on entering the queue, for the first time or again.
 QUEUED: dict[str, Any] = {
     "state": "queued",
+    "queued_at": Now(),
     "published_at": None,
-    "publishes": 0,
     "message": "",
     "expected_end": None,
 }
-_UNSENT_SECONDS = 5
+LISTED = jobs.c.deleted_at.is_(None) & jobs.c.parent.is_(None)
+_STOPPED = ("failed", "cancelled")
+_ROWS = select(jobs, parts.SHOWN_STATE.label("shown_state"))
 
 
 class JobFilter(BaseModel):
@@ -44,37 +47,39 @@ def is_job_id(name: str) -> bool:
     return re.fullmatch(r"j\d[a-z0-9]{10}", name) is not None
 
 
-def _new_id(prefix: str) -> str:
+def new_id(prefix: str) -> str:
     # A letter first, so YAML never reads a number; a digit next, so no model or word looks like an id.
     tail = (secrets.choice(string.ascii_lowercase + string.digits) for _ in range(10))
     return f"{prefix}{secrets.choice(string.digits)}{''.join(tail)}"
 
 
-def submit(store: Store, specs: Sequence[Spec], idempotency_key: str | None = None) -> Job:
-    """Queue all of `specs` or none, and return the first. The server's publisher sends the messages."""
+def submit(
+    store: Store, specs: Sequence[Spec], idempotency_key: str | None = None, checked_at: float | None = None
+) -> Job:
+    """Queue all of `specs` or none, and return the first. The server's publisher sends the messages.
+
+    `checked_at` is a time at which their inputs were all there.
+    """
     resolved = [spec.model_dump(mode="json") for spec in specs]
     digest = hashlib.sha256(json.dumps(resolved, sort_keys=True).encode()).hexdigest()
-    group = _new_id("g") if len(specs) > 1 else None
-    ids = [_new_id("j") for _ in specs]
-    rows = [
-        {
-            **QUEUED,
-            "id": job_id,
-            "kind": spec.kind,
-            "spec": fields,
-            "search_text": _search_text(job_id, fields),
-            "group": group,
-            "queue": routing.queue_of(spec),
-            "idempotency_key": idempotency_key if job_id == ids[0] else None,
-            "request_digest": digest,
-        }
-        for job_id, spec, fields in zip(ids, specs, resolved, strict=True)
-    ]
+    group = new_id("g") if len(specs) > 1 else None
+    ids = [new_id("j") for _ in specs]
+    rows: list[dict[str, Any]] = []
+    used: list[dict[str, str]] = []
+    for job_id, spec, variant in zip(ids, specs, differences(resolved), strict=True):
+        rows += [_new_row(new_id("j"), part) | {"parent": job_id} for part in spec.parts()]
+        key = idempotency_key if job_id == ids[0] else None
+        rows.append(_new_row(job_id, spec) | {"group": group, "variant": variant, "idempotency_key": key})
+        used += uses.rows_of(job_id, spec)
     try:
         with store.database.write() as connection:
-            connection.execute(insert(jobs).values(created_at=Now()), rows)
+            connection.execute(insert(jobs).values(**QUEUED, created_at=Now(), request_digest=digest), rows)
             for job_id, spec in zip(ids, specs, strict=True):
                 _index_tags(connection, job_id, spec.tags)
+            if used:
+                connection.execute(insert(tables.uses), used)
+            if checked_at is not None:
+                uses.refuse_if_deleted(connection, ids, checked_at)
     except IntegrityError:
         if idempotency_key is None:
             raise
@@ -93,26 +98,40 @@ def get(store: Store, job_id: str) -> Job:
         return _describe(store, connection, [find_row(connection, job_id)])[0]
 
 
-def find_row(connection: Connection, job_id: str, *, lock: bool = False) -> Row:
-    query = select(jobs).where(jobs.c.id == job_id)
-    if row := connection.execute(query.with_for_update() if lock else query).first():
-        return row
-    raise NotFoundError(f"There is no job {job_id[:50]!r}.")
+def find_row(connection: Connection, job_id: str) -> Row:
+    row = connection.execute(_ROWS.where(jobs.c.id == job_id)).first()
+    if row is None or row.deleted_at is not None:
+        hint = " It was deleted, and can be restored." if row else ""
+        raise NotFoundError(f"There is no job {job_id[:50]!r}.{hint}")
+    return row
+
+
+def lock_row(connection: Connection, job_id: str) -> Row:
+    """The row of a job that its user is about to change."""
+    connection.execute(select(jobs.c.id).where(jobs.c.id == job_id).with_for_update())
+    if (row := find_row(connection, job_id)).parent:
+        raise ConflictError(f"{job_id} is a part of job {row.parent}. Act on that.")
+    return row
+
+
+def with_parts(job_id: str) -> ColumnElement[bool]:
+    return (jobs.c.id == job_id) | (jobs.c.parent == job_id)
 
 
 def search(store: Store, wanted: JobFilter) -> JobPage:
-    conditions: list[ColumnElement[bool]] = [
-        jobs.c.search_text.contains(word, autoescape=True) for word in wanted.search.casefold().split()
-    ]
+    words = wanted.search.casefold().split()
+    conditions = [LISTED, *(jobs.c.search_text.contains(word, autoescape=True) for word in words)]
     if wanted.state:
-        conditions.append(jobs.c.state.in_(wanted.state))
+        # The first condition is the one that an index serves.
+        stored = {*wanted.state, "queued"} if "running" in wanted.state else wanted.state
+        conditions += [jobs.c.state.in_(stored), parts.SHOWN_STATE.in_(wanted.state)]
     if wanted.kind:
         conditions.append(jobs.c.kind.in_(wanted.kind))
     if wanted.tag:
         conditions.append(jobs.c.id.in_(select(tags.c.job_id).where(tags.c.tag == wanted.tag)))
     if wanted.group:
         conditions.append(jobs.c.group == wanted.group)
-    page = select(jobs).where(*conditions).order_by(jobs.c.number.desc())
+    page = _ROWS.where(*conditions).order_by(jobs.c.number.desc())
     with store.database.read() as connection:
         rows = connection.execute(page.limit(wanted.limit).offset(wanted.offset)).all()
         total = connection.execute(select(func.count()).select_from(jobs).where(*conditions)).scalar_one()
@@ -120,20 +139,23 @@ def search(store: Store, wanted: JobFilter) -> JobPage:
 
 
 def count_by_state(store: Store) -> dict[str, int]:
+    states = select(parts.SHOWN_STATE.label("state")).where(LISTED).subquery()
     with store.database.read() as connection:
-        rows = connection.execute(select(jobs.c.state, func.count().label("total")).group_by(jobs.c.state))
-        return dict.fromkeys(STATES, 0) | {row.state: row.total for row in rows}
+        rows = connection.execute(select(states.c.state, func.count()).group_by(states.c.state))
+        return dict.fromkeys(STATES, 0) | dict(rows.tuples().all())
 
 
 def all_tags(store: Store) -> list[str]:
+    query = select(tags.c.tag).join(jobs).where(LISTED).distinct().order_by(tags.c.tag)
     with store.database.read() as connection:
-        return list(connection.scalars(select(tags.c.tag).distinct().order_by(tags.c.tag).limit(1000)))
+        return list(connection.scalars(query.limit(1000)))
 
 
 def edit(store: Store, job_id: str, changes: JobEdit) -> Job:
     with store.database.write() as connection:
-        spec = find_row(connection, job_id, lock=True).spec | changes.model_dump(exclude_unset=True)
-        _update(connection, job_id, spec=spec, search_text=_search_text(job_id, spec))
+        spec = lock_row(connection, job_id).spec | changes.model_dump(exclude_unset=True)
+        edited = update(jobs).where(jobs.c.id == job_id)
+        connection.execute(edited.values(spec=spec, search_text=_search_text(job_id, spec)))
         connection.execute(delete(tags).where(tags.c.job_id == job_id))
         _index_tags(connection, job_id, spec["tags"])
     return get(store, job_id)
@@ -142,35 +164,40 @@ def edit(store: Store, job_id: str, changes: JobEdit) -> Job:
 def cancel(store: Store, job_id: str) -> Job:
     """End the job now. Its worker learns of it at the next heartbeat, and can write nothing meanwhile."""
     with store.database.write() as connection:
-        state = find_row(connection, job_id, lock=True).state
-        if state in ("queued", "running"):
-            _update(connection, job_id, state="cancelled", finished_at=Now())
-        elif state != "cancelled":
+        if (state := lock_row(connection, job_id).state) in ("succeeded", "failed"):
             raise ConflictError(f"Job {job_id} has already {state}.")
+        stop(connection, job_id)
     return get(store, job_id)
+
+
+def stop(connection: Connection, job_id: str) -> None:
+    unfinished = update(jobs).where(with_parts(job_id), jobs.c.state.in_(parts.UNFINISHED))
+    connection.execute(unfinished.values(state="cancelled", finished_at=Now()))
 
 
 def resume(store: Store, job_id: str) -> Job:
+    """Parts that have succeeded are kept."""
     with store.database.write() as connection:
-        state = find_row(connection, job_id, lock=True).state
-        if state not in ("failed", "cancelled"):
+        row = lock_row(connection, job_id)
+        if row.state not in _STOPPED:
             raise ConflictError(
-                f"Only a failed or cancelled job can be resumed; the state of {job_id} is {state}."
+                f"Only a failed or cancelled job can be resumed; the state of {job_id} is {row.shown_state}."
             )
-        _update(connection, job_id, **QUEUED, crashes=0, error=None, finished_at=None)
+        uses.refuse_if_deleted(connection, [job_id], row.created_at)
+        stopped = update(jobs).where(with_parts(job_id), jobs.c.state.in_(_STOPPED))
+        connection.execute(stopped.values(**QUEUED, crashes=0, error=None, finished_at=None))
     return get(store, job_id)
 
 
-def remove(store: Store, job_id: str) -> None:
-    with store.database.write() as connection:
-        if find_row(connection, job_id, lock=True).state == "running":
-            raise ConflictError(f"Job {job_id} is running. Cancel it first.")
-        connection.execute(delete(jobs).where(jobs.c.id == job_id))
-    store.files.delete(f"jobs/{job_id}")
-
-
-def _update(connection: Connection, job_id: str, **values: Any) -> None:
-    connection.execute(update(jobs).where(jobs.c.id == job_id).values(values))
+def _new_row(job_id: str, spec: Spec) -> dict[str, Any]:
+    fields = spec.model_dump(mode="json")
+    return dict.fromkeys(("parent", "group", "variant", "idempotency_key")) | {
+        "id": job_id,
+        "kind": spec.kind,
+        "spec": fields,
+        "search_text": _search_text(job_id, fields),
+        "queue": routing.queue_of(spec),
+    }
 
 
 def _index_tags(connection: Connection, job_id: str, names: Sequence[str]) -> None:
@@ -187,21 +214,24 @@ def _describe(store: Store, connection: Connection, rows: Sequence[Row]) -> list
     now = connection.execute(select(Now())).scalar_one()
     any_queued = any(row.state == "queued" for row in rows)
     living = workers.living(connection, store.settings) if any_queued else []
+    tallies = parts.tally(connection, [row.id for row in rows])
 
-    def waiting(row: Row) -> str:
-        if row.published_at is None and row.attempt == 0 and now - row.created_at > _UNSENT_SECONDS:
-            return "The broker cannot be reached. The job is safe, and starts when the broker is back."
-        return routing.why_waiting(row.queue, living)
-
-    return [
-        Job(
-            **row._asdict(),
+    def describe(row: Row) -> Job:
+        has_estimate = row.state == "running" and row.expected_end
+        job = Job(
+            **row._asdict() | {"state": row.shown_state, "variant": row.variant or {}},
             name=row.spec["name"],
             tags=row.spec["tags"],
-            waiting=waiting(row) if row.state == "queued" else None,
-            seconds_left=max(row.expected_end - now, 0)
-            if row.state == "running" and row.expected_end
-            else None,
+            waiting=routing.why_waiting(row.queue, living) if row.state == "queued" else None,
+            seconds_left=max(row.expected_end - now, 0) if has_estimate else None,
         )
-        for row in rows
-    ]
+        if tally := tallies.get(row.id):
+            job.progress = parts.SHARE * tally.progress + (1 - parts.SHARE) * row.progress
+            if tally.seconds is not None:
+                job.seconds = (job.seconds or 0) + tally.seconds
+            if row.state != job.state:
+                job.message = tally.message if tally.running else f"{tally.message} {job.waiting}"
+                job.waiting = None
+        return job
+
+    return [describe(row) for row in rows]

@@ -1,10 +1,14 @@
 """Celery, which carries job ids to workers and nothing else. The job's row is the truth."""
 
 from collections.abc import Iterable
+from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
 from celery import Celery
 from filelock import FileLock
+from kombu.transport import redis as redis_transport
 from kombu.transport import sqlalchemy as sql_transport
+from kombu.transport import virtual
 
 from dcorlab.base.errors import InputError
 from dcorlab.service.store.settings import Settings
@@ -13,6 +17,18 @@ TASK = "dcorlab.run"
 
 # An attribute of the class, which no option reaches. The default adds a second to each job's start.
 sql_transport.Transport.polling_interval = 0.2
+
+
+class _ForgivingQoS(redis_transport.QoS):
+    def ack(self, delivery_tag: Any) -> None:
+        # kombu frees the prefetch slot only if Redis hears of it, and the worker has just the one slot.
+        try:
+            super().ack(delivery_tag)
+        finally:
+            virtual.QoS.ack(self, delivery_tag)
+
+
+redis_transport.Channel.QoS = _ForgivingQoS
 
 
 class Queue:
@@ -27,6 +43,8 @@ class Queue:
             url = settings.broker_url.get_secret_value()
             if not url.startswith(("redis://", "rediss://")):
                 raise InputError("DCORLAB_BROKER_URL must look like redis://HOST:6379/0.")
+            if url.startswith("rediss://"):
+                url = _checking_certificate(url)
             # Without timeouts a frozen Redis holds every caller for as long as it stays frozen.
             options = {
                 "socket_timeout": 3,
@@ -58,14 +76,13 @@ class Queue:
                     self.celery.amqp.queues[name](connection.default_channel).declare()
             self._declared |= new
 
-    def purge_embedded(self) -> bool:
-        """Empty the embedded broker, which never deletes a delivered message. False for any other broker."""
+    def drop_delivered(self) -> None:
+        """The embedded broker only marks the messages that it has delivered."""
         if self._embedded:
             with self._lock, self.celery.connection_for_write() as connection:
                 channel = connection.default_channel
-                channel.session.query(channel.message_cls).delete()
+                channel.session.query(channel.message_cls).filter_by(visible=False).delete()
                 channel.session.commit()
-        return self._embedded
 
     def publish(self, messages: list[tuple[str, str]]) -> None:
         """Send each `(job id, queue)`. Raises within seconds if the broker is down or frozen."""
@@ -83,3 +100,11 @@ class Queue:
                 return connection.default_channel is not None
         except Exception:  # each transport raises its own
             return False
+
+
+def _checking_certificate(url: str) -> str:
+    """Left to itself, kombu accepts any certificate. The URL's own options prevail."""
+    address, _, query = url.partition("?")
+    options = {"ssl_cert_reqs": "required", **dict(parse_qsl(query))}
+    options.setdefault("ssl_check_hostname", str("required" in options["ssl_cert_reqs"].lower()))
+    return f"{address}?{urlencode(options)}"

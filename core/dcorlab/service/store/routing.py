@@ -38,6 +38,9 @@ def why_waiting(queue: str, workers: Sequence[Row]) -> str:
         free = any(worker.job_id is None for worker in fitting)
         return "Waiting for a worker to pick it up." if free else "Every worker that fits is busy."
     work, _, need = queue.partition(".")
+    for worker in workers:
+        if (problem := worker.machine.get("gpu_problem")) and (need != "any" or not worker.queues):
+            return f"Worker {worker.id} cannot use its GPU. {problem}"
     if not any(f"{work}.any" in worker.queues for worker in workers):
         return f"No running worker takes {work} jobs."
     if need == "gpu1":

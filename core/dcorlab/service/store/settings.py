@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import unquote, urlsplit
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import ByteSize, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from dcorlab.base.home import default_home
@@ -24,6 +24,7 @@ class Settings(BaseSettings):
     lease_seconds: float = Field(30, ge=2)
     max_attempts: int = Field(3, ge=1)
     visibility_timeout_seconds: int = Field(3600, ge=1)
+    job_memory: ByteSize | None = Field(None, gt=0)
     # Replaces `python -m dcorlab_worker.child`, which documents what the command must do.
     job_command: str | None = None
 
@@ -61,6 +62,10 @@ class Settings(BaseSettings):
     def logs_dir(self) -> Path:
         """The raw output of jobs' processes, for whoever operates the machine."""
         return self.home / "logs"
+
+    def log_file(self, job_id: str) -> Path:
+        self.logs_dir.mkdir(parents=True, exist_ok=True)
+        return self.logs_dir / f"{job_id}.log"
 
     def redact(self, text: str) -> str:
         """`text` without the token, or any password of the three URLs."""

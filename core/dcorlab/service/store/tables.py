@@ -39,6 +39,8 @@ jobs = Table(
     Column("spec", JSON, nullable=False),
     Column("search_text", Text, nullable=False),
     Column("group", String, index=True),
+    Column("variant", JSON(none_as_null=True)),  # what sets it apart in its sweep
+    Column("parent", String),  # the job that this one is a part of
     Column("idempotency_key", String, unique=True),
     Column("request_digest", String),
     Column("state", String, nullable=False),
@@ -46,7 +48,6 @@ jobs = Table(
     Column("crashes", Integer, nullable=False, default=0),
     Column("queue", String, nullable=False),
     Column("published_at", Double),  # null while the job's message is still to be sent
-    Column("publishes", Integer, nullable=False, default=0),
     Column("worker", String),
     Column("lease_until", Double),
     Column("progress", Double, nullable=False, default=0.0),
@@ -57,9 +58,24 @@ jobs = Table(
     Column("error", Text),
     Column("has_encoder", Boolean, nullable=False, default=False),
     Column("created_at", Double, nullable=False),
+    Column("queued_at", Double),  # for the latest time
     Column("started_at", Double),
     Column("finished_at", Double),
+    Column("deleted_at", Double),
+    Column("seconds", Double),  # spent running, in all attempts
+    Column("earlier_seconds", Double),  # of those, in the attempts before the latest
     Index("ix_jobs_state_number", "state", "number"),
+    Index("ix_jobs_state_published_at", "state", "published_at"),
+    Index("ix_jobs_parent_state", "parent", "state"),
+)
+
+# An index of the names in `jobs.spec` that may be those of inputs or of other jobs.
+uses = Table(
+    "uses",
+    metadata,
+    _job_id(),
+    Column("role", String, primary_key=True),  # "dataset" or "model"
+    Column("name", String, primary_key=True, index=True),
 )
 
 # An index of the tags in `jobs.spec`.
@@ -116,4 +132,17 @@ inputs = Table(
     Column("key", Text),  # an upload's place in `Files`
     Column("details", JSON, nullable=False),
     Column("created_at", Double, nullable=False),
+)
+
+# Apart from `inputs`, so that a name can be used again.
+deleted_inputs = Table(
+    "deleted_inputs",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("type", String, nullable=False),
+    Column("name", String, nullable=False),
+    Column("path", Text),
+    Column("key", Text),
+    Column("details", JSON, nullable=False),
+    Column("deleted_at", Double, nullable=False),
 )
