@@ -21,6 +21,7 @@ class Cluster:
     def __init__(self, home, postgres=None, redis=None):
         self.home, self.postgres, self.redis = home, postgres, redis
         settings = {"lease_seconds": LEASE_SECONDS, "visibility_timeout_seconds": 1}
+        settings["job_memory"] = stand_in.JOB_MEMORY
         if postgres:
             settings |= {"database_url": postgres.new_database(), "broker_url": redis.url}
             settings["artifacts_url"] = str(home / "shared")

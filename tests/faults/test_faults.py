@@ -5,11 +5,13 @@ import time
 from pathlib import Path
 
 import pytest
-from sqlalchemy import select
 
 from dcorlab.client import ApiError
-from dcorlab.service.store import tables
+from dcorlab.service.store import jobs, parts
 from dcorlab.service.store.queue import Queue
+from dcorlab.specs.kinds import parse_spec
+from dcorlab.specs.sweep import expand
+from dcorlab.specs.train import TrainSpec
 from tests.faults.cluster import LEASE_SECONDS, wait_gone
 from tests.live import PATIENCE, is_running, wait_until
 from tests.service import stand_in
@@ -84,7 +86,6 @@ def test_duplicate_messages(cluster):
     job = cluster.submit_held()
     duplicates = [(job.id, "training.any")] * 20
     Queue(cluster.store.settings).publish(duplicates)
-    # The other worker reaches this job only by way of the duplicates.
     cluster.finish(cluster.client.submit(stand_in.spec()), attempts=1)
     ended = cluster.finish(job, attempts=1)
     Queue(cluster.store.settings).publish(duplicates)
@@ -92,19 +93,44 @@ def test_duplicate_messages(cluster):
     assert cluster.client.job(job) == ended
 
 
-def test_a_lost_message(cluster):
-    blocker, job = cluster.submit_held(), cluster.client.submit(stand_in.spec())
-    wait_until(lambda: publishes(cluster, job) >= 1)
-    if not Queue(cluster.store.settings).purge_embedded():
-        cluster.redis.client.delete("training.any")
-    for each in (blocker, job):
-        cluster.finish(each, attempts=1)
-    wait_until(lambda: publishes(cluster, job) >= 2)
+def test_a_job_whose_message_is_lost(cluster):
+    cluster.server.process.kill()  # so that no message is ever sent
+    cluster.server.process.wait()
+    job = jobs.submit(cluster.store, expand(stand_in.spec()))
+    wait_until(lambda: jobs.get(cluster.store, job.id).state == "succeeded")
 
 
-def publishes(cluster, job):
+def test_a_job_past_the_memory_limit_fails_with_advice_and_the_worker_goes_on(cluster):
+    job = cluster.client.wait(cluster.client.submit(stand_in.spec("greedy")), timeout=PATIENCE)
+    assert (job.state, job.attempt) == ("failed", 1)
+    assert job.error.startswith("The job passed this worker's memory limit of 0.5 GB. Lower 'batch_size'")
+    assert cluster.job_processes() == []
+    cluster.let_go(job)
+    cluster.finish(cluster.client.resume(job), attempts=2)
+
+
+def test_parts_spread_over_workers_and_outlast_the_death_of_one_and_of_the_server(cluster, monkeypatch):
+    tags = ("hold", "hold", "refuse")
+    monkeypatch.setattr(TrainSpec, "parts", lambda _: [parse_spec(stand_in.spec(tag)) for tag in tags])
+    cluster.start_worker()
+    job = jobs.submit(cluster.store, expand(stand_in.spec()))
     with cluster.store.database.read() as connection:
-        return connection.scalar(select(tables.jobs.c.publishes).where(tables.jobs.c.id == job.id))
+        held = [part.id for part in parts.of(connection, job.id)[:2]]
+    for part in held:
+        cluster.wait_held(part, attempt=1)
+    assert cluster.client.job(job).message == "0 of 3 parts done, 2 running."
+    wait_until(lambda: [each.job_id for each in cluster.client.workers()].count(job.id) == 2)
+
+    victims = [cluster.workers[0].process, cluster.server.process, *cluster.job_processes()]
+    for victim in victims[:2]:
+        victim.kill()
+    wait_gone(victims)
+    cluster.start_server().wait_for_url()
+    for part in held:
+        stand_in.gate(cluster.home, part).touch()
+    *succeeded, failed = cluster.finish(job, attempts=1).summary["parts"]
+    assert (succeeded, "no layer 'layer5'" in failed) == ([True, True], True)
+    assert sorted(cluster.client.job(part).attempt for part in held) == [1, 2]
 
 
 def test_cancel_ends_the_processes_and_resume_goes_on(cluster):
@@ -161,8 +187,7 @@ def test_an_analysis_does_not_wait_behind_training(cluster):
 @scaled_only
 def test_a_job_outlasts_the_visibility_timeout(cluster):
     job = cluster.submit_held()
-    messages = set(cluster.redis.client.hkeys("unacked"))
-    assert messages
+    messages = wait_until(lambda: set(cluster.redis.client.hkeys("unacked")))
     time.sleep(cluster.store.settings.visibility_timeout_seconds)
     cluster.redis.client.delete("unacked_mutex")  # which spaces out the checks by five minutes
     cluster.start_worker()  # redelivers overdue messages as it starts
@@ -172,32 +197,31 @@ def test_a_job_outlasts_the_visibility_timeout(cluster):
 
 
 @scaled_only
-def test_redis_restarts_empty(cluster):
-    running, waiting = cluster.submit_held(), cluster.client.submit(stand_in.spec())
-    wait_until(lambda: publishes(cluster, waiting))
-    cluster.redis.close()
+@pytest.mark.parametrize("outage", ["emptied", "frozen"])
+@pytest.mark.parametrize("step", ["submission", "waiting", "running", "ending"])
+def test_an_outage_of_redis_at_each_step_of_a_job(cluster, outage, step):
+    redis, client = cluster.redis, cluster.client
+    first = cluster.submit_held() if step != "submission" else None
+    if step == "waiting":
+        job = client.submit(stand_in.spec())
+        wait_until(lambda: redis.client.llen("training.any"), "its message")
+    redis.close() if outage == "emptied" else redis.process.send_signal(signal.SIGSTOP)
     try:
         with pytest.raises(ApiError, match="broker"):
-            cluster.client.health()
-        meanwhile = cluster.client.submit(stand_in.spec())
+            client.health()
+        if first and step != "running":
+            cluster.finish(first, attempts=1)
+        if step in ("submission", "waiting"):
+            cluster.finish(job if first else client.submit(stand_in.spec()), attempts=1)
     finally:
-        cluster.redis.start()
-    for job in (running, waiting, meanwhile):
-        cluster.finish(job, attempts=1)
+        redis.start() if outage == "emptied" else redis.process.send_signal(signal.SIGCONT)
+    if step == "running":
+        cluster.finish(first, attempts=1)
+
+    # The worker takes messages again, and does not merely get by without them.
+    Queue(cluster.store.settings).publish([("j0aaaaaaaaaa", "training.any")] * 2)
+    wait_until(lambda: not redis.client.llen("training.any"), "the worker to take messages")
     assert is_running(cluster.workers[0].process)
-
-
-@scaled_only
-def test_redis_is_frozen_during_a_submit(cluster):
-    cluster.redis.process.send_signal(signal.SIGSTOP)
-    try:
-        job = cluster.client.submit(stand_in.spec())
-        with pytest.raises(ApiError, match="broker"):
-            cluster.client.health()
-        wait_until(lambda: "broker cannot be reached" in cluster.client.job(job).waiting)
-    finally:
-        cluster.redis.process.send_signal(signal.SIGCONT)
-    cluster.finish(job, attempts=1)
 
 
 @scaled_only

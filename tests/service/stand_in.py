@@ -18,6 +18,7 @@ from dcorlab.base.home import default_home
 STEPS = 20
 HOLDS_AT = 12
 LAST_CHECKPOINT = 10  # of a job that holds
+JOB_MEMORY = 500 * 10**6
 
 
 def spec(*tags, **fields):
@@ -45,7 +46,9 @@ def gate(home, job_id, attempt="all"):
 def execute(spec, host):
     job_id, attempt = sys.argv[1:3]
     gates = [gate(default_home(), job_id), gate(default_home(), job_id, attempt)]
-    seen = {name: os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "DCORLAB_TOKEN", "WORLD_SIZE")}
+    seen = {
+        name: os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "DCORLAB_TOKEN", "DCORLAB_NEEDS_GPU")
+    }
     host.report_provenance(seen)
     saved = host.find_checkpoint("state")
     start = int(saved.read_text()) if saved else 0
@@ -67,7 +70,10 @@ def execute(spec, host):
             host.keep_checkpoint("state", file)
     results = {"note": {"type": "text", "title": "Note", "text": f"attempt {attempt}"}}
     (host.output_dir / "results.json").write_text(json.dumps(results))
-    return {"resumed_after": start, "attempt": int(attempt), "seed": spec.seed}
+    parts = [
+        each if isinstance(each, str) else (each / "results.json").exists() for each in host.find_parts()
+    ]
+    return {"resumed_after": start, "attempt": int(attempt), "seed": spec.seed, "parts": parts}
 
 
 def _misbehave(tags, host):
@@ -89,6 +95,12 @@ def _misbehave(tags, host):
             logging.getLogger("dcorlab.stand_in").exception("About to fail")
             print("chatter on standard output")
             raise RuntimeError(f"no luck at {os.environ.get('DCORLAB_DATABASE_URL')}") from None
+    if "greedy" in tags:
+        # Half of it in a data loader, and neither half past the limit.
+        os.fork()
+        held = b"x" * (JOB_MEMORY // 2)
+        time.sleep(600)
+        del held
     if "full device" in tags:
         Path("/dev/full").write_text("a checkpoint")
     if "fill the disk" in tags:

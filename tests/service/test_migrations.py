@@ -74,7 +74,7 @@ def test_the_first_schema_gains_what_its_jobs_use_and_how_a_sweep_varies(databas
     migrate(store.database)
 
     with store.database.read() as connection:
-        used = set(connection.execute(text("SELECT job_id, role, name FROM uses")).tuples())
+        used = set(map(tuple, connection.execute(text("SELECT job_id, role, name FROM uses"))))
     by_sweep = {("dataset", "pets"), *(("model", name) for name in "abto")}
     expected = {(job, *use) for job in ("j0", "j1") for use in by_sweep}
     assert used == expected | {("j2", "dataset", "faces"), ("j2", "model", "m"), ("j2", "model", "p")}

@@ -16,17 +16,14 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NoReturn
 
-from dcorlab.base.errors import InputError
 from dcorlab.jobs.host import Host
 from dcorlab.service.failures import explain, name_fault
 from dcorlab.service.processes import read_settings, watch_parent
 from dcorlab.service.store import Store
 from dcorlab.service.store.attempts import Attempt, FencedError
 from dcorlab.service.store.database import UNAVAILABLE, patiently
-from dcorlab.service.torch_probe import torch_problem
 from dcorlab.specs.base import Spec
 from dcorlab.specs.kinds import parse_spec
-from dcorlab_worker.equipment import GPU_COUNT
 from dcorlab_worker.host import WorkerHost
 from dcorlab_worker.reporter import Reporter
 from dcorlab_worker.verdict import Verdict
@@ -43,10 +40,6 @@ def die_with_parent() -> None:
 
 def _execute(spec: Spec, host: Host) -> dict[str, Any]:
     host.report_progress(0.0, "Loading torch")
-    # A GPU can be lost after its worker has started, as when the driver is upgraded.
-    gpus = int(os.environ.get(GPU_COUNT, 0)) if spec.device != "cpu" else 0
-    if gpus and not resolve_name("torch:cuda").is_available():
-        raise InputError(f"The worker has lost the use of its GPU. {torch_problem(gpus) or ''}".strip())
     return resolve_name("dcorlab.jobs.execute:execute")(spec, host)
 
 

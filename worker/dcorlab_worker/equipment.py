@@ -6,9 +6,6 @@ from dcorlab.service.gpus import Card, DriverError, choose_cards, gpu_problem
 from dcorlab.service.store.settings import Settings
 from dcorlab_worker.memory import job_limit
 
-# The variable that tells a job's process how many GPUs it should find.
-GPU_COUNT = "DCORLAB_WORKER_GPUS"
-
 
 @dataclass(frozen=True)
 class Equipment:

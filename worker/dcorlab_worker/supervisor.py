@@ -20,7 +20,7 @@ from dcorlab.service.store import Store, artifacts, attempts, scratch
 from dcorlab.service.store.attempts import Attempt, FencedError
 from dcorlab.service.store.database import UNAVAILABLE, patiently
 from dcorlab_worker import memory
-from dcorlab_worker.equipment import GPU_COUNT, Equipment
+from dcorlab_worker.equipment import Equipment
 from dcorlab_worker.verdict import Verdict
 
 log = logging.getLogger(__name__)
@@ -110,7 +110,8 @@ class Supervisor:
 
     def _run_process(self, attempt: Attempt, command: list[str]) -> tuple[int, bytes]:
         environment = {name: value for name, value in os.environ.items() if name != "DCORLAB_TOKEN"}
-        environment[GPU_COUNT] = str(len(self._equipment.cards))
+        if self._equipment.cards:  # they may yet be lost, as when the driver is upgraded
+            environment["DCORLAB_NEEDS_GPU"] = "1"
         if (visible := self._equipment.visible_devices) is not None:
             environment["CUDA_VISIBLE_DEVICES"] = visible
         # We hold this pipe's only writing end, so the job and each of its ranks see it close when we die.

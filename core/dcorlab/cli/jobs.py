@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dcorlab.cli.remote import AsJson, Force, Url, connect
-from dcorlab.cli.spec_files import SpecFile, read_spec
+from dcorlab.cli.spec_files import SpecFile
 
 if TYPE_CHECKING:
     from dcorlab.client import Client
@@ -28,6 +28,7 @@ def submit(
 ) -> None:
     """Submit a job or a sweep and follow it. Exits 0 if all succeeded, else 1."""
     from dcorlab.cli.display import notes, print_json
+    from dcorlab.specs.files import read_spec
 
     client = connect(url)
     jobs = client.group(client.submit(read_spec(spec)))

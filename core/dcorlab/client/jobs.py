@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from pydantic_core import to_json
 
 from dcorlab.client.connection import ApiError, Connection, segment
 from dcorlab.results import RESULTS, Result
+from dcorlab.results.types import attach_files
 from dcorlab.service.schemas import Artifact, Job, JobPage, LogLine, Metrics, State, Validation
 from dcorlab.specs.base import Spec
 
@@ -106,7 +108,9 @@ class JobMethods(Connection):
         self._request("DELETE", _path(job), params={"force": force})
 
     def results(self, job: Job | str) -> dict[str, Result]:
-        return RESULTS.validate_json(self._request("GET", f"{_path(job)}/results").content)
+        results = RESULTS.validate_json(self._request("GET", f"{_path(job)}/results").content)
+        attach_files(results, partial(self.artifact, job))
+        return results
 
     def metrics(
         self,

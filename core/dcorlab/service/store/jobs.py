@@ -141,8 +141,10 @@ def search(store: Store, wanted: JobFilter) -> JobPage:
 def count_by_state(store: Store) -> dict[str, int]:
     states = select(parts.SHOWN_STATE.label("state")).where(LISTED).subquery()
     with store.database.read() as connection:
-        rows = connection.execute(select(states.c.state, func.count()).group_by(states.c.state))
-        return dict.fromkeys(STATES, 0) | dict(rows.tuples().all())
+        rows = connection.execute(
+            select(states.c.state, func.count().label("total")).group_by(states.c.state)
+        )
+        return dict.fromkeys(STATES, 0) | {row.state: row.total for row in rows}
 
 
 def all_tags(store: Store) -> list[str]:

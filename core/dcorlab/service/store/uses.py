@@ -50,7 +50,7 @@ def refuse_if_needed(connection: Connection, type: str, name: str) -> None:
 def refuse_if_deleted(connection: Connection, job_ids: list[str], since: float) -> None:
     """Refuse to queue jobs one of whose inputs was deleted after `since`, and is not back."""
     ours = select(uses.c.name).where(uses.c.job_id.in_(job_ids))
-    used = set(connection.execute(ours.add_columns(uses.c.role)).tuples())
+    used = set(map(tuple, connection.execute(ours.add_columns(uses.c.role))))
     # The locks make a deletion that is under way finish first, or else wait and see these jobs.
     present = select(inputs.c.name, inputs.c.type).where(inputs.c.name.in_(ours)).with_for_update(read=True)
     used -= {(name, role_of(type)) for name, type in connection.execute(present)}
