@@ -1,5 +1,7 @@
 """The papers' definitions in plain float64, with whole n×n matrices."""
 
+from itertools import product
+
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
@@ -83,3 +85,25 @@ def dependent(n, d=3, seed=0, dtype=np.float64):
     y = np.hstack([x, x[:, :1] ** 2]) + random.normal(size=(n, d + 1))
     z = np.tanh(x + y[:, :d]) + 0.5 * random.normal(size=(n, d))
     return x.astype(dtype), y.astype(dtype), z.astype(dtype)
+
+
+def over_draws(statistic, groups, *samples):
+    """The mean of a statistic over every way to draw one row from each group."""
+    members = [np.flatnonzero(np.asarray(groups) == group) for group in dict.fromkeys(groups)]
+    return np.mean([statistic(*(s[list(rows)] for s in samples)) for rows in product(*members)], axis=0)
+
+
+def grouped_correlations(groups, samples, entries=distances, centre=u_centred):
+    def covariances(*drawn):
+        centred = np.array([centre(entries(sample)).ravel() for sample in drawn])
+        return centred @ centred.T
+
+    v = over_draws(covariances, groups, *samples)
+    return v / np.sqrt(np.outer(v.diagonal(), v.diagonal()))
+
+
+def grouped_mutual_knn(groups, x, y, k):
+    same = np.asarray(groups)[:, None] == np.asarray(groups)
+    of_x, of_y = (np.argsort(np.where(same, np.inf, distances(s)), axis=1)[:, :k] for s in (x, y))
+    shares = [len(set(first) & set(second)) / k for first, second in zip(of_x, of_y, strict=True)]
+    return np.average(shares, weights=1 / same.sum(axis=1))

@@ -113,6 +113,17 @@ def test_every_container_gives_the_same_value():
         assert found.dtype == torch.float64 and found.item() == pytest.approx(oracle.dcor_sq(x, y), abs=1e-12)
 
 
+def test_strings_and_categoricals_are_classes_and_integers_are_quantities():
+    x, y, _ = oracle.dependent(40)
+    codes = (y[:, 0] > 0).astype(int) + (y[:, 1] > 0)
+    names, one_hot = np.array(["fox", "10", "cat"])[codes], np.eye(3)[codes]
+    for labels in (names, list(names), names.astype("S"), pd.Series(names), pd.Categorical(codes)):
+        assert dcorlab.distance_correlation_sq(x, labels).item() == pytest.approx(oracle.dcor_sq(x, one_hot))
+    frame = pd.DataFrame({"name": names, "size": y[:, 2], "kind": pd.Categorical(codes), "count": codes})
+    expected = oracle.dcor_sq(x, np.c_[one_hot, y[:, 2], one_hot, codes])
+    assert dcorlab.distance_correlation_sq(x, frame).item() == pytest.approx(expected)
+
+
 GOOD = [1.0, 2, 3, 5, 8]
 CALLS = {
     "y": lambda bad: dcorlab.distance_correlation(GOOD, bad),
@@ -128,7 +139,8 @@ BAD = [
     np.ma.masked_equal(GOOD, 3),
     [1, 2, 3, 4],
     [],
-    list("abcde"),
+    ["a", "b", None, "a", "b"],
+    ["a", "b", 1.5, "a", "b"],
     [[1], [1, 2], [3], [4], [5]],
     np.ones((5, 0)),
     np.ones(5, dtype=complex),

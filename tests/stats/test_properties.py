@@ -82,6 +82,15 @@ def test_gradcheck(loss):
 
 
 @each_loss
+def test_a_second_derivative_raises(loss):
+    x, y, z = map(torch.tensor, oracle.dependent(12))
+    with pytest.raises(RuntimeError, match="first derivatives only"):
+        torch.autograd.functional.hvp(lambda x: (loss(x, y, z) + x.pow(3).sum()).sum(), x, z)
+    with pytest.raises(RuntimeError, match="forward-mode"):
+        torch.func.jvp(lambda x: loss(x, y, z), (x,), (z,))
+
+
+@each_loss
 def test_repeated_rows_give_the_gradient_of_float64(loss):
     case = [np.vstack([sample, sample[:9]]) for sample in oracle.dependent(30, d=6, dtype=np.float32)]
     narrow, wide = leaves(case), leaves(sample.astype(np.float64) for sample in case)

@@ -7,7 +7,7 @@ from scipy.stats import chi2, kstest
 
 import dcorlab
 from dcorlab import stats
-from dcorlab.stats import _independence
+from dcorlab.stats import _permutations
 from tests.stats import oracle
 
 
@@ -121,8 +121,7 @@ def test_a_heatmap_of_noise_is_seldom_significant_anywhere():
 @pytest.mark.parametrize("whole_matrices", [True, False])
 def test_each_permutation_moves_all_layers_together(measure, whole_matrices, monkeypatch):
     if not whole_matrices:
-        monkeypatch.setattr(_independence, "_WHOLE_MATRIX_ENTRIES", 0)
-        monkeypatch.setattr(_independence, "PERMUTED_ROWS", 0)
+        monkeypatch.setattr(_permutations, "_WHOLE_MATRIX_ENTRIES", 0)
     x, y, z = oracle.dependent(25)
     test = stats.similarity_test([x], [y, z], measure, permutations=3, seed=5, method="permutation")
     generator = torch.Generator().manual_seed(5)

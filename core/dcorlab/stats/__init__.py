@@ -1,6 +1,7 @@
 """Dependence statistics: pure functions of tensors, exact at any n, in memory that grows linearly with it.
 
 Samples are tensors, arrays, data frames or lists, shaped [n] or [n, ...], whose rows are paired.
+Strings and categoricals are classes. `groups=` names the rows that share a source.
 """
 
 from dcorlab.stats._correlation import (
@@ -21,12 +22,14 @@ from dcorlab.stats._jackknife import (
     estimate_dimension_dependence,
     estimate_similarity,
 )
+from dcorlab.stats._repeats import RepeatedRowsWarning, repeated_rows
 
 __all__ = [
     "Estimate",
     "IndependenceTest",
     "Interval",
     "Measure",
+    "RepeatedRowsWarning",
     "dimension_dependence",
     "distance_correlation",
     "distance_correlation_sq",
@@ -39,6 +42,7 @@ __all__ = [
     "mean_of_batches",
     "partial_distance_correlation",
     "partial_distance_covariance",
+    "repeated_rows",
     "similarity_matrix",
     "similarity_test",
 ]

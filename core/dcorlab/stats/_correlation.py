@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from dcorlab.base.errors import InputError, did_you_mean
+from dcorlab.stats._groups import Groups
 from dcorlab.stats._mutual_knn import overlaps
-from dcorlab.stats._samples import UNBIASED_ROWS, Sample, Samples, standardize, standardize_groups
+from dcorlab.stats._samples import UNBIASED_ROWS, Labels, Sample, Samples, standardize, standardize_lists
 from dcorlab.stats._sweep import correlations, covariances, safe_sqrt
 
 Measure: TypeAlias = Literal["dcor", "cka_linear", "cka_rbf", "mutual_knn"]
@@ -16,86 +17,140 @@ Measure: TypeAlias = Literal["dcor", "cka_linear", "cka_rbf", "mutual_knn"]
 _NOTHING_LEFT = {torch.float32: 2e-6, torch.float64: 1e-13}
 
 
-def distance_covariance_sq(x: Sample, y: Sample, unbiased: bool = True, *, tile: int | None = None) -> Tensor:
-    """Squared distance covariance. The unbiased form is `energy::dcovU`, and can be negative."""
-    samples = standardize({"x": x, "y": y}, UNBIASED_ROWS if unbiased else 2)
-    covariance = covariances(samples.points, unbiased=unbiased, tile=tile)[0, 1]
-    return samples.result(covariance * samples.scales[0] * samples.scales[1])
-
-
-def distance_covariance(x: Sample, y: Sample, *, tile: int | None = None) -> Tensor:
-    """Classical distance covariance, as `energy::dcov`."""
-    samples = standardize({"x": x, "y": y}, min_rows=2)
-    covariance = covariances(samples.points, unbiased=False, tile=tile)[0, 1]
-    return samples.result(safe_sqrt(covariance) * samples.scales[0] ** 0.5 * samples.scales[1] ** 0.5)
-
-
 def distance_correlation_sq(
-    x: Sample, y: Sample, unbiased: bool = True, *, tile: int | None = None
+    x: Sample, y: Sample, unbiased: bool = True, *, groups: Labels = None, tile: int | None = None
 ) -> Tensor:
-    """Squared distance correlation R², or 0 if either sample is constant.
+    """Squared distance correlation R², as a differentiable scalar; 0 if either sample is constant.
 
-    The unbiased form is `energy::bcdcor`. It is signed, and scatters around 0 under independence.
+    Args:
+        x, y: [n] or [n, ...], with paired rows. Strings and categoricals are classes.
+        unbiased: The form of `energy::bcdcor`, which is signed and scatters around 0 under independence.
+        groups: [n] labels, the same for rows from one source, such as crops of a photo. The covariances
+            are then averaged over every way to draw one row from each group.
+        tile: The side of the blocks that distances are made in. It changes memory, not the result.
 
     >>> round(distance_correlation_sq([1, 2, 3, 4, 5], [1, 2, 9, 4, 4]).item(), 7)
     0.8164966
     """
-    samples = standardize({"x": x, "y": y}, UNBIASED_ROWS if unbiased else 2)
-    return samples.result(correlations(covariances(samples.points, unbiased=unbiased, tile=tile))[0, 1])
+    samples = standardize({"x": x, "y": y}, UNBIASED_ROWS if unbiased else 2, groups)
+    covariance = covariances(samples.points, samples.groups, unbiased=unbiased, tile=tile)
+    return samples.result(correlations(covariance)[0, 1])
 
 
-def distance_correlation(x: Sample, y: Sample, *, tile: int | None = None) -> Tensor:
-    """Classical distance correlation R in [0, 1], as `energy::dcor`.
+def distance_correlation(x: Sample, y: Sample, *, groups: Labels = None, tile: int | None = None) -> Tensor:
+    """Classical distance correlation R in [0, 1], as `energy::dcor`. Arguments as `distance_correlation_sq`.
 
     With many dimensions it is near 1 even for independent samples: report `distance_correlation_sq` there.
 
     >>> round(distance_correlation([1, 2, 3, 4, 5], [1, 2, 9, 4, 4]).item(), 7)
     0.7626762
     """
-    samples = standardize({"x": x, "y": y}, min_rows=2)
-    squared = correlations(covariances(samples.points, unbiased=False, tile=tile))[0, 1]
+    samples = standardize({"x": x, "y": y}, 2, groups)
+    squared = correlations(covariances(samples.points, samples.groups, unbiased=False, tile=tile))[0, 1]
     return samples.result(safe_sqrt(squared).clamp(max=1))
 
 
-def partial_distance_correlation(
-    x: Sample, y: Sample, z: Sample, semi: bool = False, *, tile: int | None = None
+def distance_covariance_sq(
+    x: Sample, y: Sample, unbiased: bool = True, *, groups: Labels = None, tile: int | None = None
 ) -> Tensor:
-    """The dependence of x and y with z removed from both, as `energy::pdcor`; with `semi`, from x only.
+    """Squared distance covariance, a scalar. Arguments as `distance_correlation_sq`.
 
-    It is on the scale of the unbiased R². Zero does not mean conditional independence, nor the reverse.
+    The unbiased form is `energy::dcovU`, and can be negative.
+
+    >>> round(distance_covariance_sq([0, 0, 1, 1], [0, 0, 3, 3]).item(), 7)
+    2.0
     """
-    samples = standardize({"x": x, "y": y, "z": z})
-    r = correlations(covariances(samples.points, tile=tile))
+    samples = standardize({"x": x, "y": y}, UNBIASED_ROWS if unbiased else 2, groups)
+    covariance = covariances(samples.points, samples.groups, unbiased=unbiased, tile=tile)[0, 1]
+    return samples.result(covariance * samples.scales[0] * samples.scales[1])
+
+
+def distance_covariance(x: Sample, y: Sample, *, groups: Labels = None, tile: int | None = None) -> Tensor:
+    """Classical distance covariance, a scalar, as `energy::dcov`. Arguments as `distance_correlation_sq`.
+
+    >>> round(distance_covariance([0, 0, 1, 1], [0, 0, 4, 4]).item(), 7)
+    1.0
+    """
+    samples = standardize({"x": x, "y": y}, 2, groups)
+    covariance = covariances(samples.points, samples.groups, unbiased=False, tile=tile)[0, 1]
+    return samples.result(safe_sqrt(covariance) * samples.scales[0] ** 0.5 * samples.scales[1] ** 0.5)
+
+
+def partial_distance_correlation(
+    x: Sample, y: Sample, z: Sample, semi: bool = False, *, groups: Labels = None, tile: int | None = None
+) -> Tensor:
+    """The unbiased R² of x and y with z's distances projected out, a scalar, as `energy::pdcor`.
+
+    It is not a test: zero does not mean conditional independence, nor the reverse. For that there is
+    `independence_test(x, y, given=z)`.
+
+    Args:
+        x, y, z: [n] or [n, ...], with paired rows.
+        semi: Remove z from x only.
+        groups, tile: As in `distance_correlation_sq`.
+
+    >>> x = [1, 2, 3, 4, 5]
+    >>> partial_distance_correlation(x, [1, 2, 9, 4, 4], z=x).item()
+    0.0
+    """
+    samples = standardize({"x": x, "y": y, "z": z}, groups=groups)
+    r = correlations(covariances(samples.points, samples.groups, tile=tile))
     return samples.result(partial_from_correlations(r[0, 1], r[0, 2], r[1, 2], semi, samples.dtype))
 
 
-def partial_distance_covariance(x: Sample, y: Sample, z: Sample, *, tile: int | None = None) -> Tensor:
-    """The unbiased squared distance covariance of x and y with z removed, as `energy::pdcov`."""
-    samples = standardize({"x": x, "y": y, "z": z})
-    v = covariances(samples.points, tile=tile)
+def partial_distance_covariance(
+    x: Sample, y: Sample, z: Sample, *, groups: Labels = None, tile: int | None = None
+) -> Tensor:
+    """`partial_distance_correlation`, whose arguments it takes, not normalized; as `energy::pdcov`.
+
+    >>> round(partial_distance_covariance([0, 0, 1, 1], [0, 0, 3, 3], z=[0, 1, 0, 1]).item(), 7)
+    1.5
+    """
+    samples = standardize({"x": x, "y": y, "z": z}, groups=groups)
+    v = covariances(samples.points, samples.groups, tile=tile)
     through_z = v[0, 2] * v[1, 2] / torch.where(v[2, 2] > 0, v[2, 2], 1)
     return samples.result((v[0, 1] - through_z) * samples.scales[0] * samples.scales[1])
 
 
 def similarity_matrix(
-    xs: Samples, ys: Samples | None = None, measure: Measure = "dcor", *, k: int = 10, tile: int | None = None
+    xs: Samples,
+    ys: Samples | None = None,
+    measure: Measure = "dcor",
+    *,
+    k: int = 10,
+    groups: Labels = None,
+    tile: int | None = None,
 ) -> Tensor:
-    """Every sample of `xs` against every sample of `ys` (by default `xs` again), as [len(xs), len(ys)].
+    """Every sample of `xs` against every sample of `ys`, as [len(xs), len(ys)]. A constant one scores 0.
 
-    `measure` is the unbiased R² (`dcor`), unbiased CKA (`cka_linear`, `cka_rbf`), or the overlap of each
-    row's `k` nearest neighbours (`mutual_knn`, which has no gradient). A constant sample's cells are 0.
+    Args:
+        xs, ys: Lists or mappings of samples [n, ...] with paired rows. `ys` defaults to `xs`.
+        measure: The unbiased R² (`dcor`), unbiased CKA (`cka_linear`, `cka_rbf`), or the overlap of each
+            row's nearest neighbours (`mutual_knn`, which has no gradient).
+        k: The number of neighbours. None comes from a row's own group.
+        groups, tile: As in `distance_correlation_sq`.
+
+    >>> x = torch.linspace(-1, 1, 50)
+    >>> similarity_matrix([x], [2 * x, x.square()], "cka_linear").round().abs().tolist()
+    [[1.0, 0.0]]
     """
     check_measure(measure)
-    samples, left, right = standardize_groups(xs, ys)
-    return samples.result(similarity_values(samples.points, left, right, measure, k, tile))
+    samples, left, right = standardize_lists(xs, ys, groups=groups)
+    return samples.result(similarity_values(samples.points, samples.groups, left, right, measure, k, tile))
 
 
 def similarity_values(
-    points: list[Tensor], left: list[int], right: list[int], measure: Measure, k: int, tile: int | None = None
+    points: list[Tensor],
+    groups: Groups,
+    left: list[int],
+    right: list[int],
+    measure: Measure,
+    k: int,
+    tile: int | None = None,
 ) -> Tensor:
     if measure == "mutual_knn":
-        return overlaps(points, left, right, k)
-    return correlations(covariances(points, kernel=measure, tile=tile))[left][:, right]
+        return overlaps(points, groups, left, right, k)
+    return correlations(covariances(points, groups, kernel=measure, tile=tile))[left][:, right]
 
 
 def partial_from_correlations(

@@ -1,8 +1,6 @@
 """Tests of independence, for one pair or for a whole heatmap at once."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self, TypeAlias, get_args
 
 import torch
@@ -10,15 +8,16 @@ from torch import Tensor
 
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.stats._correlation import Measure, check_measure, similarity_values
-from dcorlab.stats._mutual_knn import nearest
-from dcorlab.stats._samples import Sample, Samples, Standardized, standardize, standardize_groups
-from dcorlab.stats._sweep import centred_tiles
+from dcorlab.stats._groups import Groups
+from dcorlab.stats._mutual_knn import permuted_overlaps
+from dcorlab.stats._permutations import permuted_correlations, shuffles
+from dcorlab.stats._repeats import warn_of_repeats
+from dcorlab.stats._samples import Labels, Sample, Samples, Standardized, standardize, standardize_lists
 
 Method: TypeAlias = Literal["auto", "permutation", "chi2"]
 
 PERMUTED_ROWS = 1000  # up to here `auto` permutes
-_WHOLE_MATRIX_ENTRIES = 2**27
-_ENTRIES_AT_ONCE = 2**18
+_CHI_SQUARE_GROUPS = 30  # and with fewer groups than this
 _TIE = {torch.float32: 1e-6, torch.float64: 1e-12}
 
 
@@ -44,19 +43,38 @@ class IndependenceTest:
         )
 
 
+@torch.no_grad()
 def independence_test(
-    x: Sample, y: Sample, permutations: int = 999, seed: int = 0, method: Method = "auto"
+    x: Sample,
+    y: Sample,
+    permutations: int = 999,
+    seed: int = 0,
+    method: Method = "auto",
+    *,
+    groups: Labels = None,
 ) -> IndependenceTest:
     """Test whether x and y are independent. The statistic is the unbiased R².
 
-    `auto` permutes up to 1,000 rows. Beyond that it uses the chi-square test of Shen, Panda and Vogelstein
-    (2022), which costs one sweep. Its small p-values err on the large side.
+    Args:
+        x, y: [n] or [n, ...], with paired rows.
+        permutations, seed: The smallest p-value is 1 / (permutations + 1). A seed gives the same
+            permutations on every device.
+        method: `auto` permutes up to 1,000 rows. Beyond that it uses `chi2`, the test of Shen, Panda and
+            Vogelstein (2022), which costs one sweep. Its small p-values err on the large side.
+        groups: [n] labels. Permutations then move whole groups, and `chi2` counts groups.
+
+    >>> x = torch.linspace(-1, 1, 100)
+    >>> independence_test(x, x.square()).p_value.item()
+    0.001
     """
-    test = _test(standardize({"x": x, "y": y}), [0], [1], "dcor", 0, permutations, seed, method)
+    samples = standardize({"x": x, "y": y}, groups=groups)
+    warn_of_repeats(samples.points, groups)
+    test = _test(samples, [0], [1], "dcor", 0, permutations, seed, method)
     permuted = None if test.permuted is None else test.permuted[:, 0, 0]
     return IndependenceTest(test.statistic[0, 0], test.p_value[0, 0], test.method, permuted)
 
 
+@torch.no_grad()
 def similarity_test(
     xs: Samples,
     ys: Samples | None = None,
@@ -66,13 +84,21 @@ def similarity_test(
     seed: int = 0,
     method: Method = "auto",
     k: int = 10,
+    groups: Labels = None,
 ) -> IndependenceTest:
-    """Test every cell of `similarity_matrix`, with p-values that hold for the whole map.
+    """Test every cell of `similarity_matrix`, with p-values [len(xs), len(ys)] that hold for the whole map.
 
-    Each permutation moves the rows of all `ys` together. The chi-square test is Bonferroni-corrected.
+    It takes the arguments of `similarity_matrix` and `independence_test`. Each permutation moves the rows
+    of all `ys` together. The chi-square test is Bonferroni-corrected.
+
+    >>> x = torch.linspace(-1, 1, 100)
+    >>> similarity_test([x], [x.square(), x.sin()]).p_value.tolist()
+    [[0.001, 0.001]]
     """
     check_measure(measure)
-    return _test(*standardize_groups(xs, ys), measure, k, permutations, seed, method)
+    samples, left, right = standardize_lists(xs, ys, groups=groups)
+    warn_of_repeats(samples.points, groups)
+    return _test(samples, left, right, measure, k, permutations, seed, method)
 
 
 def chi_square_p_values(statistic: Tensor, n: int) -> Tensor:
@@ -86,7 +112,6 @@ def _unless_constant(p_values: Tensor, statistic: Tensor) -> Tensor:
     return torch.where(statistic == 0, 1, p_values)
 
 
-@torch.no_grad()
 def _test(
     samples: Standardized,
     left: list[int],
@@ -101,82 +126,44 @@ def _test(
         raise InputError(f"Unknown method {method!r}.{did_you_mean(str(method), get_args(Method))}")
     if permutations < 1:
         raise InputError(f"permutations is {permutations}; it must be at least 1.")
-    points = samples.points
-    n = len(points[0])
     if method == "chi2" and measure == "mutual_knn":
         raise InputError("mutual_knn has no chi-square test. Use the permutation test.")
-    if method == "chi2" or (method == "auto" and n > PERMUTED_ROWS and measure != "mutual_knn"):
-        statistic = samples.result(similarity_values(points, left, right, measure, k))
-        return IndependenceTest(statistic, chi_square_p_values(statistic.cpu(), n).to(samples.device), "chi2")
-
-    orders = _orders(n, permutations, seed, points[0].device)
-    xs, ys = [points[index] for index in left], [points[index] for index in right]
-    with torch.autocast(points[0].device.type, enabled=False):
-        if n <= PERMUTED_ROWS or n * n * (len(xs) + len(ys)) <= _WHOLE_MATRIX_ENTRIES:
-            values = _permute_matrices(xs, ys, measure, k, orders)
-        else:
-            values = _permute_rows(xs, ys, measure, k, orders)
-    return IndependenceTest.from_permutations(samples.result(values[0]), samples.result(values[1:]))
-
-
-def _orders(n: int, permutations: int, seed: int, device: torch.device) -> Iterator[Tensor]:
-    """The rows as they are, then each permutation. A seed gives the same ones on every device."""
+    points, groups = samples.points, samples.groups
     generator = torch.Generator().manual_seed(seed)
-    yield torch.arange(n, device=device)
-    for _ in range(permutations):
-        yield torch.randperm(n, generator=generator).to(device)
+
+    def observed() -> Tensor:
+        return samples.result(similarity_values(points, groups, left, right, measure, k))
+
+    def permute(points: list[Tensor], groups: Groups, k: int) -> IndependenceTest:
+        with torch.autocast(groups.device.type, enabled=False):
+            if measure == "mutual_knn":
+                orders = shuffles(groups, permutations, generator)
+                values = permuted_overlaps(points, groups, left, right, k, orders)
+            else:
+                values = permuted_correlations(points, groups, left, right, measure, permutations, generator)
+        return IndependenceTest.from_permutations(samples.result(values[0]), samples.result(values[1:]))
+
+    too_long = method == "auto" and groups.n > PERMUTED_ROWS and measure != "mutual_knn"
+    if method == "chi2" or (too_long and groups.count >= _CHI_SQUARE_GROUPS):
+        statistic = observed()
+        p_values = chi_square_p_values(statistic.cpu(), groups.count)
+        return IndependenceTest(statistic, p_values.to(samples.device), "chi2")
+    if not too_long and _can_trade_places(groups):
+        return permute(points, groups, k)
+    drawn = _one_row_of_each(groups, generator)
+    alone = Groups(groups.count, groups.device)
+    test = permute([sample[drawn] for sample in points], alone, min(k, groups.count // 2))
+    return replace(test, statistic=observed())
 
 
-def _permute_rows(
-    xs: list[Tensor], ys: list[Tensor], measure: Measure, k: int, orders: Iterator[Tensor]
-) -> Tensor:
-    """One sweep per permutation, in memory that is linear in n."""
-    left, right = list(range(len(xs))), list(range(len(xs), len(xs) + len(ys)))
-    return torch.stack(
-        [similarity_values([*xs, *(y[order] for y in ys)], left, right, measure, k) for order in orders]
-    )
+def _can_trade_places(groups: Groups) -> bool:
+    """Whether moving groups among those of their size leaves few of them in place."""
+    return groups.codes is None or len(groups.sizes.unique()) <= max(1, groups.count / 4)
 
 
-def _permute_matrices(
-    xs: list[Tensor], ys: list[Tensor], measure: Measure, k: int, orders: Iterator[Tensor]
-) -> Tensor:
-    """Every measure is an inner product of two n×n matrices, so a permutation only moves entries."""
-    n = len(xs[0])
-    of_xs = _unit_matrices(xs, measure, k)
-    if measure == "mutual_knn":
-        i, j = of_xs.any(dim=0).nonzero(as_tuple=True)
-        weights = of_xs[:, i, j]
-    else:  # symmetric, so one triangle will do
-        i, j = torch.triu_indices(n, n, 1, device=of_xs.device)
-        weights = 2 * of_xs[:, i, j]
-    del of_xs
-    entries = _unit_matrices(ys, measure, k).flatten(1).T.contiguous()
-
-    step = (_ENTRIES_AT_ONCE if entries.is_cpu else 64 * _ENTRIES_AT_ONCE) // len(ys)
-    parts = list(zip(i.split(step), j.split(step), weights.split(step, dim=1), strict=True))
-    values = []
-    while chunk := list(islice(orders, max(1, step // max(1, len(i))))):
-        order, count = torch.stack(chunk).int(), len(chunk)
-        total = weights.new_zeros(count, len(xs), len(ys))
-        for rows, columns, weight in parts:
-            places = (order * n).gather(1, rows.expand(count, -1))
-            places += order.gather(1, columns.expand(count, -1))
-            moved = entries.index_select(0, places.flatten()).view(count, len(rows), len(ys))
-            total += torch.bmm(weight.expand(count, -1, -1), moved)
-        values.append(total)
-    return torch.cat(values)
-
-
-def _unit_matrices(points: Sequence[Tensor], measure: Measure, k: int) -> Tensor:
-    """[samples, n, n], each of norm 1, or all zero for a constant sample."""
-    n = len(points[0])
-    if measure == "mutual_knn":
-        matrices = points[0].new_zeros(len(points), n, n)
-        for matrix, neighbors in zip(matrices, nearest(points, k), strict=True):
-            if neighbors is not None:
-                matrix.scatter_(1, neighbors, (n * k) ** -0.5)
-        return matrices
-    covariance, tiles = centred_tiles(points, measure, tile=n)
-    squared_norms = covariance.diagonal() * n * (n - 3)
-    scales = torch.where(squared_norms > 0, squared_norms.rsqrt(), 0).to(tiles.dtype)
-    return tiles.stack(slice(0, n), slice(0, n)).mul_(scales[:, None, None])
+def _one_row_of_each(groups: Groups, generator: torch.Generator) -> Tensor:
+    strata = groups.by_size()
+    picks = [
+        rows.gather(1, torch.randint(rows.shape[1], (len(rows), 1), generator=generator)) for rows in strata
+    ]
+    return torch.cat(picks).flatten().to(groups.device)

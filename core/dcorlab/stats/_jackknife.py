@@ -1,76 +1,98 @@
-"""Exact leave-one-out values of each statistic, from one more sweep."""
+"""Each statistic with its exact value without each row or group, from one more sweep."""
 
 import torch
 from torch import Tensor
 
+from dcorlab.stats._clouds import Kernel
 from dcorlab.stats._correlation import Measure, check_measure
-from dcorlab.stats._dimensions import (
-    column_row_products,
-    split_off,
-    standardize_columns,
-    sweep_columns,
-)
+from dcorlab.stats._covariance import centre, without_each_group
+from dcorlab.stats._dimensions import split_off, standardize_columns, sweep_columns
 from dcorlab.stats._estimate import Estimate, VarianceModel
+from dcorlab.stats._groups import Groups
 from dcorlab.stats._mutual_knn import overlaps_leaving_one_out
-from dcorlab.stats._samples import UNBIASED_ROWS, Sample, Samples, standardize, standardize_groups
-from dcorlab.stats._sweep import centred_tiles, correlations, normalize, row_products
-from dcorlab.stats._tiles import Kernel
+from dcorlab.stats._repeats import warn_of_repeats
+from dcorlab.stats._samples import UNBIASED_ROWS, Labels, Sample, Samples, standardize, standardize_lists
+from dcorlab.stats._sweep import centred_tiles, correlations, normalize
 
 INTERVAL_ROWS = UNBIASED_ROWS + 1
 
 
 @torch.no_grad()
 def estimate_similarity(
-    xs: Samples, ys: Samples | None = None, measure: Measure = "dcor", *, k: int = 10, tile: int | None = None
+    xs: Samples,
+    ys: Samples | None = None,
+    measure: Measure = "dcor",
+    *,
+    k: int = 10,
+    groups: Labels = None,
+    tile: int | None = None,
 ) -> Estimate:
-    """`similarity_matrix` with its uncertainty."""
+    """`similarity_matrix`, whose arguments it takes, as an `Estimate` of shape [len(xs), len(ys)].
+
+    >>> x = torch.linspace(-1, 1, 50)
+    >>> low, high = estimate_similarity([x], [x.square(), x.sin()]).interval()
+    >>> bool(high[0, 0] < low[0, 1])
+    True
+    """
     check_measure(measure)
-    samples, left, right = standardize_groups(xs, ys, INTERVAL_ROWS)
+    samples, left, right = standardize_lists(xs, ys, INTERVAL_ROWS, groups)
+    warn_of_repeats(samples.points, groups)
     if measure == "mutual_knn":
-        return Estimate(*overlaps_leaving_one_out(samples.points, left, right, k))
-    return _all_pairs(samples.points, measure, tile)[left][:, right]
+        return Estimate(*overlaps_leaving_one_out(samples.points, samples.groups, left, right, k))
+    return _all_pairs(samples.points, samples.groups, measure, tile)[left][:, right]
 
 
 @torch.no_grad()
-def estimate_correlation(x: Sample, y: Sample, z: Sample | None = None, semi: bool = False) -> Estimate:
-    """The unbiased R² of x and y with its uncertainty; with `z`, their partial distance correlation."""
-    named = {"x": x, "y": y} if z is None else {"x": x, "y": y, "z": z}
-    pairs = _all_pairs(standardize(named, INTERVAL_ROWS).points, "dcor", None)
+def estimate_correlation(
+    x: Sample, y: Sample, z: Sample | None = None, semi: bool = False, *, groups: Labels = None
+) -> Estimate:
+    """The unbiased R² of x and y as a scalar `Estimate`; with `z`, their partial distance correlation.
+
+    A partial interval above zero is no evidence of conditional dependence: test that with
+    `independence_test(x, y, given=z)`.
+
+    Args:
+        x, y, z: [n] or [n, ...], with paired rows.
+        semi: Remove z from x only.
+        groups: [n] labels. The interval then leaves out a group at a time.
+
+    >>> x = torch.linspace(-1, 1, 100)
+    >>> bool(estimate_correlation(x, x.square()).interval().low > 0)
+    True
+    """
+    samples = standardize({"x": x, "y": y} if z is None else {"x": x, "y": y, "z": z}, INTERVAL_ROWS, groups)
+    warn_of_repeats(samples.points, groups)
+    pairs = _all_pairs(samples.points, samples.groups, "dcor", None)
     return pairs[0, 1] if z is None else pairs.partial(0, 1, 2, semi)
 
 
 @torch.no_grad()
-def estimate_dimension_dependence(z: Sample, *, tile: int | None = None) -> Estimate:
-    """`dimension_dependence` with its uncertainty."""
-    (points,) = standardize_columns(z, INTERVAL_ROWS).points
+def estimate_dimension_dependence(z: Sample, *, groups: Labels = None, tile: int | None = None) -> Estimate:
+    """`dimension_dependence`, whose arguments it takes, as an `Estimate` of shape [d].
+
+    >>> estimate_dimension_dependence(torch.randn(50, 3)).left_out.shape
+    torch.Size([50, 3])
+    """
+    sample = standardize_columns(z, groups, INTERVAL_ROWS)
+    warn_of_repeats(sample.points, groups)
+    (points,) = sample.points
+    tiles, covariance, row_sums, unreliable = sweep_columns(points, sample.groups, tile)
+    centre(tiles, row_sums)
     with torch.autocast(points.device.type, enabled=False):
-        swept = sweep_columns(points, tile)
-        products = column_row_products(points, swept.offsets, tile)
-    value = normalize(*swept.centred)
-    left_out = normalize(*_without_each_row(products, swept.centred != 0).unbind(dim=1))
-    for column in swept.unreliable:
-        alone = _all_pairs(split_off(points, column), "dcor", None)[0, 1]
+        remaining, at_independence = without_each_group(tiles)
+    value, left_out = (
+        normalize(v[..., 0, 1], v[..., 0, 0], v[..., 1, 1])
+        for v in (covariance, remaining.mul_(covariance != 0))
+    )
+    for column in unreliable:
+        alone = _all_pairs(split_off(points, column), sample.groups, "dcor", None)[0, 1]
         value[column], left_out[:, column] = alone.value, alone.left_out
-    return _of_correlation(value, left_out, points.dtype)
+    return Estimate(value, left_out, VarianceModel(at_independence[:, 0, 1], value), points.dtype)
 
 
-def _all_pairs(points: list[Tensor], kernel: Kernel, tile: int | None) -> Estimate:
-    covariance, tiles = centred_tiles(points, kernel, tile)
-    left_out = correlations(_without_each_row(row_products(tiles), covariance != 0))
-    return _of_correlation(correlations(covariance), left_out, tiles.dtype)
-
-
-def _of_correlation(value: Tensor, left_out: Tensor, precision: torch.dtype) -> Estimate:
-    n = len(left_out)
-    # The exact variance of the unbiased R² over all permutations of one sample's rows.
-    at_independence = torch.full_like(value, 2 / (n * (n - 3)))
-    return Estimate(value, left_out, VarianceModel(at_independence, value), precision)
-
-
-def _without_each_row(products: Tensor, defined: Tensor) -> Tensor:
-    """(n−1)(n−4) V without row i is Σ_j p_j − 2 p_i (n−2)/(n−3), for the U-centred row products p."""
-    n = len(products)
-    total = products.sum(dim=0)
-    remaining = products.mul_(-2 * (n - 2) / (n - 3)).add_(total)
-    # If one row held all the variance, only rounding error is left without it.
-    return remaining.mul_(defined & (remaining.abs() > 1e-6 * total.abs()))
+def _all_pairs(points: list[Tensor], groups: Groups, kernel: Kernel, tile: int | None) -> Estimate:
+    covariance, tiles = centred_tiles(points, groups, kernel, tile)
+    with torch.autocast(groups.device.type, enabled=False):
+        remaining, at_independence = without_each_group(tiles)
+    value, left_out = correlations(covariance), correlations(remaining[:, 0].mul_(covariance != 0))
+    return Estimate(value, left_out, VarianceModel(at_independence[0], value), points[0].dtype)

@@ -8,12 +8,17 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from dcorlab.base.errors import InputError
+from dcorlab.stats._classes import with_classes_encoded
+from dcorlab.stats._groups import Groups
 
 # A tensor, array, data frame or list, shaped [n] or [n, ...].
 Sample: TypeAlias = Any
 Samples: TypeAlias = Iterable[Sample] | Mapping[Any, Sample]
+# One string or number for each row, in a list, array, series or tensor; or None.
+Labels: TypeAlias = Any
 
 UNBIASED_ROWS = 4
 
@@ -25,6 +30,7 @@ class Standardized:
     points: list[Tensor]
     scales: list[float]  # what each was divided by
     device: torch.device  # the caller's
+    groups: Groups
 
     @property
     def dtype(self) -> torch.dtype:
@@ -34,7 +40,9 @@ class Standardized:
         return value.to(self.dtype).to(self.device)
 
 
-def standardize(named: Mapping[str, Sample], min_rows: int = UNBIASED_ROWS) -> Standardized:
+def standardize(
+    named: Mapping[str, Sample], min_rows: int = UNBIASED_ROWS, groups: Labels = None
+) -> Standardized:
     """Check the samples against each other. Errors name the key of the one at fault."""
     matrices = {name: as_matrix(sample, name) for name, sample in named.items()}
     first, n = next((name, len(matrix)) for name, matrix in matrices.items())
@@ -47,16 +55,19 @@ def standardize(named: Mapping[str, Sample], min_rows: int = UNBIASED_ROWS) -> S
     devices = [matrix.device for matrix in matrices.values()]
     device = next((device for device in devices if device.type != "cpu"), devices[0])
     workplace = torch.device("cpu") if device.type == "mps" else device  # Apple GPUs have no float64
+    grouping = Groups.read(groups, n, workplace)
+    if grouping.count < min_rows:
+        raise InputError(f"groups has {grouping.count} groups; this statistic needs at least {min_rows}.")
     narrow = all(m.is_floating_point() and m.dtype != torch.float64 for m in matrices.values())
     dtype = torch.float32 if narrow else torch.float64
     scaled = [to_unit_size(matrix.to(workplace).to(dtype), name) for name, matrix in matrices.items()]
-    return Standardized([points for points, _ in scaled], [scale for _, scale in scaled], device)
+    return Standardized([points for points, _ in scaled], [scale for _, scale in scaled], device, grouping)
 
 
-def standardize_groups(
-    xs: Samples, ys: Samples | None, min_rows: int = UNBIASED_ROWS
+def standardize_lists(
+    xs: Samples, ys: Samples | None, min_rows: int = UNBIASED_ROWS, groups: Labels = None
 ) -> tuple[Standardized, list[int], list[int]]:
-    """The distinct samples of both groups, and where among them each of `xs` and of `ys` is."""
+    """The distinct samples of both lists, and where among them each of `xs` and of `ys` is."""
     left = _name_each(xs, "xs")
     right = left if ys is None or ys is xs else _name_each(ys, "ys")
     distinct: dict[int, tuple[str, Sample]] = {}
@@ -64,7 +75,7 @@ def standardize_groups(
         distinct.setdefault(id(sample), (name, sample))
     position = {identity: index for index, identity in enumerate(distinct)}
     return (
-        standardize(dict(distinct.values()), min_rows),
+        standardize(dict(distinct.values()), min_rows, groups),
         [position[id(sample)] for sample in left.values()],
         [position[id(sample)] for sample in right.values()],
     )
@@ -72,6 +83,8 @@ def standardize_groups(
 
 def as_matrix(sample: Sample, name: str) -> Tensor:
     tensor = sample if isinstance(sample, Tensor) else _as_tensor(sample, name)
+    if forward_ad.unpack_dual(tensor).tangent is not None:
+        raise RuntimeError(f"{name} carries a forward-mode derivative; dcorlab's statistics have none.")
     if tensor.is_complex():
         raise InputError(f"{name} is complex; pass its real and imaginary parts as columns.")
     if tensor.ndim == 0:
@@ -105,19 +118,21 @@ def _as_tensor(sample: Sample, name: str) -> Tensor:
             return torch.stack(list(sample))
         if isinstance(sample, np.ma.MaskedArray) and np.ma.is_masked(sample):
             raise ValueError("some are masked")
-        array = np.asarray(sample)
-        if array.dtype.kind not in "biufO":
+        array = with_classes_encoded(sample)
+        if array.dtype.kind not in "biuf":
             raise TypeError(f"it holds {array.dtype.name}")
         narrow = array.dtype.kind == "f" and array.dtype.itemsize <= 4
         return torch.from_numpy(np.require(array, np.float32 if narrow else np.float64, ["C", "W"]))
     except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{name} must be real numbers in rows of equal length: {error}") from error
+        raise InputError(
+            f"{name} must be real numbers or classes, in rows of equal length: {error}"
+        ) from error
 
 
-def _name_each(group: Samples, name: str) -> dict[str, Sample]:
-    if getattr(group, "ndim", 3) < 3:
+def _name_each(samples: Samples, name: str) -> dict[str, Sample]:
+    if getattr(samples, "ndim", 3) < 3:
         raise InputError(f"{name} must be a list of samples. For a single one, write [{name}].")
-    members = group.items() if isinstance(group, Mapping) else enumerate(group)
+    members = samples.items() if isinstance(samples, Mapping) else enumerate(samples)
     named = {f"{name}[{key!r}]": sample for key, sample in members}
     if not named:
         raise InputError(f"{name} is empty.")

@@ -1,164 +1,140 @@
-"""Tiles of the samples' n×n distance matrices, made on demand in plain torch.
+"""Distance matrices that are made a tile at a time, and the sums that the statistics need of them.
 
-Every statistic here is unchanged when f_i + f_j is subtracted from entry (i, j), whatever f is. With f
-near each row's share of the typical distance the entries are small, so their sums do not cancel.
+Every statistic here is unchanged when f_i + f_j is subtracted from entry (i, j), whatever f is. With these
+offsets near each row's share of the typical distance the entries are small, so their sums do not cancel.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Literal, TypeAlias
+from contextlib import AbstractContextManager, nullcontext
+from itertools import product
 
 import torch
 from torch import Tensor
 
 from dcorlab.base.errors import InputError
+from dcorlab.base.progress import Progress, progress_bar
+from dcorlab.stats._groups import GROUP, ROW, Block, Groups
+from dcorlab.stats._pieces import Piece, Table, pieces, weighted
 
-# What stands in for the distance: itself, its square (linear CKA), or one minus a Gaussian (RBF CKA).
-Kernel: TypeAlias = Literal["dcor", "cka_linear", "cka_rbf"]
-
-_ANCHORS = 32
-_CPU_TILE = 512
-
-
-class Cloud:
-    """One standardized sample, in the type that its Gram products need."""
-
-    def __init__(self, points: Tensor, kernel: Kernel = "dcor") -> None:
-        self.kernel = kernel
-        self.hold(points.double() if _float32_products_are_rounded(points.device) else points)
-        n = len(points)
-        anchors = torch.arange(min(n, _ANCHORS), device=points.device) * n // min(n, _ANCHORS)
-        pilot = self.squared_distances(slice(None), anchors)
-        if self.points.dtype != torch.float64 and self._float32_is_too_coarse(pilot, anchors):
-            self.hold(points.double())
-            pilot = self.squared_distances(slice(None), anchors)
-        self.offsets = _offsets_from_pilot(self.apply_kernel(pilot), anchors)
-
-    def hold(self, points: Tensor) -> None:
-        self.points = points
-        self.norms = points.square().sum(dim=1)
-
-    def squared_distances(self, rows: slice, columns: slice | Tensor, out: Tensor | None = None) -> Tensor:
-        squares = torch.add(self.norms[rows, None], self.norms[columns], out=out)
-        return squares.addmm_(self.points[rows], self.points[columns].T, alpha=-2).clamp_min_(0)
-
-    def apply_kernel(self, squares: Tensor) -> Tensor:
-        """In place."""
-        if self.kernel == "dcor":
-            return squares.sqrt_()
-        return squares.mul_(-0.5).expm1_().neg_() if self.kernel == "cka_rbf" else squares
-
-    def fill(self, tile: Tensor, rows: slice, columns: slice) -> None:
-        """Write the offset entries to `tile`, which may be of a narrower type."""
-        squares = self.squared_distances(rows, columns, tile if tile.dtype == self.points.dtype else None)
-        torch.sub(self.apply_kernel(squares).sub_(self.offsets[rows, None]), self.offsets[columns], out=tile)
-
-    def slope(self, entries: Tensor) -> Tensor:
-        """The gradient of entry (i, j) with respect to x_i, as a multiple of x_i − x_j."""
-        if self.kernel == "dcor":
-            return torch.where(entries > 0, entries.reciprocal(), 0)
-        return 1 - entries if self.kernel == "cka_rbf" else torch.full_like(entries, 2)
-
-    def _float32_is_too_coarse(self, pilot: Tensor, anchors: Tensor) -> bool:
-        """Whether many pairs are far closer to each other than to the origin, or a few rows dwarf the rest.
-
-        That is so for repeated rows, tight clusters, one or two dimensions, and outliers.
-        """
-        close = pilot < 1e-3 * (self.norms[:, None] + self.norms[anchors])
-        close[anchors, torch.arange(len(anchors), device=anchors.device)] = False
-        crowded = close.sum() > 1e-3 * close.numel()
-        return bool(crowded | (self.norms.max() > 1e4 * self.norms.median()))
+_BAR_FROM_BLOCKS = 5
 
 
-class Tiles:
-    """The offset distance tiles of several samples, stacked. The diagonal is zero."""
+class Tiles(ABC):
+    """Some samples' offset distances, in one or more channels. Products are taken within a channel."""
 
-    def __init__(self, clouds: Sequence[Cloud], dtype: torch.dtype, size: int | None = None) -> None:
-        self.clouds = clouds
-        self.dtype = dtype
-        self.n = len(clouds[0].points)
-        self.device = clouds[0].points.device
-        self.size = min(self.n, size or self._default_size())
-        self._buffer = torch.empty(len(clouds) * self.size**2, dtype=dtype, device=self.device)
+    def __init__(self, groups: Groups, dtype: torch.dtype, size: int, samples: int, channels: int) -> None:
+        if size < 1:
+            raise InputError(f"tile is {size}; it must be at least 1.")
+        self.groups, self.dtype, self.size = groups, dtype, size
+        self.samples, self.channels = samples, channels
+        self.n, self.device = groups.n, groups.device
+        self._buffer: Tensor | None = None
 
-    def _default_size(self) -> int:
-        return _CPU_TILE if self.device.type == "cpu" else accelerator_tile(len(self.clouds), 2**27)
-
-    def __iter__(self) -> Iterator[tuple[slice, slice]]:
-        return upper_triangle(self.n, self.size)
-
+    @abstractmethod
     def offsets(self) -> Tensor:
-        """[samples, n] float64."""
-        return torch.stack([cloud.offsets.double() for cloud in self.clouds])
+        """[channels or 1, samples, n] float64."""
 
+    @abstractmethod
     def shift(self, change: Tensor) -> None:
-        """Add `change` [samples, n] to the offsets."""
-        for cloud, row in zip(self.clouds, change, strict=True):
-            cloud.offsets = (cloud.offsets + row).to(cloud.offsets.dtype)
+        """Add `change` [channels, samples, n] to the offsets."""
 
-    def stack(self, rows: slice, columns: slice) -> Tensor:
-        """[samples, rows, columns], valid until the next call."""
-        stack = self._blank(rows, columns)
-        for cloud, tile in zip(self.clouds, stack, strict=True):
-            cloud.fill(tile, rows, columns)
-        if rows == columns:
-            stack.diagonal(dim1=1, dim2=2).zero_()
-        return stack
+    @abstractmethod
+    def stack(self, rows: slice | Tensor, columns: slice | Tensor) -> Tensor:
+        """[samples, rows, columns, channels], valid until the next call."""
 
-    def sums(self, rows: slice, columns: slice) -> tuple[Tensor, Tensor, Tensor]:
-        """Each row's products [rows, samples, samples], the row sums and the column sums."""
-        stack = self.stack(rows, columns)
-        return _row_products(stack), stack.sum(dim=2), stack.sum(dim=1)
+    @abstractmethod
+    def row_products(self, first: Tensor, second: Tensor) -> Tensor:
+        """Σ_j a_ij b_ij of two stacks, as [rows, channels, samples, samples]."""
 
-    def products(self, rows: slice, columns: slice) -> tuple[Tensor, Tensor | None]:
-        """Each row's products and, off the diagonal, each column's."""
-        stack = self.stack(rows, columns)
-        if rows == columns:
-            return _row_products(stack), None
-        # One sample at a time, because torch has a blocked transpose for matrices only.
-        mirrored = stack.new_empty(stack.mT.shape)
-        for tile, target in zip(stack, mirrored, strict=True):
-            target.copy_(tile.T)
-        return _row_products(stack), _row_products(mirrored)
+    @abstractmethod
+    def mix(self, mixtures: Tensor, stack: Tensor) -> Tensor:
+        """A stack of combinations [channels, combinations, samples] of a stack's samples."""
 
-    def _blank(self, rows: slice, columns: slice) -> Tensor:
-        shape = (len(self.clouds), rows.stop - rows.start, columns.stop - columns.start)
+    @abstractmethod
+    def pull(self, gradients: Sequence[Tensor | None], by_entry: Tensor, rows: Block, columns: Block) -> None:
+        """Carry the gradient at one tile's entries, for the `moving` samples, on to the inputs."""
+
+    def moving(self, gradients: Sequence[Tensor | None]) -> list[int]:
+        """The samples whose distances depend on an input that needs a gradient."""
+        return list(range(self.samples))
+
+    def transposed(self, stack: Tensor) -> Tensor:
+        return stack.transpose(1, 2)
+
+    def sums(self, table: Table) -> tuple[Tensor, Tensor]:
+        """The products [channels, samples, samples], weighted by `table`, and row sums [channels, samples, n]."""
+        products = self._zeros(self.channels, self.samples, self.samples)
+        row_sums = self._zeros(self.samples, self.n, self.channels)
+        for piece in self._pieces("Distances"):
+            entries, rows, columns, mirrored = piece
+            coefficient = piece.coefficient(table) * (1 + mirrored)
+            products.add_(self._products(piece).sum(dim=0, dtype=torch.float64), alpha=coefficient)
+            if isinstance(rows, Block) and GROUP in columns.levels:
+                row_sums[:, rows.rows] += entries.sum(dim=2)
+            if isinstance(columns, Block) and GROUP in rows.levels and mirrored:
+                row_sums[:, columns.rows] += entries.sum(dim=1)
+        return products, row_sums.permute(2, 0, 1)
+
+    def shares(self, table: Table) -> tuple[Tensor, Tensor]:
+        """Each group's rows of the products, weighted by `table`, and the plain total at each pair of levels.
+
+        They are [groups, channels, samples, samples] and [2, 2, channels, samples, samples].
+        """
+        shape = self.channels, self.samples, self.samples
+        shares, totals = self._zeros(self.groups.count, *shape), self._zeros(2, 2, *shape)
+        for upper in self._pieces("Intervals"):
+            lower = (
+                [Piece(self.transposed(upper.entries), upper.columns, upper.rows, True)] if upper[3] else []
+            )
+            for piece in (upper, *lower):
+                products = self._products(piece).double()
+                shares.index_add_(0, piece.rows.groups, products, alpha=piece.coefficient(table))
+                total = products.sum(dim=0) * (piece.rows.scale * piece.columns.scale)
+                for levels in product(piece.rows.levels, piece.columns.levels):
+                    totals[levels] += total
+        return shares, totals
+
+    def _pieces(self, description: str) -> Iterator[Piece]:
+        spans = self.groups.spans(self.size)
+        with bar_if(self.n >= _BAR_FROM_BLOCKS * self.size, description) as advance:
+            yield from pieces(self.stack, spans, advance)
+        self._buffer = None
+
+    def _products(self, piece: Piece) -> Tensor:
+        products = self.row_products(weighted(piece.entries, piece.columns, 2), piece.entries)
+        return weighted(products, piece.rows, 0)
+
+    def _blank(self, height: int, width: int) -> Tensor:
+        shape = self.samples, height, width, self.channels
+        if self._buffer is None or len(self._buffer) < math.prod(shape):
+            self._buffer = torch.empty(math.prod(shape), dtype=self.dtype, device=self.device)
         return self._buffer[: math.prod(shape)].view(shape)
 
-
-def blocks(n: int, size: int) -> list[slice]:
-    if size < 1:
-        raise InputError(f"tile is {size}; it must be at least 1.")
-    return [slice(start, min(start + size, n)) for start in range(0, n, size)]
+    def _zeros(self, *shape: int) -> Tensor:
+        return torch.zeros(shape, dtype=torch.float64, device=self.device)
 
 
-def upper_triangle(n: int, size: int) -> Iterator[tuple[slice, slice]]:
-    spans = blocks(n, size)
-    return ((rows, columns) for index, rows in enumerate(spans) for columns in spans[index:])
+def lone_shares(row_products: Tensor, table: Table) -> tuple[Tensor, Tensor]:
+    """`Tiles.shares` from each row's products, where every row is its own group. Overwrites them."""
+    totals = row_products.sum(dim=0)
+    return row_products.mul_(lone_coefficient(table)), totals.expand(2, 2, *totals.shape)
 
 
-def accelerator_tile(samples: int, entries: int) -> int:
-    """The largest tile, in steps of 256, whose stack holds at most `entries`."""
-    return min(8192, max(256, math.isqrt(entries // samples) // 256 * 256))
+def lone_coefficient(table: Table) -> float:
+    return sum(table[ROW]) + sum(table[GROUP])
+
+
+def bar_if(long: bool, description: str) -> AbstractContextManager[Progress | None]:
+    """Setting a bar up would be felt in a training step."""
+    return progress_bar(description) if long else nullcontext()
 
 
 def u_centring(row_sums: Tensor) -> Tensor:
     """The offsets [..., n] that bring every row's off-diagonal sum to zero."""
     n = row_sums.shape[-1]
     return (row_sums - row_sums.sum(dim=-1, keepdim=True) / (2 * (n - 1))) / (n - 2)
-
-
-def _row_products(stack: Tensor) -> Tensor:
-    by_row = stack.transpose(0, 1)
-    return torch.bmm(by_row, by_row.mT)
-
-
-def _offsets_from_pilot(pilot: Tensor, anchors: Tensor) -> Tensor:
-    """Estimate the U-centring offsets from every row's distances to a few anchor rows."""
-    if len(anchors) < 3:
-        return pilot.new_zeros(len(pilot))
-    of_anchors = u_centring(pilot[anchors].fill_diagonal_(0).sum(dim=1))
-    return (pilot.mean(dim=1) - of_anchors.mean()).index_copy_(0, anchors, of_anchors)
 
 
 def _float32_products_are_rounded(device: torch.device) -> bool:

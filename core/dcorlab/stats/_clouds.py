@@ -1,0 +1,178 @@
+"""Distances between the rows of whole samples, from Gram products in plain torch."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+import torch
+from torch import Tensor
+
+from dcorlab.stats._groups import Block, Groups
+from dcorlab.stats._tiles import Tiles, _float32_products_are_rounded, u_centring
+
+# What stands in for the distance: itself, its square (linear CKA), or one minus a Gaussian (RBF CKA).
+Kernel: TypeAlias = Literal["dcor", "cka_linear", "cka_rbf"]
+Rows: TypeAlias = slice | Tensor
+
+_ANCHORS = 32
+_CPU_TILE = 512
+_BANDWIDTH_ROWS = 2048
+_MEDIAN_BINS = 4096
+
+
+class Cloud:
+    """One standardized sample, in the type that its Gram products need."""
+
+    def __init__(self, points: Tensor, kernel: Kernel = "dcor", codes: Tensor | None = None) -> None:
+        self.kernel = kernel
+        self.hold(points.double() if _float32_products_are_rounded(points.device) else points)
+        n = len(points)
+        anchors = torch.arange(min(n, _ANCHORS), device=points.device) * n // min(n, _ANCHORS)
+        pilot = self.squared_distances(slice(None), anchors)
+        # Whether float32 products would lose digits that count, as opposed to being switched off.
+        self.delicate = points.dtype == torch.float64 or self._float32_is_too_coarse(pilot, anchors, codes)
+        if self.delicate and self.points.dtype != torch.float64:
+            self.hold(points.double())
+            pilot = self.squared_distances(slice(None), anchors)
+        self.offsets = _offsets_from_pilot(self.apply_kernel(pilot), anchors)
+
+    def hold(self, points: Tensor) -> None:
+        self.points = points
+        self.norms = points.square().sum(dim=1)
+
+    def squared_distances(self, rows: Rows, columns: Rows, out: Tensor | None = None) -> Tensor:
+        squares = torch.add(take(self.norms, rows)[:, None], take(self.norms, columns), out=out)
+        return squares.addmm_(take(self.points, rows), take(self.points, columns).T, alpha=-2).clamp_min_(0)
+
+    def apply_kernel(self, squares: Tensor) -> Tensor:
+        """In place."""
+        if self.kernel == "dcor":
+            return squares.sqrt_()
+        return squares.mul_(-0.5).expm1_().neg_() if self.kernel == "cka_rbf" else squares
+
+    def fill(self, tile: Tensor, rows: Rows, columns: Rows) -> None:
+        """Write the offset entries to `tile`, which may be of a narrower type."""
+        squares = self.squared_distances(rows, columns, tile if tile.dtype == self.points.dtype else None)
+        entries = self.apply_kernel(squares).sub_(take(self.offsets, rows)[:, None])
+        torch.sub(entries, take(self.offsets, columns), out=tile)
+
+    def slope(self, entries: Tensor) -> Tensor:
+        """The gradient of entry (i, j) with respect to x_i, as a multiple of x_i − x_j. In place."""
+        if self.kernel == "dcor":
+            return entries.reciprocal_().nan_to_num_(posinf=0)
+        return entries.neg_().add_(1) if self.kernel == "cka_rbf" else entries.fill_(2)
+
+    def _float32_is_too_coarse(self, pilot: Tensor, anchors: Tensor, codes: Tensor | None) -> bool:
+        """Whether many pairs are far closer to each other than to the origin, or a few rows dwarf the rest.
+
+        That is so for repeated rows, tight clusters, one or two dimensions, and outliers.
+        """
+        codes = torch.arange(len(pilot), device=pilot.device) if codes is None else codes
+        close = (pilot < 1e-3 * (self.norms[:, None] + self.norms[anchors])) & (
+            codes[:, None] != codes[anchors]
+        )
+        crowded = close.sum() > 1e-3 * close.numel()
+        return bool(crowded | (self.norms.max() > 1e4 * self.norms.median()))
+
+
+class CloudTiles(Tiles):
+    """Several samples in one channel."""
+
+    def __init__(self, points: Sequence[Tensor], groups: Groups, kernel: Kernel, size: int | None) -> None:
+        if size is None:
+            size = _CPU_TILE if groups.device.type == "cpu" else accelerator_tile(len(points), 2**27)
+        super().__init__(groups, points[0].dtype, size, len(points), 1)
+        self.clouds = [Cloud(sample.detach(), kernel, groups.codes) for sample in points]
+
+    def offsets(self) -> Tensor:
+        return torch.stack([cloud.offsets.double() for cloud in self.clouds])[None]
+
+    def shift(self, change: Tensor) -> None:
+        for cloud, row in zip(self.clouds, change[0], strict=True):
+            cloud.offsets = (cloud.offsets + row).to(cloud.offsets.dtype)
+
+    def stack(self, rows: Rows, columns: Rows) -> Tensor:
+        stack = self._blank(_length(rows), _length(columns))
+        for cloud, tile in zip(self.clouds, stack[..., 0], strict=True):
+            cloud.fill(tile, rows, columns)
+        return stack
+
+    def row_products(self, first: Tensor, second: Tensor) -> Tensor:
+        return torch.bmm(first[..., 0].transpose(0, 1), second[..., 0].permute(1, 2, 0))[:, None]
+
+    def transposed(self, stack: Tensor) -> Tensor:
+        # One sample at a time, because torch has a blocked transpose for matrices only.
+        mirrored = stack.new_empty(stack.transpose(1, 2).shape)
+        for tile, target in zip(stack[..., 0], mirrored[..., 0], strict=True):
+            target.copy_(tile.T)
+        return mirrored
+
+    def mix(self, mixtures: Tensor, stack: Tensor) -> Tensor:
+        return torch.tensordot(mixtures[0], stack, dims=1)
+
+    def moving(self, gradients: Sequence[Tensor | None]) -> list[int]:
+        return [index for index, gradient in enumerate(gradients) if gradient is not None]
+
+    def pull(self, gradients: Sequence[Tensor | None], by_entry: Tensor, rows: Block, columns: Block) -> None:
+        """Adds Σ_j weight_ij (x_i − x_j) for each of the tile's rows and columns."""
+        moving = [(cloud, g) for cloud, g in zip(self.clouds, gradients, strict=True) if g is not None]
+        for (cloud, gradient), tile in zip(moving, by_entry[..., 0], strict=True):
+            entries = cloud.apply_kernel(cloud.squared_distances(rows.rows, columns.rows))
+            weights = cloud.slope(entries).mul_(tile)
+            x, others = take(cloud.points, rows.rows), take(cloud.points, columns.rows)
+            gradient[rows.rows] += (weights.sum(dim=1)[:, None] * x).addmm_(weights, others, alpha=-1)
+            if rows is not columns:
+                gradient[columns.rows] += (weights.sum(dim=0)[:, None] * others).addmm_(
+                    weights.T, x, alpha=-1
+                )
+
+
+def take(values: Tensor, rows: Rows) -> Tensor:
+    return values[rows] if isinstance(rows, slice) else values.index_select(0, rows)
+
+
+def accelerator_tile(samples: int, entries: int) -> int:
+    """The largest tile, in steps of 256, whose stack holds at most `entries`."""
+    return min(8192, max(256, math.isqrt(entries // samples) // 256 * 256))
+
+
+def median_distance(points: Tensor, groups: Groups) -> Tensor:
+    """Over pairs of unequal rows from different groups, weighted as in the statistics. Differentiable.
+
+    Of a fixed random subset, if there are many rows.
+    """
+    shuffled = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))
+    chosen = shuffled[:_BANDWIDTH_ROWS].to(points.device)
+    subset, codes, weights = points[chosen], groups.of_rows[chosen], groups.weights[chosen]
+    cloud = Cloud(subset.detach())
+    squares = cloud.squared_distances(slice(None), slice(None))
+    rounding = 64 * torch.finfo(squares.dtype).eps * (cloud.norms[:, None] + cloud.norms)
+    first, second = ((squares > rounding) & (codes[:, None] != codes)).triu_(1).nonzero(as_tuple=True)
+    if not len(first):
+        return points.new_ones(())
+    middle = _middle_two(squares[first, second], weights[first] * weights[second])
+    return (subset[first[middle]] - subset[second[middle]]).norm(dim=1).mean()
+
+
+def _middle_two(values: Tensor, weights: Tensor) -> Tensor:
+    """Where the lower and upper weighted medians are. A histogram narrows down what must be sorted."""
+    bins = (values * ((_MEDIAN_BINS - 1) / values.max())).long()
+    below = bins.bincount(weights).cumsum(dim=0)
+    halves = below[-1] / 2 * below.new_tensor([1 - 1e-10, 1 + 1e-10])
+    lowest, highest = torch.searchsorted(below, halves)
+    near = ((bins >= lowest) & (bins <= highest)).nonzero().flatten()
+    near = near[values[near].argsort()]
+    reached = weights[near].cumsum(dim=0)
+    return near[torch.searchsorted(reached + below[highest] - reached[-1], halves).clamp(max=len(near) - 1)]
+
+
+def _length(rows: Rows) -> int:
+    return rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+
+
+def _offsets_from_pilot(pilot: Tensor, anchors: Tensor) -> Tensor:
+    """Estimate the U-centring offsets from every row's distances to a few anchor rows."""
+    if len(anchors) < 3:
+        return pilot.new_zeros(len(pilot))
+    of_anchors = u_centring(pilot[anchors].fill_diagonal_(0).sum(dim=1))
+    return (pilot.mean(dim=1) - of_anchors.mean()).index_copy_(0, anchors, of_anchors)

@@ -1,0 +1,119 @@
+"""A map's values under many permutations, which move whole groups.
+
+Shuffling the rows of x in a ways and those of y in b ways gives a·b permutations for the price of a + b, and
+one matrix product. Under independence each side's shuffles are exchangeable, so the unshuffled pair's rank
+is uniform and the test stays exact. Any two of the permutations are independent.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from dcorlab.base.progress import progress_bar
+from dcorlab.stats._clouds import Cloud, Kernel, Rows, take
+from dcorlab.stats._covariance import Form
+from dcorlab.stats._groups import Groups
+from dcorlab.stats._pieces import Stack, pieces, weighted
+from dcorlab.stats._sweep import centred_tiles, normalize
+
+_WHOLE_MATRIX_ENTRIES = 2**27
+_SHARED_FROM_ENTRIES = 2**24  # less work than this is not worth sharing
+
+
+def shuffles(groups: Groups, count: int, generator: torch.Generator) -> Iterator[Tensor]:
+    """The rows as they are, then `count` orders in which groups trade places with others of their size."""
+    yield torch.arange(groups.n, device=groups.device)
+    strata = [] if groups.codes is None else groups.by_size()
+    for _ in range(count):
+        order = (
+            torch.empty(groups.n, dtype=torch.int64)
+            if strata
+            else torch.randperm(groups.n, generator=generator)
+        )
+        for members in strata:
+            order[members] = members[torch.randperm(len(members), generator=generator)]
+        yield order.to(groups.device)
+
+
+def permuted_correlations(
+    points: list[Tensor],
+    groups: Groups,
+    left: list[int],
+    right: list[int],
+    kernel: Kernel,
+    permutations: int,
+    generator: torch.Generator,
+) -> Tensor:
+    """[1 + permutations, left, right]: the rows as they are, then each permutation."""
+    n = groups.n
+    covariance, tiles = centred_tiles(points, groups, kernel)
+    xs, ys = ([tiles.clouds[index] for index in side] for side in (left, right))
+    whole = n * n * (len(xs) + len(ys)) <= _WHOLE_MATRIX_ENTRIES
+    sources = [
+        partial(_looked_up, _whole_matrices(side, tiles.dtype))
+        if whole
+        else partial(_made, side, tiles.dtype)
+        for side in (xs, ys)
+    ]
+    across = 1
+    if permutations * n * n * len(ys) >= _SHARED_FROM_ENTRIES:
+        across = min(permutations, max(1, round(math.sqrt((permutations + 1) * len(ys) / len(xs)))))
+    down = math.ceil((permutations + 1) / across)
+    y_orders, x_orders = (
+        torch.stack(list(shuffles(groups, count - 1, generator)), 1) for count in (down, across)
+    )
+
+    entries = 2**21 if whole else 2**24
+    size = math.isqrt(
+        (entries if groups.device.type == "cpu" else 2**27) // (across * len(xs) + down * len(ys))
+    )
+    products = _products(partial(sources[0], x_orders), partial(sources[1], y_orders), groups, max(8, size))
+    values = products.view(across, len(xs), down, len(ys)).transpose(1, 2).flatten(0, 1)
+    if across > 1:  # a random choice of the grid's cells, in random order, is exchangeable too
+        chosen = 1 + torch.randperm(len(values) - 1, generator=generator)[:permutations]
+        values = torch.cat([values[:1], values[chosen.to(values.device)]])
+    variances = covariance.diagonal()
+    return normalize(values, variances[left, None], variances[right])
+
+
+def _products(of_xs: Stack, of_ys: Stack, groups: Groups, size: int) -> Tensor:
+    """The covariance of every centred matrix of one stack with every one of the other."""
+    spans, table = groups.spans(size), Form.unbiased(groups.count).table
+    total = groups.weights.new_zeros(())
+    with progress_bar("Permutations") as advance:
+        for x, y in zip(pieces(of_xs, spans, advance), pieces(of_ys, spans), strict=True):
+            sides = weighted(weighted(x.entries, x.rows, 1), x.columns, 2), y.entries
+            first, second = (side.permute(0, 3, 1, 2).flatten(2).flatten(0, 1) for side in sides)
+            total = torch.add(
+                total, (first @ second.T).double(), alpha=x.coefficient(table) * (1 + x.mirrored)
+            )
+    return total
+
+
+def _whole_matrices(clouds: list[Cloud], dtype: torch.dtype) -> Tensor:
+    """[n·n, samples], so that one look-up fetches an entry of every sample."""
+    n = len(clouds[0].points)
+    matrices = clouds[0].points.new_empty(len(clouds), n, n, dtype=dtype)
+    for cloud, matrix in zip(clouds, matrices, strict=True):
+        cloud.fill(matrix, slice(None), slice(None))
+    return matrices.flatten(1).T.contiguous()
+
+
+def _looked_up(matrices: Tensor, orders: Tensor, rows: Rows, columns: Rows) -> Tensor:
+    """[1, rows, columns, orders·samples] for `orders` [n, orders]."""
+    places = take(orders, rows).int()[:, None] * len(orders) + take(orders, columns).int()
+    found = matrices.squeeze(1).index_select(0, places.flatten())
+    return found.view(1, *places.shape[:2], -1)
+
+
+def _made(clouds: list[Cloud], dtype: torch.dtype, orders: Tensor, rows: Rows, columns: Rows) -> Tensor:
+    """[orders·samples, rows, columns, 1], from the points: memory stays linear in n."""
+    first, second = take(orders, rows).T, take(orders, columns).T
+    stack = orders.new_empty(len(first), len(clouds), first.shape[1], second.shape[1], dtype=dtype)
+    for tiles, moved_rows, moved_columns in zip(stack, first, second, strict=True):
+        for cloud, tile in zip(clouds, tiles, strict=True):
+            cloud.fill(tile, moved_rows, moved_columns)
+    return stack.flatten(0, 1)[..., None]
