@@ -144,6 +144,37 @@ def test_unusable_groups(groups, message):
         stats.distance_correlation_sq(*SAMPLES[:2], groups=groups)
 
 
+@pytest.mark.parametrize("groups", [None, GROUPS])
+def test_the_rows_shares_add_up(groups):
+    x, y, z = SAMPLES
+    shares = stats.correlation_shares([x, z], y, groups=groups)
+    close(shares.sum(dim=0), stats.similarity_matrix([x, z], [y], groups=groups)[:, 0])
+    if groups is None:
+        a, b = (oracle.u_centred(oracle.distances(sample)) for sample in (x, y))
+        close(shares[:, 0], (a * b).sum(axis=1) / np.linalg.norm(a) / np.linalg.norm(b))
+
+
+@pytest.mark.parametrize("measure", ["procrustes", "svcca", "pwcca", "rsa"])
+def test_fitted_measures_take_one_row_of_each_group(measure):
+    x, y, _ = oracle.dependent(30)
+    rows = np.repeat(np.arange(30), np.arange(30) % 3 + 1)
+    repeated = {"xs": [x[rows]], "ys": [y[rows]], "measure": measure, "groups": rows}
+    test = stats.similarity_test(**repeated, permutations=19)
+    close(test.statistic, stats.similarity_matrix([x], [y], measure))
+    close(stats.shuffled_similarity(**repeated), test.permuted.mean(dim=0), 0.05)
+    assert test.p_value == 0.05
+    with pytest.raises(ValueError, match="no interval"):
+        stats.estimate_similarity(**repeated)
+
+
+def test_the_conditional_test_takes_groups():
+    z, *noises = np.random.default_rng(0).normal(size=(3, 80))[:, np.arange(400) % 80]
+    x, y, how = z + noises[0], z + noises[1], {"given": z, "groups": np.arange(400) % 80}
+    test = stats.independence_test(x, y, 99, **how)
+    assert test.p_value > 0.05 and test.method == "residual" and "Confounding" in test.assumptions
+    assert stats.independence_test(x, y + 2 * x, 99, **how).p_value == 0.01
+
+
 def clustered(random, sizes, d, rho, noise):
     groups = np.repeat(np.arange(len(sizes)), sizes)
     x, other = (
@@ -162,7 +193,10 @@ def test_the_test_holds_its_level_and_has_power(sizes):
     def rejections(rho, trials):
         cases = (clustered(random, list(sizes), 8, rho, 0.3) for _ in range(trials))
         return np.mean(
-            [stats.independence_test(x, y, 39, groups=groups).p_value <= 0.1 for x, y, groups in cases]
+            [
+                stats.independence_test(x, y, 39, seed, groups=groups).p_value <= 0.1
+                for seed, (x, y, groups) in enumerate(cases)
+            ]
         )
 
     assert 0.05 <= rejections(0, 200) <= 0.15
@@ -177,6 +211,7 @@ def test_the_chi_square_test_counts_groups():
     close(test.p_value.log(), stats.independence_test(x, y, method="chi2").p_value.log(), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", [0.2, 3])
 def test_intervals_cover_the_population_value(noise):
     random, covered = np.random.default_rng(0), []

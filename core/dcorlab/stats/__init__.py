@@ -12,17 +12,21 @@ from dcorlab.stats._correlation import (
     distance_covariance_sq,
     partial_distance_correlation,
     partial_distance_covariance,
+    shuffled_similarity,
     similarity_matrix,
 )
 from dcorlab.stats._dimensions import dimension_dependence
 from dcorlab.stats._estimate import Estimate, Interval, mean_of_batches
 from dcorlab.stats._independence import IndependenceTest, independence_test, similarity_test
 from dcorlab.stats._jackknife import (
+    correlation_shares,
     estimate_correlation,
     estimate_dimension_dependence,
     estimate_similarity,
 )
+from dcorlab.stats._probes import probe_score
 from dcorlab.stats._repeats import RepeatedRowsWarning, repeated_rows
+from dcorlab.stats._scores import Score
 
 __all__ = [
     "Estimate",
@@ -30,6 +34,8 @@ __all__ = [
     "Interval",
     "Measure",
     "RepeatedRowsWarning",
+    "Score",
+    "correlation_shares",
     "dimension_dependence",
     "distance_correlation",
     "distance_correlation_sq",
@@ -42,7 +48,9 @@ __all__ = [
     "mean_of_batches",
     "partial_distance_correlation",
     "partial_distance_covariance",
+    "probe_score",
     "repeated_rows",
+    "shuffled_similarity",
     "similarity_matrix",
     "similarity_test",
 ]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeGuard, get_args
 
 import torch
 from torch import Tensor
@@ -125,6 +125,10 @@ class CloudTiles(Tiles):
                 gradient[columns.rows] += (weights.sum(dim=0)[:, None] * others).addmm_(
                     weights.T, x, alpha=-1
                 )
+
+
+def is_kernel(measure: str) -> TypeGuard[Kernel]:
+    return measure in get_args(Kernel)
 
 
 def take(values: Tensor, rows: Rows) -> Tensor:

@@ -6,12 +6,16 @@ import torch
 from torch import Tensor
 
 from dcorlab.base.errors import InputError, did_you_mean
+from dcorlab.stats._alignment import alignment_and_shuffled, alignment_values
+from dcorlab.stats._clouds import is_kernel
 from dcorlab.stats._groups import Groups
-from dcorlab.stats._mutual_knn import overlaps
+from dcorlab.stats._mutual_knn import check_k, overlaps
 from dcorlab.stats._samples import UNBIASED_ROWS, Labels, Sample, Samples, standardize, standardize_lists
 from dcorlab.stats._sweep import correlations, covariances, safe_sqrt
 
-Measure: TypeAlias = Literal["dcor", "cka_linear", "cka_rbf", "mutual_knn"]
+Measure: TypeAlias = Literal[
+    "dcor", "cka_linear", "cka_rbf", "mutual_knn", "procrustes", "svcca", "pwcca", "rsa"
+]
 
 # Below this, 1 − R² is rounding error: nothing of the sample is left once z is removed.
 _NOTHING_LEFT = {torch.float32: 2e-6, torch.float64: 1e-13}
@@ -125,8 +129,9 @@ def similarity_matrix(
 
     Args:
         xs, ys: Lists or mappings of samples [n, ...] with paired rows. `ys` defaults to `xs`.
-        measure: The unbiased R² (`dcor`), unbiased CKA (`cka_linear`, `cka_rbf`), or the overlap of each
-            row's nearest neighbours (`mutual_knn`, which has no gradient).
+        measure: The unbiased R² (`dcor`) or unbiased CKA (`cka_linear`, `cka_rbf`), which have gradients;
+            the overlap of each row's nearest neighbours (`mutual_knn`); or `procrustes`, `svcca`, `pwcca`
+            or `rsa`, which take one row of each group, and are to be read beside `shuffled_similarity`.
         k: The number of neighbours. None comes from a row's own group.
         groups, tile: As in `distance_correlation_sq`.
 
@@ -137,6 +142,45 @@ def similarity_matrix(
     check_measure(measure)
     samples, left, right = standardize_lists(xs, ys, groups=groups)
     return samples.result(similarity_values(samples.points, samples.groups, left, right, measure, k, tile))
+
+
+def shuffled_similarity(
+    xs: Samples,
+    ys: Samples | None = None,
+    measure: Measure = "dcor",
+    *,
+    k: int = 10,
+    groups: Labels = None,
+    seed: int = 0,
+) -> Tensor:
+    """What `similarity_matrix`, whose arguments it takes, gives on average with the rows of `ys` shuffled.
+
+    For `procrustes`, `svcca` and `pwcca` that is far from 0, and up to 20 shuffles from `seed` estimate it.
+
+    >>> x = torch.randn(40, 30, generator=torch.Generator().manual_seed(0))
+    >>> [shuffled_similarity([x], measure=measure).item() > 0.6 for measure in ("dcor", "svcca")]
+    [False, True]
+    """
+    check_measure(measure)
+    samples, left, right = standardize_lists(xs, ys, groups=groups)
+    points, grouping = samples.points, samples.groups
+    if is_kernel(measure):  # they are unbiased
+        return samples.result(points[0].new_zeros(len(left), len(right)))
+    if measure == "mutual_knn":
+        check_k(k, grouping)
+        varies = points[0].new_tensor([bool(sample.any()) for sample in points])
+        chance = (k / (grouping.n - grouping.sizes.double())).mean()
+        return samples.result(chance * varies[left, None] * varies[right])
+    return samples.result(
+        alignment_and_shuffled(one_row_of_each(points, grouping), left, right, measure, seed)[1]
+    )
+
+
+def one_row_of_each(points: list[Tensor], groups: Groups) -> list[Tensor]:
+    if groups.codes is None:
+        return points
+    rows = groups.one_row_of_each()
+    return [sample[rows] for sample in points]
 
 
 def similarity_values(
@@ -150,7 +194,9 @@ def similarity_values(
 ) -> Tensor:
     if measure == "mutual_knn":
         return overlaps(points, groups, left, right, k)
-    return correlations(covariances(points, groups, kernel=measure, tile=tile))[left][:, right]
+    if is_kernel(measure):
+        return correlations(covariances(points, groups, kernel=measure, tile=tile))[left][:, right]
+    return alignment_values(one_row_of_each(points, groups), left, right, measure)
 
 
 def partial_from_correlations(

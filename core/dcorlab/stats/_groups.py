@@ -104,6 +104,12 @@ class Groups:
         zeros = values.new_zeros(*values.shape[:-1], self.count)
         return zeros.index_add(-1, self.codes, values * self.weights)
 
+    def one_row_of_each(self, seed: int = 0) -> Tensor:
+        """[groups] rows, drawn the same on every device."""
+        shuffled = torch.randperm(self.n, generator=torch.Generator().manual_seed(seed)).to(self.device)
+        by_group = shuffled[self.of_rows[shuffled].argsort(stable=True)]
+        return by_group[self.sizes.cumsum(dim=0) - 1]
+
     def by_size(self) -> list[Tensor]:
         """For each size of group, smallest first, the rows of those groups as [groups, size] on the CPU."""
         codes, sizes = self.of_rows.cpu(), self.sizes.cpu()

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from dcorlab.base.errors import InputError, did_you_mean
-from dcorlab.stats._correlation import Measure, check_measure, similarity_values
+from dcorlab.stats._clouds import is_kernel
+from dcorlab.stats._conditional import ASSUMPTIONS, conditional_statistics
+from dcorlab.stats._correlation import Measure, check_measure, one_row_of_each, similarity_values
 from dcorlab.stats._groups import Groups
-from dcorlab.stats._mutual_knn import permuted_overlaps
-from dcorlab.stats._permutations import permuted_correlations, shuffles
+from dcorlab.stats._permutations import permuted_values
 from dcorlab.stats._repeats import warn_of_repeats
 from dcorlab.stats._samples import Labels, Sample, Samples, Standardized, standardize, standardize_lists
 
@@ -23,11 +24,14 @@ _TIE = {torch.float32: 1e-6, torch.float64: 1e-12}
 
 @dataclass(frozen=True, eq=False)
 class IndependenceTest:
+    """A statistic and its p-value, of the same shape, with the method that gave it."""
+
     statistic: Tensor
     p_value: Tensor
-    method: Literal["permutation", "chi2"]
+    method: Literal["permutation", "chi2", "residual"]
     # The statistic under each permutation: [permutations, ...]. None for the chi-square test.
     permuted: Tensor | None = field(default=None, repr=False)
+    assumptions: str = field(default="Samples, or their groups, are independent.", repr=False)
 
     @classmethod
     def from_permutations(cls, statistic: Tensor, permuted: Tensor) -> Self:
@@ -51,12 +55,17 @@ def independence_test(
     seed: int = 0,
     method: Method = "auto",
     *,
+    given: Sample | None = None,
     groups: Labels = None,
 ) -> IndependenceTest:
-    """Test whether x and y are independent. The statistic is the unbiased R².
+    """Test whether x and y are independent, or with `given` whether they are once it is known.
+
+    The statistic is the unbiased R². With `given` it is the mean squared correlation of what regressions on
+    `given` leave of x and y. That test needs 20 independent samples, and assumes that the regressions capture
+    how x or y depends on `given`; no such test is valid for every distribution. See its `assumptions`.
 
     Args:
-        x, y: [n] or [n, ...], with paired rows.
+        x, y, given: [n] or [n, ...], with paired rows.
         permutations, seed: The smallest p-value is 1 / (permutations + 1). A seed gives the same
             permutations on every device.
         method: `auto` permutes up to 1,000 rows. Beyond that it uses `chi2`, the test of Shen, Panda and
@@ -67,8 +76,16 @@ def independence_test(
     >>> independence_test(x, x.square()).p_value.item()
     0.001
     """
-    samples = standardize({"x": x, "y": y}, groups=groups)
+    _check(method, permutations)
+    if given is not None and method == "chi2":
+        raise InputError("There is no chi-square test with given=. Leave method at 'auto'.")
+    samples = standardize({"x": x, "y": y} | ({} if given is None else {"given": given}), groups=groups)
     warn_of_repeats(samples.points, groups)
+    if given is not None:
+        x, y, given = samples.points
+        found = conditional_statistics(x, y, given, samples.groups.codes, permutations, seed)
+        test = IndependenceTest.from_permutations(*(values.to(samples.groups.device) for values in found))
+        return replace(test, method="residual", assumptions=ASSUMPTIONS)
     test = _test(samples, [0], [1], "dcor", 0, permutations, seed, method)
     permuted = None if test.permuted is None else test.permuted[:, 0, 0]
     return IndependenceTest(test.statistic[0, 0], test.p_value[0, 0], test.method, permuted)
@@ -96,6 +113,7 @@ def similarity_test(
     [[0.001, 0.001]]
     """
     check_measure(measure)
+    _check(method, permutations)
     samples, left, right = standardize_lists(xs, ys, groups=groups)
     warn_of_repeats(samples.points, groups)
     return _test(samples, left, right, measure, k, permutations, seed, method)
@@ -122,48 +140,38 @@ def _test(
     seed: int,
     method: Method,
 ) -> IndependenceTest:
-    if method not in get_args(Method):
-        raise InputError(f"Unknown method {method!r}.{did_you_mean(str(method), get_args(Method))}")
-    if permutations < 1:
-        raise InputError(f"permutations is {permutations}; it must be at least 1.")
-    if method == "chi2" and measure == "mutual_knn":
-        raise InputError("mutual_knn has no chi-square test. Use the permutation test.")
+    if method == "chi2" and not is_kernel(measure):
+        raise InputError(f"{measure} has no chi-square test. Use the permutation test.")
     points, groups = samples.points, samples.groups
-    generator = torch.Generator().manual_seed(seed)
 
     def observed() -> Tensor:
         return samples.result(similarity_values(points, groups, left, right, measure, k))
 
     def permute(points: list[Tensor], groups: Groups, k: int) -> IndependenceTest:
-        with torch.autocast(groups.device.type, enabled=False):
-            if measure == "mutual_knn":
-                orders = shuffles(groups, permutations, generator)
-                values = permuted_overlaps(points, groups, left, right, k, orders)
-            else:
-                values = permuted_correlations(points, groups, left, right, measure, permutations, generator)
-        return IndependenceTest.from_permutations(samples.result(values[0]), samples.result(values[1:]))
+        values = samples.result(permuted_values(points, groups, left, right, measure, k, permutations, seed))
+        return IndependenceTest.from_permutations(values[0], values[1:])
 
-    too_long = method == "auto" and groups.n > PERMUTED_ROWS and measure != "mutual_knn"
+    too_long = method == "auto" and groups.n > PERMUTED_ROWS and is_kernel(measure)
     if method == "chi2" or (too_long and groups.count >= _CHI_SQUARE_GROUPS):
         statistic = observed()
         p_values = chi_square_p_values(statistic.cpu(), groups.count)
         return IndependenceTest(statistic, p_values.to(samples.device), "chi2")
-    if not too_long and _can_trade_places(groups):
+    uses_all_rows = is_kernel(measure) or measure == "mutual_knn"
+    if groups.codes is None or (uses_all_rows and not too_long and _can_trade_places(groups)):
         return permute(points, groups, k)
-    drawn = _one_row_of_each(groups, generator)
-    alone = Groups(groups.count, groups.device)
-    test = permute([sample[drawn] for sample in points], alone, min(k, groups.count // 2))
+    test = permute(
+        one_row_of_each(points, groups), Groups(groups.count, groups.device), min(k, groups.count // 2)
+    )
     return replace(test, statistic=observed())
 
 
 def _can_trade_places(groups: Groups) -> bool:
     """Whether moving groups among those of their size leaves few of them in place."""
-    return groups.codes is None or len(groups.sizes.unique()) <= max(1, groups.count / 4)
+    return len(groups.sizes.unique()) <= groups.count / 4
 
 
-def _one_row_of_each(groups: Groups, generator: torch.Generator) -> Tensor:
-    strata = groups.by_size()
-    picks = [
-        rows.gather(1, torch.randint(rows.shape[1], (len(rows), 1), generator=generator)) for rows in strata
-    ]
-    return torch.cat(picks).flatten().to(groups.device)
+def _check(method: Method, permutations: int) -> None:
+    if method not in get_args(Method):
+        raise InputError(f"Unknown method {method!r}.{did_you_mean(str(method), get_args(Method))}")
+    if permutations < 1:
+        raise InputError(f"permutations is {permutations}; it must be at least 1.")

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from dcorlab.stats._clouds import Kernel
+from dcorlab.base.errors import InputError
+from dcorlab.stats._clouds import Kernel, is_kernel
 from dcorlab.stats._correlation import Measure, check_measure
-from dcorlab.stats._covariance import centre, without_each_group
+from dcorlab.stats._covariance import Form, centre, without_each_group
 from dcorlab.stats._dimensions import split_off, standardize_columns, sweep_columns
 from dcorlab.stats._estimate import Estimate, VarianceModel
 from dcorlab.stats._groups import Groups
@@ -35,11 +36,15 @@ def estimate_similarity(
     True
     """
     check_measure(measure)
+    if not is_kernel(measure) and measure != "mutual_knn":
+        raise InputError(
+            f"{measure} has no interval. Read it beside shuffled_similarity, or use similarity_test."
+        )
     samples, left, right = standardize_lists(xs, ys, INTERVAL_ROWS, groups)
     warn_of_repeats(samples.points, groups)
-    if measure == "mutual_knn":
-        return Estimate(*overlaps_leaving_one_out(samples.points, samples.groups, left, right, k))
-    return _all_pairs(samples.points, samples.groups, measure, tile)[left][:, right]
+    if is_kernel(measure):
+        return _all_pairs(samples.points, samples.groups, measure, tile)[left][:, right]
+    return Estimate(*overlaps_leaving_one_out(samples.points, samples.groups, left, right, k))
 
 
 @torch.no_grad()
@@ -88,6 +93,25 @@ def estimate_dimension_dependence(z: Sample, *, groups: Labels = None, tile: int
         alone = _all_pairs(split_off(points, column), sample.groups, "dcor", None)[0, 1]
         value[column], left_out[:, column] = alone.value, alone.left_out
     return Estimate(value, left_out, VarianceModel(at_independence[:, 0, 1], value), points.dtype)
+
+
+@torch.no_grad()
+def correlation_shares(xs: Samples, y: Sample, *, groups: Labels = None) -> Tensor:
+    """Each row's part of the unbiased R² of each of `xs` with y, as float64 [n, len(xs)].
+
+    A column sums to that R². The rows of a group share its part equally.
+
+    >>> x = torch.linspace(-1, 1, 50)
+    >>> round(correlation_shares([x], 2 * x).sum().item(), 4)
+    1.0
+    """
+    samples, left, (right,) = standardize_lists(xs, [y], groups=groups)
+    grouping = samples.groups
+    covariance, tiles = centred_tiles(samples.points, grouping, "dcor")
+    with torch.autocast(grouping.device.type, enabled=False):
+        shares, _ = tiles.shares(Form.unbiased(grouping.count).table)
+    of_groups = normalize(shares[:, 0, left, right], covariance.diagonal()[left], covariance[right, right])
+    return of_groups[grouping.of_rows] * grouping.weights[:, None]
 
 
 def _all_pairs(points: list[Tensor], groups: Groups, kernel: Kernel, tile: int | None) -> Estimate:

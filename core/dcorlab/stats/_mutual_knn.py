@@ -14,18 +14,22 @@ from dcorlab.stats._tiles import bar_if
 _ENTRIES_AT_ONCE = 2**24
 
 
-def nearest(points: Sequence[Tensor], groups: Groups, k: int, spare: bool = False) -> list[Tensor | None]:
-    """Each row's k nearest rows of other groups, nearest first; None for a constant sample.
-
-    With `spare`, enough follow them that k are left without any one group.
-    """
+def check_k(k: int, groups: Groups) -> None:
     n = groups.n
     most = n - int(groups.sizes.topk(2).values.sum())
     if not 1 <= k <= most:
         rows = f"{n} rows" if groups.codes is None else f"{n} rows in these {groups.count} groups"
         raise InputError(f"k is {k}, but with {rows} it must be between 1 and {most}.")
+
+
+def nearest(points: Sequence[Tensor], groups: Groups, k: int, spare: bool = False) -> list[Tensor | None]:
+    """Each row's k nearest rows of other groups, nearest first; None for a constant sample.
+
+    With `spare`, enough follow them that k are left without any one group.
+    """
+    check_k(k, groups)
     found: list[Tensor | None] = []
-    with torch.autocast(groups.device.type, enabled=False), bar_if(n > 2000, "Neighbours") as advance:
+    with torch.autocast(groups.device.type, enabled=False), bar_if(groups.n > 2000, "Neighbours") as advance:
         for sample in points:
             cloud = Cloud(sample.detach(), codes=groups.codes)
             found.append(_nearest(cloud, groups, k, spare) if sample.any() else None)

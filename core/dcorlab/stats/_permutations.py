@@ -12,10 +12,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from dcorlab.base.progress import progress_bar
-from dcorlab.stats._clouds import Cloud, Kernel, Rows, take
+from dcorlab.base.progress import Progress, progress_bar
+from dcorlab.stats._alignment import alignment_values
+from dcorlab.stats._clouds import Cloud, Kernel, Rows, is_kernel, take
+from dcorlab.stats._correlation import Measure
 from dcorlab.stats._covariance import Form
 from dcorlab.stats._groups import Groups
+from dcorlab.stats._mutual_knn import permuted_overlaps
 from dcorlab.stats._pieces import Stack, pieces, weighted
 from dcorlab.stats._sweep import centred_tiles, normalize
 
@@ -23,7 +26,39 @@ _WHOLE_MATRIX_ENTRIES = 2**27
 _SHARED_FROM_ENTRIES = 2**24  # less work than this is not worth sharing
 
 
-def shuffles(groups: Groups, count: int, generator: torch.Generator) -> Iterator[Tensor]:
+def permuted_values(
+    points: list[Tensor],
+    groups: Groups,
+    left: list[int],
+    right: list[int],
+    measure: Measure,
+    k: int,
+    permutations: int,
+    seed: int,
+) -> Tensor:
+    """[1 + permutations, left, right]: the rows as they are, then each permutation."""
+    generator = torch.Generator().manual_seed(seed)
+    with torch.autocast(groups.device.type, enabled=False), progress_bar("Permutations") as advance:
+        if is_kernel(measure):
+            return _permuted_correlations(
+                points, groups, left, right, measure, permutations, generator, advance
+            )
+
+        def orders() -> Iterator[Tensor]:
+            for done, order in enumerate(_shuffles(groups, permutations, generator)):
+                advance(done / permutations)
+                yield order
+
+        if measure == "mutual_knn":
+            return permuted_overlaps(points, groups, left, right, k, orders())
+        xs, sides = [points[index] for index in left], list(range(len(left) + len(right)))
+        moved = ([*xs, *(points[index][order] for index in right)] for order in orders())
+        return torch.stack(
+            [alignment_values(both, sides[: len(xs)], sides[len(xs) :], measure) for both in moved]
+        )
+
+
+def _shuffles(groups: Groups, count: int, generator: torch.Generator) -> Iterator[Tensor]:
     """The rows as they are, then `count` orders in which groups trade places with others of their size."""
     yield torch.arange(groups.n, device=groups.device)
     strata = [] if groups.codes is None else groups.by_size()
@@ -38,7 +73,7 @@ def shuffles(groups: Groups, count: int, generator: torch.Generator) -> Iterator
         yield order.to(groups.device)
 
 
-def permuted_correlations(
+def _permuted_correlations(
     points: list[Tensor],
     groups: Groups,
     left: list[int],
@@ -46,8 +81,8 @@ def permuted_correlations(
     kernel: Kernel,
     permutations: int,
     generator: torch.Generator,
+    advance: Progress,
 ) -> Tensor:
-    """[1 + permutations, left, right]: the rows as they are, then each permutation."""
     n = groups.n
     covariance, tiles = centred_tiles(points, groups, kernel)
     xs, ys = ([tiles.clouds[index] for index in side] for side in (left, right))
@@ -63,14 +98,16 @@ def permuted_correlations(
         across = min(permutations, max(1, round(math.sqrt((permutations + 1) * len(ys) / len(xs)))))
     down = math.ceil((permutations + 1) / across)
     y_orders, x_orders = (
-        torch.stack(list(shuffles(groups, count - 1, generator)), 1) for count in (down, across)
+        torch.stack(list(_shuffles(groups, count - 1, generator)), 1) for count in (down, across)
     )
 
     entries = 2**21 if whole else 2**24
     size = math.isqrt(
         (entries if groups.device.type == "cpu" else 2**27) // (across * len(xs) + down * len(ys))
     )
-    products = _products(partial(sources[0], x_orders), partial(sources[1], y_orders), groups, max(8, size))
+    products = _products(
+        partial(sources[0], x_orders), partial(sources[1], y_orders), groups, max(8, size), advance
+    )
     values = products.view(across, len(xs), down, len(ys)).transpose(1, 2).flatten(0, 1)
     if across > 1:  # a random choice of the grid's cells, in random order, is exchangeable too
         chosen = 1 + torch.randperm(len(values) - 1, generator=generator)[:permutations]
@@ -79,17 +116,14 @@ def permuted_correlations(
     return normalize(values, variances[left, None], variances[right])
 
 
-def _products(of_xs: Stack, of_ys: Stack, groups: Groups, size: int) -> Tensor:
+def _products(of_xs: Stack, of_ys: Stack, groups: Groups, size: int, advance: Progress) -> Tensor:
     """The covariance of every centred matrix of one stack with every one of the other."""
     spans, table = groups.spans(size), Form.unbiased(groups.count).table
     total = groups.weights.new_zeros(())
-    with progress_bar("Permutations") as advance:
-        for x, y in zip(pieces(of_xs, spans, advance), pieces(of_ys, spans), strict=True):
-            sides = weighted(weighted(x.entries, x.rows, 1), x.columns, 2), y.entries
-            first, second = (side.permute(0, 3, 1, 2).flatten(2).flatten(0, 1) for side in sides)
-            total = torch.add(
-                total, (first @ second.T).double(), alpha=x.coefficient(table) * (1 + x.mirrored)
-            )
+    for x, y in zip(pieces(of_xs, spans, advance), pieces(of_ys, spans), strict=True):
+        sides = weighted(weighted(x.entries, x.rows, 1), x.columns, 2), y.entries
+        first, second = (side.permute(0, 3, 1, 2).flatten(2).flatten(0, 1) for side in sides)
+        total = torch.add(total, (first @ second.T).double(), alpha=x.coefficient(table) * (1 + x.mirrored))
     return total
 
 

@@ -77,7 +77,9 @@ def _count(points: Sequence[Tensor], queries: int) -> int:
         strata = [rows for rows in ((copies > 1).nonzero()[:, 0], (copies == 1).nonzero()[:, 0]) if len(rows)]
         chosen = [rows[torch.randperm(len(rows), generator=random)[:queries]] for rows in strata]
         distances = _nearest_distances(space, torch.cat(chosen), min(n - 1, max(16, 3 * largest)))
-    found = _is_repeated(distances.clamp(min=step), largest, n, space.shape[1])
+    some = space[:: max(1, n // _QUERIES)]
+    typical = float((some - some[torch.randperm(len(some), generator=random)]).norm(dim=1).median())
+    found = _is_repeated(distances.clamp(min=step), largest, n, space.shape[1], max(typical, step))
     shares = [part.double().mean().item() for part in found.split([len(rows) for rows in chosen])]
     return round(sum(share * len(rows) for share, rows in zip(shares, strata, strict=True)))
 
@@ -135,16 +137,23 @@ def _nearest_distances(points: Tensor, queries: Tensor, count: int) -> Tensor:
     return torch.cat(found)[:, 1:].clamp(min=0).sqrt()
 
 
-def _is_repeated(distances: Tensor, largest: int, n: int, width: int) -> Tensor:
+def _is_repeated(distances: Tensor, largest: int, n: int, width: int, typical: float) -> Tensor:
     # In D dimensions twice as many rows lie 2^(1/D) times as far away, and the chance that a neighbour is
     # r times as near as the next is at most r^D.
     dimensions = math.log(2) / (distances[:, -1] / distances[:, distances.shape[1] // 2]).log()
     dimensions = dimensions.minimum(dimensions.median()).clamp(max=width)
     ratios = distances[:, :-1] / distances[:, 1:]
-    gaps = ratios < _NEARER
-    unlikely = gaps & (ratios ** dimensions[:, None] < 0.01 / n)
-    repeated = unlikely[:, : largest - 1].any(dim=1)
+    chances = ratios ** dimensions[:, None]
+    # Two outliers are not copies for lying in one direction.
+    ratios = ratios.maximum(distances[:, :-1] / typical)
+
+    def clumped(ratio: float, chance: float, most: int = largest) -> Tensor:
+        return ((ratios < ratio) & (chances < chance))[:, : most - 1].any(dim=1)
+
+    likely = clumped(_NEARER, 0.01 / n)
     # Among clusters of many sizes, the small ones are clusters too.
-    if gaps[:, largest - 1 :].any(dim=1).sum() > repeated.sum():
-        return unlikely[:, 0]
-    return repeated
+    if (ratios[:, largest - 1 :] < _NEARER).any(dim=1).sum() > likely.sum():
+        return clumped(_NEARER, (0.01 / n) ** 2, most=2)
+    # Where repeats are plainly common, less evidence will do for each. Where they are rare, allow for
+    # data whose dimension varies from place to place.
+    return clumped(0.75, 0.01) if likely.double().mean() > 0.25 else clumped(_NEARER, (0.01 / n) ** 2)

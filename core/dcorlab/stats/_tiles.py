@@ -64,7 +64,7 @@ class Tiles(ABC):
         return stack.transpose(1, 2)
 
     def sums(self, table: Table) -> tuple[Tensor, Tensor]:
-        """The products [channels, samples, samples], weighted by `table`, and row sums [channels, samples, n]."""
+        """Products [channels, samples, samples], weighted by `table`, and row sums [channels, samples, n]."""
         products = self._zeros(self.channels, self.samples, self.samples)
         row_sums = self._zeros(self.samples, self.n, self.channels)
         for piece in self._pieces("Distances"):
