@@ -18,13 +18,13 @@ PAGE = Path(__file__).with_name("reference.md")
 
 _INTRODUCTION = """# Reference
 
-`python -m docs.reference` writes this page from the code. `help(NAME)` and `dcorlab COMMAND --help` say more, and a
-running service lists its routes at `/docs`.
+`python -m docs.reference` writes this page from the code. `help(NAME)` and `dcorlab COMMAND --help` say
+more, and a running service lists its routes at `/docs`.
 """
 _SPECS = """## Specs
 
-A spec is a YAML or JSON object with a `kind`. A `preset` replaces defaults with its own values. A list in place of a
-single value runs one job for each, and so does `seeds: [0, 1, 2]`.
+A spec is a YAML or JSON object with a `kind`. A `preset` replaces defaults with its own values. A
+list in place of a single value runs one job for each, and so does `seeds: [0, 1, 2]`.
 """
 
 Fields = dict[str, dict[str, Any]]

@@ -25,6 +25,7 @@ jobs.app.command()(export.export)
 app.add_typer(inputs.datasets, name="datasets", rich_help_panel="Use the service")
 app.add_typer(inputs.embeddings, name="embeddings", rich_help_panel="Use the service")
 app.add_typer(inputs.weights, name="weights", rich_help_panel="Use the service")
+app.add_typer(inputs.deleted, name="deleted", rich_help_panel="Use the service")
 app.command(rich_help_panel="Use the service")(jobs.status)
 
 
