@@ -1,10 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy.stats import entropy
 from sklearn.linear_model import Ridge
 
-from dcorlab.analysis import predictability, redundancy
+from dcorlab.analysis import predictability
+from dcorlab.analysis.redundancy import linear, measure_redundancy
 from tests.stats import oracle
 
 
@@ -66,10 +68,13 @@ def test_the_closed_form_is_ridge_regression(monkeypatch):
     np.testing.assert_allclose(residual[:, 1], np.insert(-ridge.coef_, 2, 1), atol=1e-10)
 
 
-def test_pearson_intervals_cover():
-    covered = []
-    for seed in range(300):
-        low, high = redundancy.pearson_interval(torch.tensor(correlated(100, 6, 0.4, seed)))
+@pytest.mark.parametrize("copies", [1, 3])
+def test_pearson_intervals_cover(copies):
+    covered, groups = [], None if copies == 1 else torch.arange(100).repeat(copies)
+    for seed in range(300 // copies):
+        low, high = linear.pearson_interval(
+            torch.tensor(correlated(100, 6, 0.4, seed)).repeat(copies, 1), groups
+        )
         covered.append(((low < 0.4) & (high > 0.4)).sum() / 30)
     assert 0.92 <= np.mean(covered) <= 0.98
 
@@ -96,3 +101,14 @@ def test_a_layer_of_a_model(run_job):
 def test_one_dimension_is_refused(run_job, embeddings):
     with pytest.raises(ValueError, match=r"width of z\.npy is 1"):
         run_job({"kind": "dependence", "models": embeddings(z=correlated(12, 1, 0.5))})
+
+
+def test_the_function_gives_the_numbers_of_the_job_under_the_files_own_names(run_job, tmp_path):
+    frame = pd.DataFrame(correlated(24, 4, 0.5), columns=["Age", "b", "c", "d"]).assign(
+        twin=lambda f: -2 * f.Age
+    )
+    frame.to_parquet(tmp_path / "z.parquet")
+    job = run_job({"kind": "dependence", "models": [str(tmp_path / "z.parquet")]})
+    report = measure_redundancy(frame, names="z.parquet")
+    assert report.summary == job.summary and list(report.results) == list(job.results)
+    assert job.results["pairs"].rows[0][:2] == ["Age", "twin"]

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 
+from dcorlab.analysis.information import measure_information
 from dcorlab.base.errors import InputError
 from dcorlab.data.embeddings import read_embeddings, write_embeddings
 from dcorlab.data.samples import LabelColumn
 from dcorlab.features.extraction import shuffled_batches
+from dcorlab.jobs.inputs import open_inputs
 from dcorlab.models.class_names import encode_text, in_words
 from tests.jobs.oracles import information_table
 
@@ -40,16 +42,37 @@ def test_the_table_matches_the_plain_formula(ask, semi):
     x, y = embedding(2, seed=0), embedding(1, seed=1)
     summary = ask(x, y, semi=semi).summary
     assert_table(summary, information_table(x, y, ONEHOT, semi))
-    assert summary["verdict"].startswith("m0.npz follows the labels more closely than m1.npz")
+    assert summary["verdict"].startswith("m0.npz knows more about the labels than m1.npz")
     low, high = summary["intervals"]["x_shuffled"]
     assert low < 0 < high
 
 
-@pytest.mark.parametrize(
-    "y", [embedding(1.5, seed=3), 3 * embedding(1.5, seed=2)], ids=["alike", "scaled copy"]
-)
+@pytest.mark.parametrize("y", [embedding(3, seed=3), 3 * embedding(3, seed=2)], ids=["alike", "scaled copy"])
 def test_the_verdict_admits_no_clear_difference(ask, y):
-    assert "no clear difference" in ask(embedding(1.5, seed=2), y).summary["verdict"]
+    assert ask(embedding(3, seed=2), y).summary["verdict"].startswith("There is no clear difference")
+
+
+def test_the_function_gives_the_numbers_of_the_job(ask):
+    x, y = embedding(2, seed=0), embedding(1, seed=1)
+    job = ask(x, y, samples=60, seed=3)
+    report = measure_information(
+        x, y, np.array(CLASSES)[CODES], names=["m0.npz", "m1.npz"], samples=60, seed=3
+    )
+    assert report.summary == job.summary and list(report.results) == list(job.results)
+
+
+def test_a_trained_model_is_scored_on_the_samples_that_it_did_not_see(ask, monkeypatch):
+    def opened(*arguments):
+        inputs = open_inputs(*arguments)
+        inputs.models[0].trained_on = frozenset(IDS[:56])
+        return inputs
+
+    monkeypatch.setattr("dcorlab.jobs.kinds.information.open_inputs", opened)
+    x, y = embedding(0, seed=0), embedding(0, seed=1)
+    x[:56] = embedding(5, seed=0)[:56]
+    run = ask(x, y, samples=48)
+    assert_table(run.summary, information_table(x[56:], y[56:], ONEHOT[56:]))
+    assert "m0.npz was trained on 56 of the 96 samples" in run.results["warnings"].text
 
 
 def test_a_projection_leaves_a_positive_partial_value_though_it_knows_nothing_else(ask):
@@ -145,6 +168,7 @@ def test_class_names_become_words():
     assert [in_words(name) for name in names] == ["tench", "chain saw", "n99999999"]
 
 
+@pytest.mark.slow
 def test_minilm_matches_the_published_similarities():
     # From the quickstart of the sentence-transformers documentation.
     sentences = ["The weather is lovely today.", "It's so sunny outside!", "He drove to the stadium."]

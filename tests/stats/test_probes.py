@@ -104,6 +104,13 @@ def test_a_model_that_knows_more_is_found(width):
     assert adds.clear and not added.clear
 
 
+def test_a_noisy_and_badly_conditioned_copy_lacks_nothing_that_its_rebuilding_finds():
+    x, labels = classes_in_noise(200, 90, signal=3)
+    y = COPIES["badly conditioned"](x + 0.05 * np.random.default_rng(2).normal(size=x.shape))
+    adds, _ = gains(x, y, labels)
+    assert not adds.copy and adds.score.low < 0 < adds.score.high
+
+
 def test_each_part_of_a_sum_adds_its_share_of_the_variance():
     x, y, noise = np.random.default_rng(0).normal(size=(3, 600, 2))
     for gain in gains(x, y, x[:, 0] + y[:, 0] + noise[:, 0]):

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dcorlab.analysis.redundancy import standardized
 from dcorlab.nn.dependence_networks import DependenceNetworks
 from dcorlab.stats import Estimate
+from dcorlab.stats._ridge import standardized
 
 MIN_ROWS = 25
 
@@ -29,14 +29,22 @@ class Predictability:
 
 
 def held_out_errors(
-    z: Tensor, hidden: int = 32, seed: int = 0, progress: Callable[[float], None] | None = None
+    z: Tensor,
+    hidden: int = 32,
+    seed: int = 0,
+    progress: Callable[[float], None] | None = None,
+    groups: Tensor | None = None,
 ) -> Predictability:
-    """Fit on 60% of the rows, choose the penalty and the stopping point on 20%, and score the last 20%."""
+    """Fit on 60% of the rows or groups, choose the penalty and the stopping point on 20%, and score 20%."""
     n, d = z.shape
     random = torch.Generator().manual_seed(seed)
-    rows = standardized(z)[torch.randperm(n, generator=random).to(z.device)]
-    rows = rows - rows[: n * 3 // 5].mean(dim=0)
-    train, validation, test = rows.tensor_split([n * 3 // 5, n * 4 // 5])
+    codes = torch.arange(n) if groups is None else groups
+    units = int(codes.max()) + 1
+    places, order = torch.randperm(units, generator=random).argsort()[codes].sort(stable=True)
+    ends = [int((places < units * fifths // 5).sum()) for fifths in (3, 4)]
+    rows = standardized(z)[order.to(z.device)]
+    train, validation, test = (rows - rows[: ends[0]].mean(dim=0)).tensor_split(ends)
+    scored = (places[ends[1] :] - places[ends[1]]).to(z.device)
     targets = torch.randperm(d, generator=random)[: _WEIGHTS_PER_UNIT // d].to(z.device)
 
     residual = _linear_residual_map(train, validation, targets)
@@ -53,7 +61,9 @@ def held_out_errors(
     with torch.no_grad():
         left_by_linear = test @ residual
         left_by_both = left_by_linear - _predict(networks, test.float())
-    return Predictability(_mean_square(left_by_linear), _mean_square(left_by_both), len(targets))
+    return Predictability(
+        _mean_square(left_by_linear, scored), _mean_square(left_by_both, scored), len(targets)
+    )
 
 
 def _linear_residual_map(train: Tensor, validation: Tensor, targets: Tensor) -> Tensor:
@@ -114,6 +124,6 @@ def _fit(
     networks.load_state_dict(best_weights)
 
 
-def _mean_square(errors: Tensor) -> Estimate:
-    by_row = errors.square().mean(dim=1)
-    return Estimate(by_row.mean(), (by_row.sum() - by_row) / (len(by_row) - 1))
+def _mean_square(errors: Tensor, groups: Tensor) -> Estimate:
+    totals, sizes = groups.bincount(errors.square().mean(dim=1)), groups.bincount()
+    return Estimate(totals.sum() / len(errors), (totals.sum() - totals) / (len(errors) - sizes))

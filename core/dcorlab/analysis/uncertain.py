@@ -1,11 +1,14 @@
 """Numbers with their intervals, as table cells and as words."""
 
+import warnings
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Self
 
 from torch import Tensor
 
-from dcorlab.stats import Estimate
+from dcorlab.results import wording
+from dcorlab.stats import Estimate, RepeatedRowsWarning
 from dcorlab.stats._scores import difference_of_shares, share_of
 
 INTERVAL_COLUMNS = ["value", "low", "high"]
@@ -44,4 +47,15 @@ class Uncertain:
         return [self.value, self.low, self.high]
 
     def __str__(self) -> str:
-        return f"{self.value:.3f} (interval {self.low:.3f} to {self.high:.3f})"
+        return wording.interval(self.value, self.low, self.high)
+
+    @property
+    def points(self) -> str:
+        """A difference of shares in words: `21.0 points (15.2 to 26.8)`."""
+        value, low, high = (100 * cell for cell in self.cells)
+        return wording.interval(value, low, high, digits=1).replace(" (", " points (")
+
+
+def without_repeat_warnings() -> AbstractContextManager[None]:
+    """For an analysis, whose report warns of repeated samples once."""
+    return warnings.catch_warnings(action="ignore", category=RepeatedRowsWarning)

@@ -6,20 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dcorlab.analysis.information.question import ONEHOT, TEXT_ENCODERS, labelled, one_hot
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.embeddings import Embeddings, read_embeddings
-from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples
+from dcorlab.data.samples import LabelColumn, Samples
 from dcorlab.features.store import TensorCache
 from dcorlab.jobs.context import JobContext
+from dcorlab.jobs.inputs import Inputs
 from dcorlab.models.class_names import encode_text, in_words
 from dcorlab.models.names import is_hub_id
-
-ONEHOT = "onehot"
-TEXT_ENCODERS = {
-    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
-    "bert": "google-bert/bert-base-uncased",
-}
-_MAX_ONEHOT_CLASSES = 30_000
 
 
 @dataclass(frozen=True)
@@ -46,14 +41,21 @@ class Targets:
             return False
         return not population.labels or self._class_rows(population.column(label)) is None
 
+    def of_samples(self, inputs: Inputs, label: str | None) -> Tensor:
+        """[n, d]"""
+        if self.file is not None and self.is_per_sample(inputs.population, label):
+            return inputs.rows_of(self.file)
+        column = inputs.column(label)
+        if (column.codes < 0).any():
+            raise InputError("Some samples have no label.")
+        return self.of_classes(column)[column.codes]
+
     def of_classes(self, column: LabelColumn) -> Tensor:
         """[classes, d]"""
         if self.file is not None:
             return self._from_file(self.file, column)
         if self.name == ONEHOT:
-            if len(column.classes) > _MAX_ONEHOT_CLASSES:
-                raise InputError(f"'onehot' takes at most {_MAX_ONEHOT_CLASSES:,} classes.")
-            return torch.eye(len(column.classes))
+            return one_hot(column)
         words = [in_words(name) for name in column.classes]
         if not any(character.isalpha() for word in words for character in word):
             self.context.warnings.append(
@@ -95,10 +97,4 @@ class Targets:
 
 def labelled_rows(images: Samples, label: str | None, context: JobContext) -> np.ndarray:
     """The rows that have a label. Warns of the others, and refuses a single class."""
-    codes = images.column(label).codes
-    rows = np.flatnonzero(codes != UNLABELLED)
-    if len(np.unique(codes[rows])) < 2:
-        raise InputError(f"The samples of {images.name} hold fewer than two classes, so labels tell nothing.")
-    if len(rows) < len(codes):
-        context.warnings.append(f"{len(codes) - len(rows):,} samples have no label and are left out.")
-    return rows
+    return labelled(images.column(label).codes, images.name, context.warnings)

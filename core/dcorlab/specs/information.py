@@ -1,12 +1,15 @@
 """The `information` job."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from dcorlab.specs.analysis import MAX_MODELS, MODELS_HELP, AnalysisSpec
+from dcorlab.base.errors import InputError
+from dcorlab.specs.analysis import MAX_MODELS, MODELS_HELP, AnalysisSpec, Pooling
 from dcorlab.specs.base import PresetSpec, Reference
 from dcorlab.specs.targets import LabelName, Semi, TargetsName
+
+DETAILED_MODELS = 16  # the most that are measured against one another
 
 
 class InformationSpec(AnalysisSpec, PresetSpec):
@@ -27,7 +30,7 @@ class InformationSpec(AnalysisSpec, PresetSpec):
     )
     label: LabelName = None
     targets: TargetsName = "minilm"
-    pooling: Literal["auto", "mean", "max", "flatten", "flatten_maps"] = Field(
+    pooling: Literal["auto", "mean", "max", "last", "flatten", "flatten_maps"] = Field(
         "auto",
         description="How the last feature map becomes a vector. `auto` is the model's own embedding; "
         "`flatten_maps` is the class token where there is one, and otherwise the flattened map.",
@@ -40,8 +43,8 @@ class InformationSpec(AnalysisSpec, PresetSpec):
         description="Average the statistics over shuffled batches of this size, as the paper does. "
         "Empty uses the whole sample at once.",
     )
-    other_poolings: list[Literal["auto", "mean", "max", "flatten"]] = Field(
-        ["auto", "mean", "max", "flatten"], max_length=4, description="Poolings to check the ranking under."
+    other_poolings: list[Pooling] = Field(
+        ["auto", "mean", "max", "flatten"], max_length=5, description="Poolings to check the ranking under."
     )
     other_targets: list[Reference] = Field(
         ["minilm", "onehot"], max_length=8, description="Targets to check the ranking under."
@@ -49,3 +52,14 @@ class InformationSpec(AnalysisSpec, PresetSpec):
     check_samples: int = Field(
         512, ge=8, le=10_000, description="The checks of the ranking use at most this many of the samples."
     )
+    probe_samples: int = Field(
+        5000, ge=100, le=50_000, description="The held-out probes use at most this many of the samples."
+    )
+
+    @model_validator(mode="after")
+    def _check_batches(self) -> Self:
+        if self.statistic_batch_size and len(self.models) > DETAILED_MODELS:
+            raise InputError(
+                f"'statistic_batch_size' takes at most {DETAILED_MODELS} models. Leave it empty."
+            )
+        return self

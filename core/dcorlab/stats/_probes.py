@@ -64,9 +64,9 @@ class Probes:
         self.classes = None if targets.is_floating_point() else targets.unique(return_inverse=True)[1]
         if self.classes is None:
             centred = (moved := (targets.double() - targets[0]).reshape(len(targets), -1)) - moved.mean(dim=0)
-            self._wanted = centred / centred.square().mean().sqrt().clamp(min=1e-300)
+            self.wanted = centred / centred.square().mean().sqrt().clamp(min=1e-300)
         else:
-            self._wanted = torch.nn.functional.one_hot(self.classes).double()
+            self.wanted = torch.nn.functional.one_hot(self.classes).double()
         self._folds = self._deal_folds()
         self._order = torch.randperm(len(self.rows), generator=self._random)
 
@@ -74,31 +74,28 @@ class Probes:
     def metric(self) -> str:
         return "explained variance" if self.classes is None else "accuracy"
 
-    def probe(self, values: Tensor) -> Probed:
-        """The best of a linear and two kernel probes on [n, d] features."""
+    def probe(self, values: Tensor, known: Fit | None = None) -> Probed:
+        """The best of a linear and two kernel probes on [n, d] features, unless that is `known`."""
         values = values.detach().cpu()[self.rows]
         features = unit_features(values)
-        return Probed(values, features, self._fit(features))
+        return Probed(values, features, known or self._fit(features))
 
     def linear(self, values: Tensor) -> Fit:
-        return self._ridge(unit_features(values.detach().cpu()[self.rows]))
+        return Ridge(unit_features(values.detach().cpu()[self.rows]), self.wanted, self._folds).fit()
 
     def thorough(self, values: Tensor) -> Fit:
         """`probe`, or a two-layer network in the folds where that does better on its stopping rows."""
         probed = self.probe(values)
         networks = fit_networks(
-            probed.features, self._wanted, self._folds, self.classes is not None, self._seed
+            probed.features, self.wanted, self._folds, self.classes is not None, self._seed
         )
         # The ridge errors are sums over two folds, and the networks' over one.
         return best_of([probed.fit, Fit(networks.predictions, 2 * networks.errors)], self._folds)
 
-    def residuals(self, fit: Fit) -> Tensor:
-        return self._wanted - fit.predictions
-
     def merits(self, fit: Fit) -> Tensor:
         """[rows]: 1 for a right class and 0 for a wrong one, or minus the squared error."""
         if self.classes is None:
-            return -self.residuals(fit).square().sum(dim=1)
+            return -(self.wanted - fit.predictions).square().sum(dim=1)
         return (fit.predictions.argmax(dim=1) == self.classes).double()
 
     def score(self, fit: Fit) -> Score:
@@ -109,17 +106,17 @@ class Probes:
     def difference(self, merits: Tensor, level: float = 0.95) -> Score:
         """The mean of a paired difference of `merits`, in the metric's units."""
         if self.classes is None:
-            return ratio_of_sums(merits, self._wanted.square().sum(dim=1), self._groups, level)
+            return ratio_of_sums(merits, self.wanted.square().sum(dim=1), self._groups, level)
         return difference_of_shares(merits, self._groups, level)
 
     def both(self, x: Probed, y: Probed) -> Fit:
         """The best probe of two models together, which may be that of one alone."""
-        return best_of([x.fit, y.fit, self._fit_pair(x.features, y.features)], self._folds)
+        return best_of([x.fit, y.fit, self._fit(_joined(x.features, y.features))], self._folds)
 
     def gain(self, x: Probed, y: Probed, both: Fit, level: float = 0.95) -> Gain:
         """What x adds to y: the score of `both` minus the best that y allows alone.
 
-        Regularized probes favour some geometries. So y is also probed together with its own linear
+        Regularized probes favour some geometries. So y may also feed the probe of both with its own linear
         reconstruction of x, and where the models are too wide for that, the gain must exceed what x loses
         when it is distorted to y's spectrum.
         """
@@ -134,7 +131,8 @@ class Probes:
         ):
             return Gain(self.difference(torch.zeros_like(merits), level), clear=False, copy=True)
         if self.difference(merits - alone, level).low > 0:
-            helped = self.merits(self._fit_pair(rebuilt, y.features))
+            joined = self._fit(_joined(x.features, y.features), _joined(rebuilt, y.features))
+            helped = self.merits(best_of([self._fit(x.features, rebuilt), y.fit, joined], self._folds))
             alone = helped if helped.sum() > alone.sum() else alone
         score = self.difference(merits - alone, level)
         clear = score.low > 0 and score.value >= 1e-3
@@ -151,15 +149,13 @@ class Probes:
             order = order[of_group[order].argsort(stable=True)]
         return (order.argsort() % FOLDS)[self._groups]
 
-    def _ridge(self, features: Tensor) -> Fit:
-        return Ridge(features, self._wanted, self._folds).fit()
-
-    def _fit(self, features: Tensor) -> Fit:
-        maps = [features, *kernel_features(features, self._order[:_LANDMARKS])]
-        return best_of([self._ridge(mapped) for mapped in maps], self._folds)
-
-    def _fit_pair(self, first: Tensor, second: Tensor) -> Fit:
-        return self._fit(torch.cat([first, second], dim=1) / 2**0.5)
+    def _fit(self, features: Tensor, stand_ins: Tensor | None = None) -> Fit:
+        rows = features if stand_ins is None else torch.cat([features, stand_ins])
+        fits = []
+        for mapped in (rows, *kernel_features(rows, self._order[:_LANDMARKS])):
+            own, *others = mapped.split(len(features))
+            fits.append(Ridge(own, self.wanted, self._folds).fit(*others))
+        return best_of(fits, self._folds)
 
     def _rebuild(self, wanted: Tensor, given: Tensor) -> Tensor:
         """The best held-out linear prediction of `wanted`. No label takes part."""
@@ -209,6 +205,10 @@ def probe_score(
     return probes.score(probes.thorough(values) if nonlinear else probes.linear(values))
 
 
+def _joined(first: Tensor, second: Tensor) -> Tensor:
+    return torch.cat([first, second], dim=1) / 2**0.5
+
+
 def _as_codes(values: Sample) -> Tensor:
     flat = np.asarray(values.cpu() if isinstance(values, Tensor) else values).ravel()
     return torch.from_numpy(np.unique(flat, return_inverse=True)[1])
@@ -222,20 +222,25 @@ def _as_targets(targets: Sample) -> Tensor:
 
 def _is_monotone_image(x: Tensor, y: Tensor) -> bool:
     """Whether each column of y orders the rows as that column of x does, or the other way round."""
-    if x.shape != y.shape:
-        return False
-    rising, order = standardized(x.double()).sort(dim=0)
-    steps = y.gather(0, order).diff(dim=0)
-    monotone = (steps >= 0).all(dim=0) | (steps <= 0).all(dim=0)
-    merged = (steps == 0) & (rising.diff(dim=0) > 1e-3)
-    return bool(monotone.all() and not merged.any())
+
+    def holds(first: Tensor, second: Tensor) -> bool:
+        rising, order = standardized(first.double()).sort(dim=0)
+        steps = second.gather(0, order).diff(dim=0)
+        monotone = (steps >= 0).all(dim=0) | (steps <= 0).all(dim=0)
+        merged = (steps == 0) & (rising.diff(dim=0) > 1e-3)
+        return bool(monotone.all() and not merged.any())
+
+    return x.shape == y.shape and all(map(holds, x.split(256, dim=1), y.split(256, dim=1)))
 
 
 def _has_the_axes_of(x: Tensor, y: Tensor) -> bool:
     """Whether y is x rotated, or wholly or partly whitened: then their Gram matrices commute."""
-    if y.shape[1] < min(x.shape[1], len(x) - 1):
-        return False
-    x, y = (values.double() - values.double().mean(dim=0) for values in (x, y))
-    start = torch.randn(len(x), 4, generator=torch.Generator().manual_seed(0), dtype=x.dtype)
-    one_way, other_way = (a @ (a.T @ (b @ (b.T @ start))) for a, b in ((x, y), (y, x)))
-    return bool((one_way - other_way).norm() < 1e-5 * one_way.norm())
+
+    def times_gram(values: Tensor, vectors: Tensor) -> Tensor:
+        parts = (part.double() - part.double().mean(dim=0) for part in values.split(1024, dim=1))
+        return torch.stack([part @ (part.T @ vectors) for part in parts]).sum(dim=0)
+
+    start = torch.randn(len(x), 4, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    one_way, other_way = (times_gram(a, times_gram(b, start)) for a, b in ((x, y), (y, x)))
+    commute = (one_way - other_way).norm() < 1e-5 * one_way.norm()
+    return bool(commute) and y.shape[1] >= min(x.shape[1], len(x) - 1)

@@ -57,21 +57,28 @@ def kernel_features(features: Tensor, landmarks: Tensor) -> Iterator[Tensor]:
         kernel = (-sharpness * squares).exp_()
         root = torch.linalg.cholesky(kernel[landmarks] + 1e-8 * torch.eye(len(landmarks)).to(kernel))
         mapped = torch.linalg.solve_triangular(root.T, kernel, upper=True, left=False)
-        yield mapped - mapped.mean(dim=0)
+        yield mapped - mapped[landmarks].mean(dim=0)
+
+
+def _with_constant(features: Tensor) -> Tensor:
+    return torch.cat([features, features.new_ones(len(features), 1)], dim=1)
 
 
 class Ridge:
     """Regressions on one set of features, with some folds left out. Products are shared between them."""
 
     def __init__(self, features: Tensor, targets: Tensor, folds: Tensor) -> None:
-        self._features = torch.cat([features, features.new_ones(len(features), 1)], dim=1)
+        self._features = _with_constant(features)
         self._targets, self._folds = targets, folds
         self._by_rows = features.shape[1] > 0.7 * len(features)  # solve the smaller of the two systems
         side = self._features if self._by_rows else self._features.T
         self._products = side @ side.T
 
-    def fit(self) -> Fit:
-        """Each fold's penalty is the best on its two neighbours, in fits that leave the fold out too."""
+    def fit(self, stand_ins: Tensor | None = None) -> Fit:
+        """Each fold's penalty is the best on its two neighbours, in fits that leave the fold out too.
+
+        With `stand_ins`, the same regressions predict from those in place of the held-out rows' features.
+        """
         errors = self._targets.new_zeros(FOLDS, len(_PENALTIES))
         for first in range(FOLDS):
             second = (first + 1) % FOLDS
@@ -84,10 +91,11 @@ class Ridge:
         least, chosen = errors.min(dim=1)
         predictions = torch.empty_like(self._targets)
         for fold, index in enumerate(chosen.tolist()):
-            (predictions[self._folds == fold],) = self.predict(self._folds == fold, [_PENALTIES[index]])
+            unseen = self._folds == fold
+            (predictions[unseen],) = self.predict(unseen, [_PENALTIES[index]], stand_ins)
         return Fit(predictions, least)
 
-    def predict(self, unseen: Tensor, penalties: Sequence[float]) -> Iterator[Tensor]:
+    def predict(self, unseen: Tensor, penalties: Sequence[float], stand_ins: Tensor | None = None) -> Iterator[Tensor]:
         """The rows `unseen` (a mask) from all the others, under each penalty."""
         mean = self._targets[~unseen].mean(dim=0)
         wanted = self._targets[~unseen] - mean
@@ -96,6 +104,9 @@ class Ridge:
         else:
             queries = self._features[unseen]
             system, wanted = self._products - queries.T @ queries, self._features[~unseen].T @ wanted
+        if stand_ins is not None:
+            queries = _with_constant(stand_ins[unseen])
+            queries = queries @ self._features[~unseen].T if self._by_rows else queries
         for penalty in penalties:
             penalized = system.clone()
             penalized.diagonal().add_(penalty)

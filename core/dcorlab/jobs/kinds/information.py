@@ -1,135 +1,132 @@
-"""The `information` job: what one model knows about the labels that another does not."""
+"""The `information` job."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from dcorlab.analysis.information import Information, measure_in_batches, measure_information
+from dcorlab.analysis.information.estimates import Batches
+from dcorlab.analysis.information.question import Question, unseen
+from dcorlab.analysis.information.study import investigate
 from dcorlab.base.errors import InputError
+from dcorlab.base.progress import Progress
 from dcorlab.data.samples import balanced_order
-from dcorlab.features.extraction import shuffled_batches
 from dcorlab.jobs.context import JobContext
-from dcorlab.jobs.inputs import Inputs, open_inputs
-from dcorlab.jobs.kinds._information_report import Report
+from dcorlab.jobs.exhibits import exhibit
+from dcorlab.jobs.inputs import Inputs, Model, open_inputs
 from dcorlab.jobs.targets import Targets, labelled_rows
 from dcorlab.models.backbones import EMBEDDING
 from dcorlab.models.layouts import Pooling
-from dcorlab.results import Outcome
-from dcorlab.specs.information import InformationSpec
-from dcorlab.stats import Estimate, estimate_similarity
-
-_MIN_SAMPLES = 8
+from dcorlab.results import Report
+from dcorlab.specs.information import DETAILED_MODELS, InformationSpec
 
 
-def run(spec: InformationSpec, context: JobContext) -> Outcome:
+def run(spec: InformationSpec, context: JobContext) -> Report:
     source = Targets.open(spec.targets, context)
-    inputs = open_inputs(spec, context, spec.label)
-    per_sample = source.is_per_sample(inputs.population, spec.label)
-    if not per_sample:
+    inputs, caution = _open_unseen(spec, context)
+    if not source.is_per_sample(inputs.population, spec.label):
         inputs.column(spec.label)
         inputs = inputs.select(labelled_rows(inputs.samples, spec.label, context))
-    if len(inputs) < _MIN_SAMPLES:
-        raise InputError(f"Intervals need {_MIN_SAMPLES} labelled samples, but there are {len(inputs)}.")
     context.stage("Encoding the labels", 0.02, 0.05)
-    targets = _target_rows(source, inputs, spec.label)
-
-    checks = _Checks.prepare(spec, inputs)
-    found = _measure(spec, inputs, targets, checks)
-    context.stage("Checking other poolings and targets", 0.9, 1.0)
-    report = Report(spec, inputs, source.name, found)
-    return report.outcome(list(checks.variants(source.name, targets)))
-
-
-def _target_rows(source: Targets, inputs: Inputs, label: str | None) -> Tensor:
-    if source.file is not None and source.is_per_sample(inputs.population, label):
-        return inputs.rows_of(source.file)
-    column = inputs.column(label)
-    if (column.codes < 0).any():
-        raise InputError("Some samples have no label.")
-    return source.of_classes(column)[column.codes]
+    question = Question(
+        spec,
+        source.of_samples(inputs, spec.label).to(context.device),
+        source.name,
+        inputs.ids,
+        inputs.column(spec.label) if inputs.labels else None,
+        inputs.samples.column_name(spec.label) if inputs.labels else None,
+        inputs.groups,
+        _other_targets(spec, inputs),
+        partial(exhibit, inputs.samples) if spec.dataset else None,
+    )
+    return investigate(question, _Models(question, inputs), context.stage, caution)
 
 
-def _measure(spec: InformationSpec, inputs: Inputs, targets: Tensor, checks: "_Checks") -> Information:
-    context, size = inputs.context, spec.statistic_batch_size
-    if size and spec.pooling.startswith("flatten") and checks.inputs is not inputs:
-        # Flattened maps of a whole dataset fit neither memory nor a download.
-        for model in inputs.models:
-            checks.inputs.embedding(model)
-        progress = context.stage("Running the models, batch by batch", 0.3, 0.9)
-        stream = inputs.batches([[EMBEDDING]] * len(inputs.models), spec.pooling, size, spec.seed, progress)
-        batches = ((rows, [layers[EMBEDDING] for layers in models]) for rows, models in stream)
-        return measure_in_batches(batches, targets, semi=spec.semi, seed=spec.seed)
+def _open_unseen(spec: InformationSpec, context: JobContext) -> tuple[Inputs, str]:
+    """The inputs, drawn from the samples that no model was trained on if there are enough."""
+    inputs = open_inputs(spec, context, spec.label)
+    trained = [model for model in inputs.models if model.trained_on]
+    if not trained:
+        return inputs, ""
+    if inputs.samples is not inputs.population:
+        inputs = open_inputs(spec.model_copy(update={"samples": None}), context, spec.label)
+    seen = frozenset().union(*(model.trained_on for model in trained))
+    codes = inputs.column(spec.label).codes if inputs.labels else None
+    who = " or ".join(model.name for model in trained) if len(trained) < 4 else "A model"
+    rows, caution = unseen(np.array([sample in seen for sample in inputs.ids]), codes, inputs.groups, who)
+    drawn = balanced_order(np.zeros_like(rows) if codes is None else codes[rows], spec.seed)[: spec.samples]
+    context.record(samples=len(drawn))
+    return inputs.select(np.sort(rows[drawn])), caution
 
-    features = [
-        inputs.embedding(model, spec.pooling, progress)
-        for model, progress in inputs.each_model(checks.end, 0.85)
-    ]
-    context.stage("Measuring", 0.85, 0.9)
-    features = [values.to(context.device) for values in features]
-    if not size:
-        return measure_information(features, targets, semi=spec.semi, seed=spec.seed)
-    parts = shuffled_batches(len(inputs), size, spec.seed)
-    batches = ((rows, [values[rows] for values in features]) for rows in parts)
-    return measure_in_batches(batches, targets, semi=spec.semi, seed=spec.seed)
+
+def _other_targets(spec: InformationSpec, inputs: Inputs) -> dict[str, Tensor]:
+    found = {}
+    for other in dict.fromkeys(spec.other_targets if inputs.labels else ()):
+        if other == spec.targets:
+            continue
+        try:
+            source = Targets.open(other, inputs.context)
+            found[source.name] = source.of_samples(inputs, spec.label)
+        except InputError as error:
+            inputs.context.warnings.append(
+                f"The ranking was not checked under the targets {other!r}. {error}"
+            )
+    return found
 
 
 @dataclass(frozen=True)
-class _Checks:
-    """The same question under other poolings and targets, on a sample small enough to flatten."""
+class _Models:
+    """Runs the job's models, or finds their features in the store."""
 
-    spec: InformationSpec
+    question: Question
     inputs: Inputs
-    rows: np.ndarray
-    features: dict[str, list[Tensor]]  # by the pooling's label, for each model
-    end: float  # of the job's progress
 
-    @classmethod
-    def prepare(cls, spec: InformationSpec, inputs: Inputs) -> "_Checks":
-        """Take every pooling from one pass. If that covers all samples, the main table needs no other."""
-        codes = inputs.column(spec.label).codes if inputs.labels else np.zeros(len(inputs), dtype=np.int64)
-        rows = np.sort(balanced_order(codes, spec.seed)[: spec.check_samples])
-        subset = inputs.select(rows)
-        can_pool = any(model.backbone for model in inputs.models)
-        poolings: list[Pooling] = [spec.pooling, *(spec.other_poolings if can_pool else ())]
+    @property
+    def names(self) -> list[str]:
+        return [model.name for model in self.inputs.models]
+
+    @cached_property
+    def _checked(self) -> Inputs:
+        return self.inputs.select(self.question.check_rows)
+
+    @cached_property
+    def _streams(self) -> bool:
+        """Flattened maps of a whole dataset fit neither memory nor a download."""
+        spec = self.question.spec
+        in_batches = spec.statistic_batch_size and self.question.groups is None
+        return bool(in_batches) and spec.pooling.startswith("flatten") and self._checked is not self.inputs
+
+    def features(self, name: str, progress: Progress | None = None) -> Tensor:
+        context = self.inputs.context
+        if self._streams:
+            context.describe(name, {"probed": "its own embedding, since its flattened maps are not kept"})
+        pooling = "auto" if self._streams else self.question.spec.pooling
+        return self.inputs.embedding(self._model(self.inputs, name), pooling, progress).to(context.device)
+
+    def other_poolings(self, name: str, progress: Progress) -> dict[str, Tensor]:
+        """All from one pass. If that covers every sample, `features` needs no other."""
+        spec, model = self.question.spec, self._model(self._checked, name)
+        if len(self.names) > DETAILED_MODELS or all(model.backbone is None for model in self.inputs.models):
+            return {}
+        # Sentences and sounds differ in length, so they cannot be flattened.
+        flat = "image" in self.inputs.samples.modalities
+        others: list[Pooling] = [pooling for pooling in spec.other_poolings if flat or pooling != "flatten"]
+        readings = {str(pooling): (EMBEDDING, pooling) for pooling in (spec.pooling, *others)}
         # A ViT normalizes after its last block. Before that, a few huge tokens can swamp the others.
-        variants = [(pooling, False) for pooling in poolings] + [(pooling, True) for pooling in poolings[1:]]
-        found: dict[tuple[Pooling, bool], list[Tensor]] = {variant: [] for variant in variants}
-        end = 0.8 if subset is inputs else 0.3
-        for model, progress in subset.each_model(0.05, end):
-            readings = [(model.blocks[-1] if raw else EMBEDDING, pooling) for pooling, raw in found]
-            values = subset.read(model, readings, progress)
-            for of_models, reading in zip(found.values(), readings, strict=True):
-                of_models.append(values[reading])
+        readings |= {f"last block, {pooling}": (model.blocks[-1], pooling) for pooling in others}
+        found = self._checked.read(model, list(dict.fromkeys(readings.values())), progress)
+        return {label: found[reading].to(self.inputs.context.device) for label, reading in readings.items()}
 
-        features: dict[str, list[Tensor]] = {}
-        for (pooling, raw), of_models in found.items():
-            if not any(all(map(_same, of_models, earlier)) for earlier in features.values()):
-                features[f"last block, {pooling}" if raw else pooling] = of_models
-        return cls(spec, subset, rows, features, end)
+    def batches(self, names: Sequence[str], progress: Progress) -> Batches | None:
+        spec = self.question.spec
+        if not (self._streams and spec.statistic_batch_size):
+            return None
+        inputs = replace(self.inputs, models=[self._model(self.inputs, name) for name in names])
+        layers = [[EMBEDDING]] * len(names)
+        stream = inputs.batches(layers, spec.pooling, spec.statistic_batch_size, spec.seed, progress)
+        return ((rows, [found[EMBEDDING] for found in models]) for rows, models in stream)
 
-    def variants(self, name: str, targets: Tensor) -> Iterator[tuple[str, str, Estimate]]:
-        """(pooling, targets, each model's R² with them); the job's own setting comes first."""
-        spec, context = self.spec, self.inputs.context
-        for pooling, features in self.features.items():
-            yield pooling, name, self._alone(features, targets[self.rows])
-        for other in dict.fromkeys(spec.other_targets if self.inputs.labels else ()):
-            if other == spec.targets:
-                continue
-            try:
-                source = Targets.open(other, context)
-                other_targets = _target_rows(source, self.inputs, spec.label)
-            except InputError as error:
-                context.warnings.append(f"The ranking was not checked under the targets {other!r}. {error}")
-            else:
-                yield spec.pooling, source.name, self._alone(self.features[spec.pooling], other_targets)
-
-    def _alone(self, features: list[Tensor], targets: Tensor) -> Estimate:
-        device: torch.device = self.inputs.context.device
-        return estimate_similarity([values.to(device) for values in features], [targets.to(device)])[:, 0]
-
-
-def _same(first: Tensor, second: Tensor) -> bool:
-    return first.shape == second.shape and torch.allclose(first, second)
+    def _model(self, inputs: Inputs, name: str) -> Model:
+        return inputs.models[self.names.index(name)]

@@ -1,0 +1,73 @@
+"""The conclusion in words. It says "knows" only on the probes' evidence."""
+
+from dcorlab.analysis.information._findings import Findings
+from dcorlab.analysis.uncertain import Uncertain
+
+_LISTED = 3
+
+
+def verdict_on(findings: Findings, caution: str) -> str:
+    sentences = [*_on_the_pair(findings), caution, *_on_all_models(findings)]
+    if reversals := [check for check in findings.checks if check.reversed]:
+        settings = "; ".join(f"pooling {c.pooling!r} with targets {c.targets!r}" for c in reversals)
+        pairs = list(dict.fromkeys(pair for check in reversals for pair in check.reversed))
+        which = ", ".join(" and ".join(pair) for pair in pairs[:_LISTED]) + ", among others," * (
+            len(pairs) > _LISTED
+        )
+        sentences.append(f"The order of {which} by R² depends on the method: it reverses under {settings}.")
+    return " ".join(filter(None, sentences))
+
+
+def _on_the_pair(findings: Findings) -> list[str]:
+    contest, noun = findings.contest, findings.question.noun
+    metric = f"held-out {findings.probes.metric}"
+    gains = {name: Uncertain(*gain.score) for name, gain in contest.gains.items()}
+    first, second = sorted(gains, key=lambda name: (not contest.gains[name].clear, -gains[name].value))
+    adds, added = gains[first].points, gains[second].points
+    closer, other = findings.ranking[:2]
+    gap = findings.gap(findings.alone(closer), findings.alone(other))
+    higher = f"R² with the {noun} is higher for {closer}, by {gap}"
+
+    if not contest.gains[first].clear:
+        if all(gain.copy for gain in contest.gains.values()):
+            evidence = "On these samples each is an invertible copy of the other."
+        elif gains[first].sign == 1:
+            evidence = (
+                f"Adding {first} raises {metric} by {adds}, which an invertible change of it could explain: "
+                "the models are too wide for so few samples to tell."
+            )
+        else:
+            evidence = f"Adding {first} changes {metric} by {adds}, and adding {second} by {added}."
+        if gap.sign == 1:
+            finding = (
+                f"{closer} and {other} differ in geometry, not in the information that probes can confirm"
+            )
+            return [f"{finding}: {higher}.", evidence]
+        return [f"There is no clear difference between {closer} and {other}: R² differs by {gap}.", evidence]
+
+    lead = contest.lead.sign * (1 if first == contest.x else -1)
+    mutual = contest.gains[second].clear
+    if mutual and lead != 1:
+        sentences = [
+            f"{first} and {second} each know something about the {noun} that the other does not: adding "
+            f"{first} raises {metric} by {adds}, and adding {second} by {added}."
+        ]
+    else:
+        ahead = lead != -1 and gains[first].value > gains[second].value
+        finding = f"more about the {noun} than {second}" if ahead else f"something that {second} does not"
+        reverse = f"{second} adds {added} in turn." if mutual else f"{second} adds nothing clear: {added}."
+        sentences = [f"{first} knows {finding}: adding it raises {metric} by {adds}.", reverse]
+    if gap.sign != 1:
+        return [*sentences, f"Their R² with the {noun} shows no clear difference: {gap}."]
+    return [*sentences, f"{higher}." if closer == first or mutual else f"{higher}, which is geometry alone."]
+
+
+def _on_all_models(findings: Findings) -> list[str]:
+    ranking, measured = findings.ranking, findings.measured
+    if len(ranking) == 2:
+        return []
+    sentences = [f"These two have the highest R² of the {len(ranking)} models."]
+    best = max(ranking, key=lambda name: measured[name].score.value)
+    if best not in ranking[:2]:
+        sentences.append(f"Held-out {findings.probes.metric} is highest for {best}: {measured[best].score}.")
+    return sentences
