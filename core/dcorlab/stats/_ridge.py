@@ -95,7 +95,9 @@ class Ridge:
             (predictions[unseen],) = self.predict(unseen, [_PENALTIES[index]], stand_ins)
         return Fit(predictions, least)
 
-    def predict(self, unseen: Tensor, penalties: Sequence[float], stand_ins: Tensor | None = None) -> Iterator[Tensor]:
+    def predict(
+        self, unseen: Tensor, penalties: Sequence[float], stand_ins: Tensor | None = None
+    ) -> Iterator[Tensor]:
         """The rows `unseen` (a mask) from all the others, under each penalty."""
         mean = self._targets[~unseen].mean(dim=0)
         wanted = self._targets[~unseen] - mean

@@ -59,12 +59,12 @@ def measure_information(
         groups: [n] values that are equal for samples that are not independent.
         trained_on: [n] booleans that mark what a model was trained on. Those samples are left out.
         ids: [n] names of the samples. By default their row numbers.
-        other_targets: Targets to check the ranking under: encoders' names, or a mapping of names to targets.
+        other_targets: Targets to check the ranking under: encoders' names, or a mapping of targets.
         progress: Called with the share that is done, in place of a progress bar.
-        **fields: Those of an `information` job: `semi`, `samples`, `probe_samples`, `seed` and the rest.
+        **fields: Those of an `information` job, such as `semi`, `samples`, `probe_samples` and `seed`.
 
     Returns:
-        The report of an `information` job. `summary["probes"]["x_adds_to_y"]` has a `value` and an `interval`.
+        The report of an `information` job. `summary["probes"]` has what each adds, with intervals.
 
     >>> labels = torch.arange(60) % 3
     >>> x, y = torch.randn(2, 60, 4, generator=torch.Generator().manual_seed(0))
