@@ -1,12 +1,11 @@
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from scipy.stats import entropy
 from sklearn.linear_model import Ridge
 
 from dcorlab.analysis import predictability
-from dcorlab.analysis.redundancy import linear, measure_redundancy
+from dcorlab.analysis.redundancy import linear
 from tests.stats import oracle
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dcorlab.analysis.dependence_maps import Scored, dependence_maps, split_references
 from dcorlab.analysis.gradcam import Map, Trace
-from dcorlab.analysis.information import measure_information
+from dcorlab.analysis.information import estimate_information
 from dcorlab.base.progress import Progress
 from dcorlab.data.samples import Samples, balanced_order
 from dcorlab.features.extraction import image_features, in_order, input_batches
@@ -94,7 +94,7 @@ class Evaluation:
         features = embeddings_of(x, self.held_out, spec, context, cached=name == BEFORE).to(device)
         save_features(context, f"x-{name}", EMBEDDING, features, self.held_out.ids, self.held_out.labels)
         codes = torch.from_numpy(self.held_out.column(self.label).codes)
-        information = measure_information(
+        information = estimate_information(
             [features, self.y_held_out.to(device)], self.vectors[codes], semi=spec.semi, seed=spec.seed
         )
         correct = classifier.head(features).argmax(dim=1).cpu() == codes
