@@ -152,7 +152,7 @@ REFUSED = [
     ("e.npy", saved(np.save, VALUES[:1]), "at least 2 rows"),
     ("e.npy", saved(np.save, VALUES)[:-9], "Cannot read e.npy"),
     ("e.npy", saved(np.save, VALUES * 1j), "real numbers"),
-    ("e.npz", saved(np.savez, a=VALUES, b=VALUES), "any of 'a', 'b' could be the embeddings"),
+    ("e.npz", saved(np.savez, a=VALUES, b=VALUES[:3]), "any of 'a', 'b' could be the embeddings"),
     ("e.npz", saved(np.savez, a=VALUES, ids=IDS[:4]), "5 rows, but 4 entries in 'ids'"),
     ("e.parquet", VECTORS.assign(embedding=[[1.0]] * 4 + [[1.0, 2.0]]).to_parquet(), "row 5 has 2 numbers"),
     ("e.parquet", CLEAN, "Cannot read e.parquet"),

@@ -9,9 +9,9 @@ import pytest
 from scipy.io import savemat
 
 from dcorlab.base.errors import InputError
+from dcorlab.data import _checks
 from dcorlab.data.catalogue import open_dataset
 from dcorlab.data.folders import read_folder
-from dcorlab.data.images import _checks
 from tests.data.fixtures import encoded, held_out_ids, labels_of, pets, picture, write, zipped
 
 PETS = {f"{kind}/{number}.png": kind for kind in ("cat", "dog") for number in range(3)}

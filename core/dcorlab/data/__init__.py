@@ -1,1 +1,1 @@
-"""Image sets, label tables and embeddings."""
+"""Datasets of pictures, text or sound, their labels, and files of embeddings."""

@@ -1,5 +1,6 @@
 """Pieces of messages."""
 
+import zlib
 from collections.abc import Sequence
 
 
@@ -9,6 +10,13 @@ def counted(count: int, noun: str) -> str:
 
 def quoted(text: str) -> str:
     return repr(text if len(text) <= 120 else f"{text[:117]}...")
+
+
+def shortened(text: str, most: int) -> str:
+    """Texts that differ still do. Arrays and pages give every name the room of the longest."""
+    if len(text) <= most:
+        return text
+    return f"{text[: most - 12]}... {zlib.crc32(text.encode(errors='replace')):08x}"
 
 
 def some_of(names: Sequence[str], most: int = 3) -> str:

@@ -19,6 +19,7 @@ from dcorlab.base.errors import InputError
 from dcorlab.data._wording import quoted
 from dcorlab.data.files import as_text, is_litter
 from dcorlab.data.limits import Limits
+from dcorlab.data.tables import TABLE_SUFFIXES
 
 _DEEPEST = 40
 _LARGEST_HEADER = 2**20
@@ -34,7 +35,10 @@ _DAMAGED = (
 
 
 def unpack(archive: Path, folder: Path, limits: Limits) -> None:
-    """Write the archive's files, and nothing but files, into the new `folder`. A failure removes it."""
+    """Write the archive's files, and nothing but files, into the new `folder`. A failure removes it.
+
+    A table, known by its suffix, counts as an archive of itself.
+    """
     folder.mkdir(parents=True)
     try:
         _unpack(archive, _Writer(folder, limits))
@@ -96,13 +100,18 @@ class _BoundedHeader(tarfile.TarInfo):
 
 def _unpack(archive: Path, writer: _Writer) -> None:
     try:
-        if tar := _open_tar(archive):
+        if archive.suffix.lower() in TABLE_SUFFIXES:
+            writer.count(archive.stat().st_size)
+            shutil.copyfile(archive, writer.target(archive.name) or os.devnull)
+        elif tar := _open_tar(archive):
             with tar:
                 _unpack_tar(tar, writer)
         elif zipfile.is_zipfile(archive):
             _unpack_zip(archive, writer)
         else:
-            raise InputError("The file is not a zip or tar archive, or it was cut short.")
+            raise InputError(
+                "The file is not a zip or tar archive, or it was cut short. A table needs its suffix."
+            )
     except InputError:
         raise
     except UnicodeDecodeError as error:

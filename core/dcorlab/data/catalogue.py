@@ -1,4 +1,4 @@
-"""Open a dataset by name: a user's folder, or a built-in set."""
+"""Open a dataset by name: a user's folder, archive or table, or a built-in set."""
 
 import hashlib
 from collections.abc import Callable
@@ -11,6 +11,8 @@ from dcorlab.data.built_in._downloaded import open_downloaded
 from dcorlab.data.folders import read_folder
 from dcorlab.data.limits import current_limits
 from dcorlab.data.samples import Samples
+from dcorlab.data.tables import TABLE_SUFFIXES
+from dcorlab.specs.reading import NO_OPTIONS, ReadOptions
 
 BUILT_IN = {
     "shapes4": "Drawn images with independent shape, texture, colour and count; small enough for a CPU.",
@@ -22,13 +24,17 @@ BUILT_IN = {
 
 
 def open_dataset(
-    name: str, folder: Path | None, cache_dir: Path, on_progress: Callable[[float], None] | None = None
+    name: str,
+    folder: Path | None,
+    cache_dir: Path,
+    on_progress: Callable[[float], None] | None = None,
+    options: ReadOptions = NO_OPTIONS,
 ) -> Samples:
-    """The images in `folder`, which may be an archive, or else the built-in set `name`."""
-    if folder is not None and folder.is_file():
+    """The samples in `folder`, which may be an archive or a table, or else the built-in set `name`."""
+    if folder is not None and folder.is_file() and folder.suffix.lower() not in TABLE_SUFFIXES:
         folder = _unpacked(folder, cache_dir)
     if folder is not None:
-        return read_folder(folder, name, cache_dir, on_progress=on_progress)
+        return read_folder(folder, name, cache_dir, on_progress=on_progress, options=options)
     images = open_built_in(name, cache_dir)
     if images is None:
         # By name, as the table of kinds does: the server shares this module, and torchvision imports torch.

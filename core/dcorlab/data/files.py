@@ -1,6 +1,7 @@
 """List a dataset's files, without the litter that systems and tools leave."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,16 @@ from dcorlab.base.errors import InputError
 from dcorlab.data.limits import Limits
 
 _LITTER = frozenset({"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "lost+found"})
+_DOCUMENT = re.compile(
+    r"(readme|licen[cs]e|copying|citation|attributions?|credits|changelog|notice)([\W_].*\.txt|\.txt)?"
+    r"|.*\.(md|rst|html|py|ipynb|sh|log|cff|bib)",
+    re.IGNORECASE,
+)
+
+
+def is_document(path: str) -> bool:
+    """Whether this is written for people or is code, and so holds neither samples nor labels."""
+    return bool(_DOCUMENT.fullmatch(path.rpartition("/")[2]))
 
 
 def is_litter(name: str) -> bool:
@@ -28,17 +39,25 @@ def is_within(path: str | Path, roots: Sequence[Path]) -> bool:
     return any(real.is_relative_to(os.path.realpath(root)) for root in roots)
 
 
-def list_files(folder: Path, limits: Limits, roots: Sequence[Path] | None = None) -> list[str]:
-    """Paths relative to `folder`, in one order on every system. With `roots`, no link may leave them."""
+def list_files(
+    folder: Path, limits: Limits, roots: Sequence[Path] | None = None, passed_over: list[str] | None = None
+) -> list[str]:
+    """Paths relative to `folder`, in one order on every system. With `roots`, no link may leave them.
+
+    Litter and empty folders are added to `passed_over`.
+    """
+    passed_over = [] if passed_over is None else passed_over
     files: list[str] = []
     seen = 0
     pending: list[tuple[str, tuple[str, ...]]] = [("", (os.path.realpath(folder),))]
     while pending:
         prefix, ancestors = pending.pop()
+        earlier = seen
         try:
             with os.scandir(ancestors[-1]) as entries:
                 for entry in entries:
                     if is_litter(entry.name):
+                        passed_over.append(prefix + entry.name)
                         continue
                     seen += 1
                     limits.check("files", seen, "The dataset")
@@ -53,4 +72,6 @@ def list_files(folder: Path, limits: Limits, roots: Sequence[Path] | None = None
         except OSError as error:
             where = as_text(prefix or folder.name)
             raise InputError(f"Cannot list the folder {where!r}: {error.strerror}.") from error
+        if seen == earlier and prefix:
+            passed_over.append(prefix)
     return sorted(files, key=as_text)

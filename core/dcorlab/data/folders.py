@@ -1,51 +1,37 @@
-"""Open a folder of images in any of the layouts that `docs/data.md` lists."""
+"""Open a folder of pictures, sounds or text tables, in any of the layouts that `docs/data.md` lists."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import pairwise
 from os import PathLike
+from os.path import splitext
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from dcorlab.base.errors import InputError
+from dcorlab.data._checks import Check, check_files, record_of
+from dcorlab.data._notes import Notes
 from dcorlab.data._wording import counted, quoted, some_of
-from dcorlab.data.files import as_text, list_files
-from dcorlab.data.images._checks import Check, check_images, record_of
-from dcorlab.data.images.decoding import has_image_suffix, read_image, starts_like_an_image
+from dcorlab.data.audio import SOUND_SUFFIXES, describe_sounds, measure_sound
+from dcorlab.data.files import as_text, is_document, list_files
+from dcorlab.data.images.decoding import IMAGE_SUFFIXES, measure_image, starts_like_an_image
+from dcorlab.data.images.levels import shared_window
 from dcorlab.data.labels._published import published_layout
-from dcorlab.data.labels.classes import (
-    LABEL_NAMES,
-    SEEDED_SPLIT,
-    is_usable_split,
-    label_column,
-    other_columns,
-    seeded_split,
-    table_labels,
-)
+from dcorlab.data.labels.choice import choose_labels
+from dcorlab.data.labels.classes import choose_split
 from dcorlab.data.labels.layouts import Layout, folder_layout, wrapping_folder
 from dcorlab.data.labels.tables import add_label_tables
-from dcorlab.data.limits import current_limits
-from dcorlab.data.samples import MIN_SAMPLES, LabelColumn, Samples
+from dcorlab.data.limits import Limits, current_limits
+from dcorlab.data.media import ImageFiles, SoundFiles
+from dcorlab.data.samples import MIN_SAMPLES, Samples
+from dcorlab.data.tables import LOOSE_SUFFIXES, TABLE_SUFFIXES, table_files
+from dcorlab.data.text import read_texts
+from dcorlab.specs.reading import NO_OPTIONS, ReadOptions
 
 _MOST_NAMED = 20
-
-
-@dataclass(frozen=True)
-class ImageFiles:
-    folder: Path
-    files: Sequence[str]
-    digests: Sequence[str]
-
-    def path(self, position: int) -> Path:
-        return self.folder / self.files[position]
-
-    def read(self, position: int) -> Image.Image:
-        return read_image(self.path(position))
-
-    def version(self, position: int) -> str:
-        return self.digests[position]
+_ANNOTATIONS = (*TABLE_SUFFIXES, ".xml", ".mat")
 
 
 def read_folder(
@@ -56,66 +42,51 @@ def read_folder(
     roots: Sequence[Path] | None = None,
     check_seconds: float | None = None,
     on_progress: Callable[[float], None] | None = None,
+    options: ReadOptions = NO_OPTIONS,
 ) -> Samples:
-    """The readable images under `folder`, with their labels and split.
+    """The readable samples under `folder`, or in one table of text, with their labels and split.
 
-    Each image is decoded once, and `cache_dir` remembers the outcome until its file changes. `check_seconds`
+    Each file is decoded once, and `cache_dir` remembers the outcome until it changes. `check_seconds`
     stops that early, for a preview. With `roots`, a link that leads outside them is refused.
     """
     folder = Path(folder).expanduser().absolute()
-    name = name or as_text(folder.name)
-    if not folder.is_dir():
-        raise InputError(f"The dataset {name!r} is not a folder, or no longer exists.")
-    limits = current_limits()
-    files: list[str] = []
-    others: list[str] = []
-    for file in list_files(folder, limits, roots):
-        is_image = has_image_suffix(file) or starts_like_an_image(folder / file)
-        (files if is_image else others).append(file)
-    if not files:
+    notes, limits = Notes(name or as_text(folder.name), options), current_limits()
+    passed_over: list[str] = []
+    if folder.is_file() and folder.suffix.lower() in TABLE_SUFFIXES:
+        folder, listed = folder.parent, [folder.name]
+    elif folder.is_dir():
+        listed = notes.without_ignored(list_files(folder, limits, roots, passed_over))
+    else:
+        raise InputError(f"The dataset {notes.name!r} is not a folder or a table, or no longer exists.")
+    notes.leave_out(sorted(passed_over), "hidden or empty")
+
+    by_kind: dict[str, list[str]] = {"image": [], "sound": [], "": []}
+    for file in listed:
+        by_kind[_kind_of(folder, file)].append(file)
+    noun = max(("image", "sound"), key=lambda kind: len(by_kind[kind]))
+    files = by_kind.pop(noun)
+    others = [file for some in by_kind.values() for file in some]
+    tables = table_files(others, notes)
+
+    def check(wanted: Sequence[str]) -> list[Check]:
+        measure = measure_image if noun == "image" else measure_sound
+        return check_files(folder, wanted, measure, cache_dir, limits, check_seconds, on_progress)
+
+    if len(files) < MIN_SAMPLES and tables and (samples := read_texts(folder, tables, limits, notes)):
+        _leave_out(set(listed) - set(tables), notes)
+    elif files:
+        samples = _read_media(folder, files, noun, others, tables, check, limits, notes)
+    elif tables:
+        raise InputError(
+            " ".join([f"The dataset {notes.name!r} has no images, sounds or text.", *notes.warnings])
+        )
+    else:
         found = (
             f"only other files, such as {some_of(list(map(as_text, others)))}" if others else "it is empty"
         )
-        raise InputError(f"The dataset {name!r} has no images: {found}.")
-
-    paths = [as_text(file) for file in files]
-    wrapper = wrapping_folder(paths)
-    ids = [path[len(wrapper) :] for path in paths]
-    if twins := [sample for sample, following in pairwise(ids) if sample == following]:
-        raise InputError(f"Two files are called {quoted(twins[0])}, with accents stored in different ways.")
-    layout = published_layout(folder, paths, others, limits)
-    if layout is None:
-        layout = folder_layout(ids)
-        add_label_tables(layout, folder, paths, others, limits)
-
-    wanted = [position for position in range(len(files)) if position not in layout.ignored]
-    checks = check_images(folder, [files[at] for at in wanted], cache_dir, limits, check_seconds, on_progress)
-    unreadable = {ids[at]: check.problem for at, check in zip(wanted, checks, strict=True) if check.problem}
-    kept = [at for at, check in zip(wanted, checks, strict=True) if not check.problem]
-    warnings = _describe_checks(unreadable, checks)
-    if len(kept) < MIN_SAMPLES:
-        found = f"The dataset {name!r} has {counted(len(kept), 'readable image')}"
-        raise InputError(" ".join([f"{found}; at least {MIN_SAMPLES} are needed.", *warnings]))
-
-    warnings += layout.warnings
-    labels = _labels(layout, kept, warnings)
-    held_out, split_source = _split(layout, kept, labels, warnings)
-    digests = [check.digest or check.stamp for check in checks if not check.problem]
-    return Samples(
-        name=name,
-        ids=tuple(ids[at] for at in kept),
-        labels=labels,
-        held_out=held_out,
-        source=ImageFiles(folder, [files[at] for at in kept], digests),
-        positions=np.arange(len(kept)),
-        warnings=tuple(warnings),
-        unreadable=tuple(unreadable),
-        layout=layout.name,
-        split_source=split_source,
-        other_columns=other_columns(
-            {key: [texts[at] for at in kept] for key, texts in layout.columns.items()}, labels
-        ),
-    )
+        raise InputError(f"The dataset {notes.name!r} has no images: {found}.")
+    facts = notes.finish()
+    return replace(samples, warnings=tuple(notes.warnings), notes=facts)
 
 
 def forget_folder(folder: Path, cache_dir: Path) -> None:
@@ -123,38 +94,113 @@ def forget_folder(folder: Path, cache_dir: Path) -> None:
     record_of(folder, cache_dir).unlink(missing_ok=True)
 
 
-def _describe_checks(unreadable: dict[str, str], checks: Sequence[Check]) -> list[str]:
+def _kind_of(folder: Path, file: str) -> str:
+    name = file.lower()
+    if name.endswith(SOUND_SUFFIXES):
+        return "sound"
+    if name.endswith(IMAGE_SUFFIXES) or (
+        not name.endswith(_ANNOTATIONS) and starts_like_an_image(folder / file)
+    ):
+        return "image"
+    return ""
+
+
+def _read_media(
+    folder: Path,
+    files: Sequence[str],
+    noun: str,
+    others: Sequence[str],
+    tables: Sequence[str],
+    check: Callable[[Sequence[str]], list[Check]],
+    limits: Limits,
+    notes: Notes,
+) -> Samples:
+    paths = [as_text(file) for file in files]
+    wrapper = wrapping_folder(paths)
+    ids = [path[len(wrapper) :] for path in paths]
+    if twins := [sample for sample, following in pairwise(ids) if sample == following]:
+        raise InputError(f"Two files are called {quoted(twins[0])}, with accents stored in different ways.")
+    layout = None if notes.options.table else published_layout(folder, paths, others, limits, notes)
+    if layout is None:
+        layout = folder_layout(ids, noun, notes)
+        unused = set(others) - add_label_tables(layout, folder, paths, noun, tables, limits, notes)
+    else:
+        unused = {file for file in others if not file.lower().endswith(_ANNOTATIONS)}
+        notes.facts["tables"] = f"only those of {layout.name}'s own layout"
+    _leave_out(unused, notes, is_labelled=bool(layout.folders or layout.columns))
+
+    wanted = [position for position in range(len(files)) if position not in layout.ignored]
+    checks = dict(zip(wanted, check([files[at] for at in wanted]), strict=True))
+    unreadable = {ids[at]: each.problem for at, each in checks.items() if each.problem}
+    checks = {at: each for at, each in checks.items() if not each.problem}
+    notes.leave_out(list(unreadable), "unreadable")
+    notes.warnings[:0] = problems = _describe_checks(unreadable, list(checks.values()), noun)
+    if len(checks) < MIN_SAMPLES:
+        found = f"The dataset {notes.name!r} has {counted(len(checks), f'readable {noun}')}"
+        raise InputError(" ".join([f"{found}; at least {MIN_SAMPLES} are needed.", *problems]))
+
+    samples = _labelled(layout, ids, list(checks), noun, notes)
+    kept, digests = [files[at] for at in checks], [each.digest for each in checks.values()]
+    measures = {ids[at]: each.measures for at, each in checks.items() if each.digest}
+    if noun == "sound":
+        if measures:
+            notes.facts["sounds"] = describe_sounds(list(measures.values()))
+        return replace(samples, unreadable=tuple(unreadable), sounds=SoundFiles(folder, kept, digests))
+    window = shared_window(measures, notes.warnings)
+    # The pixels of a picture of more than 8 bits depend on the window too.
+    digests = [
+        each.digest + (str(window) if each.digest and each.measures[2] else "") for each in checks.values()
+    ]
+    return replace(samples, unreadable=tuple(unreadable), source=ImageFiles(folder, kept, digests, window))
+
+
+def _labelled(layout: Layout, ids: Sequence[str], kept: list[int], noun: str, notes: Notes) -> Samples:
+    labels, others = choose_labels(layout, ids, kept, noun, notes)
+    own_split = None if layout.held_out is None else layout.held_out[kept]
+    held_out, split_source = choose_split(own_split, layout.split_source, len(kept), labels, notes)
+    texts = layout.texts and [layout.texts[at] for at in kept]
+    if texts and (blank := [ids[at] for at, text in zip(kept, texts, strict=True) if not text]):
+        notes.warnings.append(f"There is no text for {counted(len(blank), noun)}: {some_of(blank)}.")
+    return Samples(
+        name=notes.name,
+        ids=tuple(ids[at] for at in kept),
+        labels=labels,
+        held_out=held_out,
+        source=None,
+        positions=np.arange(len(kept)),
+        layout=layout.name,
+        split_source=split_source,
+        texts=texts,
+        other_columns=others,
+    )
+
+
+def _leave_out(files: set[str], notes: Notes, is_labelled: bool = True) -> None:
+    """Any of these may be a class in another format, or labels, unless it is known to be neither."""
+    harmless = LOOSE_SUFFIXES if is_labelled else ()
+    harmless += TABLE_SUFFIXES if notes.options.table else ()
+    quiet = {file for file in files if is_document(file) or file.lower().endswith(harmless)}
+    notes.leave_out(_by_folder(quiet), "not needed")
+    notes.leave_out(_by_folder(files - quiet), "neither samples nor a table that could be read", warn=True)
+
+
+def _by_folder(files: set[str]) -> list[str]:
+    """`fox/*.dcm (6 files)`, so that one folder's files do not crowd out the others."""
+    patterns = {file: f"{file[: file.rfind('/') + 1]}*{splitext(file)[1]}" for file in files}  # noqa: PTH122
+    counts = Counter(patterns.values())
+    return sorted(
+        {file if counts[like] < 3 else f"{like} ({counts[like]:,} files)" for file, like in patterns.items()}
+    )
+
+
+def _describe_checks(unreadable: dict[str, str], checks: Sequence[Check], noun: str) -> list[str]:
     warnings = []
     if unreadable:
-        named = [
-            f"{quoted(sample)} ({problem})" for sample, problem in list(unreadable.items())[:_MOST_NAMED]
-        ]
+        named = [f"{quoted(sample)} ({cause})" for sample, cause in list(unreadable.items())[:_MOST_NAMED]]
         rest = f"; and {len(unreadable) - len(named):,} more" if len(unreadable) > len(named) else ""
-        warnings.append(f"Left out {counted(len(unreadable), 'unreadable image')}: {'; '.join(named)}{rest}.")
+        warnings.append(
+            f"Left out {counted(len(unreadable), f'unreadable {noun}')}: {'; '.join(named)}{rest}."
+        )
     if pending := sum(check.is_pending for check in checks):
-        warnings.append(f"The first job will check the last {counted(pending, 'image')}, so counts may fall.")
+        warnings.append(f"The first job will check the last {counted(pending, noun)}, so counts may fall.")
     return warnings
-
-
-def _labels(layout: Layout, kept: Sequence[int], warnings: list[str]) -> dict[str, LabelColumn]:
-    labels = table_labels(
-        {name: [texts[at] for at in kept] for name, texts in layout.columns.items()}, warnings
-    )
-    if layout.folders is None:
-        return labels
-    name = "folder" if "class" in labels else "class"
-    classes = [layout.folders[at] for at in kept]
-    if not labels and (loose := classes.count("")):
-        warnings.append(f"No class folder holds {counted(loose, 'image')}, which stay unlabelled.")
-    named_labels = {key: column for key, column in labels.items() if key in LABEL_NAMES}
-    return named_labels | {name: label_column(name, classes, warnings)} | labels
-
-
-def _split(
-    layout: Layout, kept: Sequence[int], labels: dict[str, LabelColumn], warnings: list[str]
-) -> tuple[np.ndarray, str]:
-    if layout.held_out is not None:
-        if is_usable_split(layout.held_out[kept], labels):
-            return layout.held_out[kept], layout.split_source
-        warnings.append(f"The dataset's own split has no labelled images on one side, so {SEEDED_SPLIT}.")
-    return seeded_split(len(kept), labels), SEEDED_SPLIT

@@ -1,9 +1,9 @@
-"""Embeddings in binary files. Nothing here unpickles."""
+"""Embeddings in NumPy's files and in safetensors. Nothing here unpickles."""
 
 import json
 import math
+import re
 import zipfile
-from collections.abc import Mapping
 from pathlib import Path
 from typing import IO
 
@@ -12,113 +12,77 @@ from numpy.lib import format as npy
 from safetensors import deserialize, safe_open
 
 from dcorlab.base.errors import InputError
+from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted, some_of
-from dcorlab.data.embeddings._columns import (
-    ID_NAMES,
-    Contents,
-    from_numeric_columns,
-    is_never_a_dimension,
-    text_of,
-)
+from dcorlab.data.delimited import column_names
+from dcorlab.data.embeddings._columns import ID_NAMES, VALUE_NAMES, Contents, ambiguous, may_be_dimensions
+from dcorlab.data.labels.layouts import split_word
 from dcorlab.data.limits import Limits
-from dcorlab.data.tables import clean_text, column_names
+from dcorlab.data.media import has_media_suffix
+from dcorlab.data.tables import text_of
 
-_VALUE_NAMES = ("embeddings", "embedding", "features", "values", "x")
-_SAFETENSORS_TYPES = {
-    **{"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "BOOL": "?"},
-    **{
-        "I64": "<i8",
-        "I32": "<i4",
-        "I16": "<i2",
-        "I8": "i1",
-        "U64": "<u8",
-        "U32": "<u4",
-        "U16": "<u2",
-        "U8": "u1",
-    },
-}
+_MOST_LAYERS = 500
+_PART_OF_THE_ROWS = re.compile(r"(arr|batch|chunk|part|shard|sample|img|image)[\W_]*\d+")
+_NO_LAYER = re.compile(r"y|(.*[\W_])?(mask|labels|targets|one_?hot)")
 
 
-def read_npy(path: Path, name: str, limits: Limits) -> Contents:
+def read_npy(path: Path, name: str, limits: Limits, notes: Notes) -> Contents:
+    """`np.save` to an open file adds an array after the last, as loops over batches do."""
+    parts, values = [], 0
     with path.open("rb") as stream:
-        return Contents(_read_array(stream, name, limits))
+        while not parts or stream.peek(1):
+            parts.append(_read_array(stream, name, limits))
+            limits.check("embedding_values", values := values + parts[-1].size, name)
+    if len(parts) == 1:
+        return Contents(parts[0])
+    if parts[0].ndim < 2 or len({part.shape[1:] for part in parts}) > 1:
+        shapes = some_of([str(part.shape) for part in parts])
+        raise InputError(
+            f"{name} holds several arrays, of shapes {shapes}. Save one, or name them in an .npz."
+        )
+    notes.warnings.append(f"Its {len(parts):,} arrays are taken as batches of rows, one after another.")
+    return Contents(np.concatenate(parts))
 
 
-def read_npz(path: Path, name: str, limits: Limits) -> Contents:
+def read_npz(path: Path, name: str, limits: Limits, notes: Notes) -> Contents:
     arrays = {}
     with zipfile.ZipFile(path) as archive:
-        limits.check("embedding_values", sum(entry.file_size for entry in archive.infolist()) // 16, name)
-        for entry in archive.infolist():
-            key = entry.filename.removesuffix(".npy")
-            with archive.open(entry) as stream:
+        entries = archive.infolist()
+        limits.check("embedding_values", sum(entry.file_size for entry in entries) // 16, name)
+        if len(set(archive.namelist())) < len(entries) or (entries and entries[0].header_offset):
+            raise InputError(f"{name} was saved to more than once, and holds its arrays twice. Save it anew.")
+        for key in notes.without_ignored([entry.filename.removesuffix(".npy") for entry in entries]):
+            with archive.open(f"{key}.npy") as stream:
                 arrays[key] = _read_array(stream, f"{quoted(key)} in {name}", limits)
-    return _from_arrays(arrays, name)
+    return _from_arrays(arrays, name, notes)
 
 
-def read_safetensors(path: Path, name: str, limits: Limits) -> Contents:
+def read_safetensors(path: Path, name: str, limits: Limits, notes: Notes) -> Contents:
     with safe_open(path, "np") as file:
-        metadata = file.metadata() or {}
-        keys = file.keys()
+        # The format keeps no order.
+        keys = notes.without_ignored(sorted(file.keys(), key=lambda key: re.sub(r"\d+", _padded, key)))
         limits.check(
             "embedding_values", sum(math.prod(file.get_slice(key).get_shape()) for key in keys), name
         )
-    arrays = {}
-    for key, tensor in sorted(deserialize(path.read_bytes())):
-        if tensor["dtype"] not in _SAFETENSORS_TYPES:
-            raise InputError(f"{name} holds {tensor['dtype']} numbers. Save them as 16 or 32 bits.")
-        values = np.frombuffer(tensor["data"], _SAFETENSORS_TYPES[tensor["dtype"]]).reshape(tensor["shape"])
-        # NumPy has no bfloat16, which is the upper half of a float32.
-        arrays[key] = (
-            (values.astype(np.uint32) << 16).view(np.float32) if tensor["dtype"] == "BF16" else values
-        )
-    if "ids" in metadata:  # the format has no tensors of text
-        arrays["ids"] = np.array(json.loads(metadata["ids"]), dtype=str)
-    return _from_arrays(arrays, name)
+        halves = {key for key in keys if file.get_slice(key).get_dtype() == "BF16"}
+        raw = dict(deserialize(path.read_bytes())) if halves else {}
+        arrays = {key: _bfloat16(**raw.pop(key)) if key in halves else file.get_tensor(key) for key in keys}
+        if "ids" in (metadata := file.metadata() or {}):  # the format has no tensors of text
+            arrays["ids"] = np.array(json.loads(metadata["ids"]), dtype=object)
+    return _from_arrays(arrays, name, notes)
 
 
-def read_parquet(path: Path, name: str, limits: Limits) -> Contents:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+def _padded(number: re.Match[str]) -> str:
+    return number[0].zfill(12)
 
-    with pq.ParquetFile(path) as file:
-        groups = [file.metadata.row_group(at) for at in range(file.num_row_groups)]
-        count = sum(group.column(at).num_values for group in groups for at in range(group.num_columns))
-        limits.check("embedding_values", count, name)
-        table = file.read()
-    columns = dict(zip(column_names(table.column_names, name), table.columns, strict=True))
 
-    def is_numeric(kind: pa.DataType) -> bool:
-        return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
-
-    def is_vector(kind: pa.DataType) -> bool:
-        return pa.types.is_nested(kind) and hasattr(kind, "value_type") and is_numeric(kind.value_type)
-
-    vectors = [title for title, column in columns.items() if is_vector(column.type)]
-    numeric = [
-        title for title in columns if is_numeric(columns[title].type) and not is_never_a_dimension(title)
-    ]
-    dimensions = [_choose(vectors, name)] if vectors or not numeric else numeric
-    skipped = set(dimensions)
-    texts = {
-        title: [clean_text(text_of(value)) for value in column.to_pylist()]
-        for title, column in columns.items()
-        if title not in skipped and not pa.types.is_nested(column.type)
-    }
-    if not vectors:
-        return from_numeric_columns(
-            numeric, np.stack([columns[key].to_numpy() for key in numeric], axis=1), texts
-        )
-    rows = columns[dimensions[0]].combine_chunks()
-    lengths = rows.value_lengths().fill_null(0).to_numpy()
-    if len(odd := np.flatnonzero(lengths != lengths[:1])):
-        raise InputError(
-            f"In {name}, row {odd[0] + 1} has {lengths[odd[0]]} numbers, but row 1 has {lengths[0]}."
-        )
-    values = rows.flatten().to_numpy(zero_copy_only=False)
-    return Contents(values.reshape(len(rows), lengths.max(initial=0)), texts)
+def _bfloat16(data: bytes, shape: list[int], dtype: str) -> np.ndarray:
+    """NumPy has no bfloat16, which is the upper half of a float32."""
+    return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32).reshape(shape)
 
 
 def _read_array(stream: IO[bytes], name: str, limits: Limits) -> np.ndarray:
+    start = stream.tell()
     read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(stream)
     if dtype.hasobject:
@@ -127,32 +91,65 @@ def _read_array(stream: IO[bytes], name: str, limits: Limits) -> np.ndarray:
             "Save plain arrays; for text, use np.array(texts, dtype=str)."
         )
     limits.check("embedding_values", math.prod(shape) * math.ceil(dtype.itemsize / 8), name)
-    stream.seek(0)
+    stream.seek(start)
     return npy.read_array(stream, allow_pickle=False)
 
 
-def _from_arrays(given: Mapping[str, np.ndarray], name: str) -> Contents:
-    arrays = dict(zip(column_names(list(given), name), given.values(), strict=True))
-    numeric = [
-        key for key, array in arrays.items() if array.dtype.kind in "fiub" and not is_never_a_dimension(key)
-    ]
-    matrices = [key for key in numeric if arrays[key].ndim > 1 or key in _VALUE_NAMES]
-    contents = Contents(np.atleast_1d(arrays.pop(_choose(matrices or numeric, name))))
-    rows = len(contents.values)
+def _from_arrays(given: dict[str, np.ndarray], name: str, notes: Notes) -> Contents:
+    spelled = dict(zip(column_names(list(given), name), given, strict=True))
+    arrays = {key: given[spelling] for key, spelling in spelled.items()}
+    keys = _choose_layers(arrays, notes)
+    layers = {key: np.atleast_1d(arrays.pop(key)) for key in keys}
+    main = next((key for key in VALUE_NAMES if key in layers), keys[-1])
+    contents, rows = Contents(layers[main]), len(layers[main])
+    if len({len(values) for values in layers.values()}) > 1:
+        raise ambiguous(keys, notes)
+    if len(layers) > 1:
+        contents.layers = {spelled[key]: values for key, values in layers.items()}
+    notes.facts["values"] = f"the array {spelled[main]!r}"
     for key, array in arrays.items():
         if array.shape in ((rows,), (rows, 1)):
-            contents.columns[key] = [clean_text(text_of(value)) for value in array.ravel().tolist()]
+            contents.columns[key] = [text_of(value).strip() for value in array.ravel().tolist()]
         elif key in ID_NAMES:
             raise InputError(f"{name} has {rows:,} rows, but {array.size:,} entries in {quoted(key)}.")
-        elif array.ndim:
-            contents.warnings.append(f"The array {quoted(key)} is not used.")
+        else:
+            is_doubtful = array.ndim > 0 and not notes.options.values
+            notes.leave_out([key], "neither a layer nor a label for each row", warn=is_doubtful)
     return contents
 
 
-def _choose(keys: list[str], name: str) -> str:
-    candidates = [key for key in _VALUE_NAMES if key in keys][:1] or keys
-    if not candidates:
-        raise InputError(f"{name} holds no numbers besides ids and labels.")
-    if len(candidates) > 1:
-        raise InputError(f"In {name}, any of {some_of(keys)} could be the embeddings. Call one 'embeddings'.")
-    return candidates[0]
+def _choose_layers(arrays: dict[str, np.ndarray], notes: Notes) -> list[str]:
+    if named := notes.named("values", arrays):
+        return named
+    notes.require("values")
+    numeric = [key for key in may_be_dimensions(arrays, notes) if arrays[key].dtype.kind in "fiub"]
+    matrices = [key for key in numeric if arrays[key].ndim > 1 or key in VALUE_NAMES]
+    main = [key for key in VALUE_NAMES if key in matrices][:1]
+    if not numeric:
+        raise InputError(f"{notes.name} holds no numbers besides ids and labels.")
+    if len(matrices or numeric) == 1:
+        return matrices or numeric
+    layers = [
+        key
+        for key in matrices
+        if key in main
+        or (
+            arrays[key].dtype.kind == "f"
+            and arrays[key].shape[1:] not in ((), (1,))
+            and not _NO_LAYER.fullmatch(key)
+        )
+    ]
+    # Arrays of one shape may as well be batches, splits or single samples.
+    are_parts = len({arrays[key].shape[1:] for key in layers}) == 1 and any(
+        map(_PART_OF_THE_ROWS.fullmatch, layers)
+    )
+    are_parts |= len(layers) > _MOST_LAYERS or any(split_word(key) or has_media_suffix(key) for key in layers)
+    if main:
+        return (
+            main
+            if are_parts
+            else [key for key in layers if arrays[key].shape[:1] == arrays[main[0]].shape[:1]]
+        )
+    if are_parts or not layers:
+        raise ambiguous(matrices or numeric, notes)
+    return layers

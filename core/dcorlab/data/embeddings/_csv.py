@@ -10,23 +10,34 @@ from pathlib import Path
 import numpy as np
 
 from dcorlab.base.errors import InputError
-from dcorlab.data._wording import quoted
+from dcorlab.data._notes import Notes
+from dcorlab.data._wording import quoted, some_of
+from dcorlab.data.delimited import Row, column_names, find_separator, read_rows
 from dcorlab.data.embeddings._columns import (
     ID_NAMES,
     Contents,
+    choose_dimensions,
     from_numeric_columns,
     is_id_name,
-    is_never_a_dimension,
-    numbered_series,
+    odd_column,
 )
+from dcorlab.data.files import as_text
+from dcorlab.data.labels.classes import LABEL_NAMES
 from dcorlab.data.limits import Limits
-from dcorlab.data.tables import Row, clean_text, column_names, find_separator, read_rows
 
 _ROWS_TO_JUDGE_BY = 60
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_NUMBER = r"[-+]?\.?\d[\d.]*+(?:e[-+]?\d+)?"
+# [0.1, 0.2], [[0.1 0.2]], tensor([0.1, 0.2]), {0.1,0.2}, or three bare numbers of which one has a point
+_VECTOR = re.compile(
+    rf"(\w+\()?\[[\[\s]*+(np\.\w+\()?{_NUMBER}|[({{]\s*{_NUMBER}\s*,"
+    rf"|(?=\S*\.)({_NUMBER}[,;\s]++){{2}}{_NUMBER}(?![^,;\s])"
+)
+_WRAPPING = re.compile(r",\s*(dtype|device|grad_fn)=.*|[\w.]++\(|[][(){}]", re.DOTALL)
+_LONGEST_LABEL = 256
 
 
-def read_csv(path: Path, name: str, limits: Limits) -> Contents:
+def read_csv(path: Path, name: str, limits: Limits, notes: Notes) -> Contents:
     separator = find_separator(path, name, default=" ")  # numpy.savetxt's
     sample = list(islice(read_rows(path, name, separator), _ROWS_TO_JUDGE_BY))
     if not sample:
@@ -40,40 +51,70 @@ def read_csv(path: Path, name: str, limits: Limits) -> Contents:
         raise InputError(f"{name} has no column of numbers.")
     header, start = _find_header(name, sample, numeric)
     titles = _titles(name, header, [row for row in sample if row.line >= start], numeric)
+    positions = {title: at for at, title in enumerate(titles)}
+    kept = notes.without_ignored(titles)
+    last = {title: typical[-1].cell(positions[title]) for title in kept}
+    vectors = [title for title in kept if not _is_number(last[title]) and is_vector(last[title])]
+    numbered = {titles[at] for at in numeric} - set(vectors)
+    opaque = [key for key in kept if _is_opaque(last[key]) and key not in (*vectors, *notes.kept)]
+    chosen = choose_dimensions(kept, numbered, vectors, opaque, notes)
+    dimensions, is_packed = [positions[title] for title in chosen], chosen[0] in vectors
 
-    vectors = [at for at in numeric if typical[-1].cells[at].startswith("[")]
-    if len(vectors) > 1:
-        raise InputError(f"{name} has several columns of vectors. Keep one.")
-    series = numbered_series(titles)
-    if len(series & {titles[at] for at in numeric}) < len(series) / 2:
-        series = set()  # numbered text columns
-    dimensions = vectors or [
-        at
-        for at, title in enumerate(titles)
-        if title in series or (at in numeric and not is_never_a_dimension(title))
-    ]
-    if not dimensions:
-        raise InputError(f"{name} has no column of numbers besides its ids and labels.")
-
-    numbers = _Numbers(name)
-    texts: dict[int, list[str]] = {at: [] for at in sorted(set(range(len(titles))) - set(dimensions))}
+    numbers, taken = _Numbers(name), {*chosen, *vectors, *opaque}
+    columns: dict[str, list[str]] = {title: [] for title in kept if title not in taken}
     for row in read_rows(path, name, separator):
         if row.line < start:
             continue
         if len(row.cells) > len(titles):
             raise InputError(f"{name}, line {row.line} has {len(row.cells)} cells, not {len(titles)}.")
+        if header and row.cells == header.cells:
+            raise InputError(f"{name}, line {row.line} repeats the header. Remove it.")
         cells = [row.cell(at) for at in dimensions]
-        numbers.add(re.split(r"\s*,\s*|\s+", cells[0].strip("[] \r\n")) if vectors else cells, row.line)
+        numbers.add(_unpacked(cells[0]) if is_packed else cells, row.line)
         limits.check("embedding_values", len(numbers.values), name)
-        for at, column in texts.items():
-            column.append(clean_text(row.cell(at)))
-    columns = {titles[at]: column for at, column in texts.items()}
-    contents = Contents(numbers.finish(), columns)
-    if not vectors:
-        contents = from_numeric_columns([titles[at] for at in dimensions], contents.values, columns)
-    if not header and sample[0].line < start:
-        contents.warnings.append(f"What stands above line {start} is taken as a title.")
-    return contents
+        for title, column in columns.items():
+            column.append(as_text(row.cell(positions[title])))
+    values = numbers.finish()
+    above = [f"line {row.line}" for row in sample if row.line < (header.line if header else start)]
+    notes.leave_out(above, "taken as a title", warn=not header)
+    if is_packed:
+        notes.facts["values"] = f"the column {chosen[0]!r}"
+        return Contents(values, columns)
+    if not (header or notes.options.values) and (odd := odd_column(values)) is not None:
+        raise InputError(
+            f"Column {dimensions[odd] + 1} of {name} could be an id, a label or a dimension. "
+            f"Add a header such as id,label,e0,e1, or name {chosen[odd]!r} in the reading option 'id', "
+            "'labels' or 'ignore'; 'values=*' keeps every column."
+        )
+    named = {*notes.kept, *notes.named("labels", columns), *numbered, *LABEL_NAMES}
+    if gapped := [key for key in columns if key not in named and _has_fractions(columns[key])]:
+        notes.warnings.append(
+            f"Not taken as dimensions, since most cells are no plain numbers: {some_of(gapped)}."
+        )
+    spelled = dict(zip(titles, header.cells, strict=False)) if header else {}
+    return from_numeric_columns(chosen, spelled, values, columns, notes)
+
+
+def is_vector(cell: str) -> bool:
+    """Whether the text is a list of numbers, and not a sentence that begins like one."""
+    return bool(_VECTOR.match(cell)) and all(
+        part == "..." or _is_number(part) for part in _unpacked(cell)[:9]
+    )
+
+
+def _unpacked(cell: str) -> list[str]:
+    return re.split(r"\s*[,;]\s*|\s+", _WRAPPING.sub("", cell).strip())
+
+
+def _is_opaque(cell: str) -> bool:
+    """Encoded bytes, rather than words or a path."""
+    return cell.startswith(("b'", 'b"', "{")) or (
+        len(cell) > _LONGEST_LABEL and " " not in cell and "." not in cell
+    )
+
+
+def _has_fractions(cells: Sequence[str]) -> bool:
+    return any(re.fullmatch(r"[-+]?\d+[.,]\d+ ?[^\d.]{,3}", cell) for cell in cells[:_ROWS_TO_JUDGE_BY])
 
 
 class _Numbers:
@@ -165,15 +206,8 @@ def _titles(name: str, header: Row | None, sample: Sequence[Row], numeric: Seque
         titles += [""] * (numeric[-1] + 1 - len(titles))
         # Unnamed columns get names without digits, which would make them look like dimensions.
         return [title or (f"unnamed{'_' * at}" if at else "") for at, title in enumerate(titles)]
-    whole = [at for at in numeric if all(row.cell(at).isdigit() for row in sample)]
-    for at in (numeric[0], numeric[-1]):
-        if whole == [at] and len(numeric) > 1 and len({row.cell(at) for row in sample}) > 1:
-            raise InputError(
-                f"Column {at + 1} of {name} could be an id, a label or a dimension. "
-                "Add a header that names the columns, such as id,label,e0,e1."
-            )
     width = max(len(row.cells) for row in sample if len(row.cells) <= len(sample[0].cells))
-    return [str(at) if at in numeric else f"column {at + 1}" for at in range(max(width, numeric[-1] + 1))]
+    return [f"column {at + 1}" for at in range(max(width, numeric[-1] + 1))]
 
 
 def _number(cell: str) -> float:
@@ -189,4 +223,4 @@ def _is_number(cell: str) -> bool:
 
 
 def _holds_numbers(cell: str) -> bool:
-    return _is_number(cell) or bool(re.match(r"\[+\s*[-+.]?\d", cell))
+    return _is_number(cell) or is_vector(cell)

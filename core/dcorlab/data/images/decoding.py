@@ -1,31 +1,34 @@
 """Turn an image file, however it was saved, into upright 8-bit RGB."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from io import BytesIO
 from pathlib import Path
+from threading import Lock
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from dcorlab.base.errors import InputError
-from dcorlab.data.limits import current_limits
+from dcorlab.data.images.levels import Window, full_scale, used_range, window_for
+from dcorlab.data.limits import Limits, current_limits
 
 # Pillow knows more formats, but some of them start other programs or are never photographs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
 # HEIC is listed so that such files are named as unreadable rather than passed over.
-_SUFFIXES = (
+IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
     *(".ppm", ".pgm", ".pbm", ".jp2", ".avif", ".heic", ".heif"),
 )
-
-
-def has_image_suffix(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
+_LARGE_PIXELS = 8_000_000
+_ONE_LARGE_IMAGE = Lock()
+_LONGEST_SHAPE = 16
 
 
 def starts_like_an_image(path: Path) -> bool:
     try:
-        open_image(path).close()
+        _open(path).close()
     except Image.DecompressionBombError:
         return True
     except (OSError, ValueError, RuntimeError):
@@ -33,37 +36,40 @@ def starts_like_an_image(path: Path) -> bool:
     return True
 
 
-def allow_pixels(count: int) -> None:
-    """Let Pillow open images up to our own limit, which is checked before decoding."""
-    if Image.MAX_IMAGE_PIXELS is not None:
-        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, count)
-
-
-def open_image(file: Path | IO[bytes]) -> Image.Image:
-    """Read the header alone. The content decides the format, not the name."""
-    Image.init()
-    return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
-
-
-def read_image(path: Path, at_least: int | None = None) -> Image.Image:
-    """An upright, 8-bit RGB image. With `at_least`, a JPEG may come reduced to no less than that size."""
-    allow_pixels(current_limits().pixels)  # this may be a loader's own process
+def read_image(path: Path, at_least: int | None = None, window: Window | None = None) -> Image.Image:
+    """As `decode`, with an error for the user."""
     try:
-        with open_image(path) as image:
-            return decode(image, at_least)
+        return decode(path, at_least, window)
     except Exception as error:  # decoders raise nearly every type on damaged files
         raise InputError(f"Cannot read the image {path.name!r}: {cause_of(error)}.") from error
 
 
-def decode(image: Image.Image, at_least: int | None = None) -> Image.Image:
-    if at_least:
-        image.draft(None, (at_least, at_least))
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+def decode(file: Path | IO[bytes], at_least: int | None = None, window: Window | None = None) -> Image.Image:
+    """An upright, 8-bit RGB image. With `at_least`, it may come reduced to no less than that size.
+
+    `window` is for a picture of more than 8 bits, and by default suits this picture alone.
+    """
+    with _loaded(file, "it", current_limits(), at_least) as image:
+        return _to_rgb(image, at_least, window)
+
+
+def measure_image(stream: IO[bytes], subject: str, limits: Limits) -> tuple[float, ...]:
+    """The lowest and highest value as shares of the type's range, and the type's `full_scale`."""
+    with _loaded(stream, subject, limits, at_least=32) as image:
+        if scale := full_scale(image):
+            return *used_range(image, scale), scale
+        lows, highs = np.array(_to_rgb(image, 32, None).getextrema()).T.tolist()
+        low = max(highs) if lows == highs else min(lows)  # one flat colour has no range
+        return round(low / 255, 3), round(max(highs) / 255, 3), 0
+
+
+def central_part(image: Image.Image) -> Image.Image:
+    """All that a central crop can need. Resized by its shorter side, a thin strip would take gigabytes."""
+    width, height = (min(side, _LONGEST_SHAPE * min(image.size)) for side in image.size)
+    if (width, height) == image.size:
+        return image
+    left, top = (image.width - width) // 2, (image.height - height) // 2
+    return image.crop((left, top, image.width - left, image.height - top))
 
 
 def cause_of(error: Exception) -> str:
@@ -81,10 +87,46 @@ def thumbnail(image: Image.Image, size: int) -> bytes:
     return encoded.getvalue()
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    # Pillow's own conversion clips at 255, which turns a 16-bit image white.
-    white = {"F": 1, "I": 255 if image.format == "TIFF" else 65535}.get(image.mode, 65535)
-    values = np.asarray(image, dtype=np.float32)
-    if not 0 <= values.min() <= values.max() <= white:
-        raise ValueError(f"its values lie outside 0 to {white}, so white is unknown; save it as 8 or 16 bits")
-    return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+def _open(file: Path | IO[bytes]) -> Image.Image:
+    """Read the header alone. The content decides the format, not the name."""
+    Image.init()
+    return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+
+
+@contextmanager
+def _loaded(
+    file: Path | IO[bytes], subject: str, limits: Limits, at_least: int | None
+) -> Iterator[Image.Image]:
+    if Image.MAX_IMAGE_PIXELS is not None:  # our own limit stands in for Pillow's
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.pixels)
+    try:
+        image = _open(file)
+    except Image.DecompressionBombError:
+        limits.check("pixels", limits.pixels + 1, subject)
+        raise
+    with image:
+        limits.check("pixels", image.width * image.height, subject)
+        if at_least:
+            image.draft(None, (at_least, at_least))
+        # Checks and thumbnails come from many threads at once.
+        with _ONE_LARGE_IMAGE if at_least and image.width * image.height > _LARGE_PIXELS else nullcontext():
+            image.load()
+            yield image
+            image.close()  # frees the pixels
+
+
+def _to_rgb(image: Image.Image, at_least: int | None, window: Window | None) -> Image.Image:
+    scale = full_scale(image)
+    white_is_zero = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
+    # Before any step that copies the pixels. What is left is enough to smooth into a thumbnail.
+    if at_least and (step := min(image.size) // (4 * at_least)) > 1:
+        image = image.resize((image.width // step, image.height // step), Image.Resampling.NEAREST)
+    with suppress(Exception):  # damaged EXIF raises nearly every type, and the pixels are whole
+        ImageOps.exif_transpose(image, in_place=True)
+    if scale:  # Pillow would clip at 255, and inverts only pictures of 8 bits or fewer
+        black, white = window or window_for(*used_range(image, scale))
+        shares = ((np.asarray(image, dtype=np.float32) / scale - black) / (white - black)).clip(0, 1)
+        image = Image.fromarray(np.rint(255 * (1 - shares if white_is_zero else shares)).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,8 +13,10 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from dcorlab.base.atomic import replacing
 from dcorlab.base.errors import InputError
 from dcorlab.data.images.augment import Augmentation, Draws, crop_boxes
+from dcorlab.data.images.decoding import central_part
 from dcorlab.data.samples import Samples
 
 
@@ -73,13 +76,16 @@ def resident_pixels(images: Samples, view: View, workers: int, cache_dir: Path |
 
     if cache_dir is None:
         return decode()
-    file = cache_dir / "pixels" / f"{images.fingerprint}-{view.size}-{view.crop_pct}-{view.interpolation}.npy"
+    key = f"{images.content_fingerprint('image')}-{view.size}-{view.crop_pct}-{view.interpolation}"
+    file = cache_dir / "pixels" / f"{key}.npy"
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(file.with_suffix(".lock")):
-        if not file.exists():
-            np.save(partial := file.with_suffix(".part.npy"), decode().numpy())
-            partial.replace(file)
-        return torch.from_numpy(np.load(file))
+        with suppress(OSError, ValueError, EOFError):  # missing or cut short
+            return torch.from_numpy(np.load(file))
+        pixels = decode()
+        with replacing(file) as draft:
+            np.save(draft, pixels.numpy())
+        return pixels
 
 
 def default_workers(device: torch.device) -> int:
@@ -114,6 +120,7 @@ def _unchanged(item: object) -> object:
 
 def _central_crop(image: Image.Image, view: View) -> Image.Image:
     """The pixels of timm's evaluation transform, so that a saved encoder behaves as it was measured."""
+    image = central_part(image)
     shorter = int(view.size / view.crop_pct)
     width, height = (shorter * side // min(image.size) for side in image.size)
     left, top = round((width - view.size) / 2), round((height - view.size) / 2)

@@ -7,18 +7,19 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from dcorlab.base.errors import InputError
+from dcorlab.data._notes import Notes
 from dcorlab.data._wording import counted, quoted, some_of
+from dcorlab.data.delimited import find_separator, open_text, read_rows
 from dcorlab.data.files import as_text
 from dcorlab.data.labels.layouts import Layout
 from dcorlab.data.limits import Limits
-from dcorlab.data.tables import find_separator, open_text, read_rows
 
 _CLEVR_FACTORS = ("shape", "texture", "color", "count")
 _IMAGENET_PREFIX = "ilsvrc2012_val_"
 
 
 def published_layout(
-    folder: Path, paths: Sequence[str], others: Sequence[str], limits: Limits
+    folder: Path, paths: Sequence[str], others: Sequence[str], limits: Limits, notes: Notes
 ) -> Layout | None:
     """The layout that a file among `others` gives away by its name, if any."""
     readers: dict[str, Callable[[Path, str, Sequence[str]], Layout | None]] = {
@@ -34,6 +35,10 @@ def published_layout(
         if files and (path := folder / files[0]).exists():
             limits.check("table_bytes", path.stat().st_size, as_text(files[0]))
             if layout := read(path, as_text(files[0]), paths):
+                if left_out := [paths[at] for at in sorted(layout.ignored)]:
+                    notes.leave_out(left_out, "no label")
+                    count, example = counted(len(left_out), "image"), quoted(left_out[0])
+                    notes.warnings.append(f"Left out {count} with no label, such as {example}.")
                 return layout
     return None
 
@@ -106,11 +111,6 @@ def _only_listed(layout: Layout, name: str, paths: Sequence[str], listed: Sequen
     layout.ignored = {position for position, is_listed in enumerate(listed) if not is_listed}
     if len(layout.ignored) == len(paths):
         raise InputError(f"{name} names none of the images, such as {quoted(paths[0])}.")
-    if layout.ignored:
-        example = quoted(paths[min(layout.ignored)])
-        layout.warnings.append(
-            f"Left out {counted(len(layout.ignored), 'image')} with no label, such as {example}."
-        )
     return layout
 
 

@@ -8,19 +8,25 @@ from decimal import Decimal
 
 import numpy as np
 
-from dcorlab.data._wording import quoted, some_of
+from dcorlab.base.errors import InputError
+from dcorlab.data._notes import Notes
+from dcorlab.data._wording import quoted, shortened, some_of
 from dcorlab.data.samples import UNLABELLED, LabelColumn, balanced_order
+from dcorlab.specs.reading import NONE
 
 HELD_OUT_SHARE = 0.2
 SEEDED_SPLIT = "a seeded, stratified fifth is held out"
-TRAINING_WORDS = ("train", "training")
-HELD_OUT_WORDS = ("val", "valid", "validation", "dev", "eval", "test", "testing")
+TRAINING_WORDS = ("train", "training", "trainval")
+HELD_OUT_WORDS = ("val", "valid", "validation", "dev", "eval", "evaluation", "test", "testing", "holdout")
 LABEL_NAMES = ("label", "labels", "class", "category", "target")
+LONGEST_ID = 300
 
 _SPLIT_NAMES = ("split", "set", "subset", "partition")
 _NUMBER = re.compile(r"[-+]?(\d{1,30}\.?\d{0,30}|\.\d{1,30})(e[-+]?\d{1,2})?", re.IGNORECASE | re.ASCII)
 _MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "<na>"})
 _FEW_CLASSES = 20
+_LONGEST_CLASS = 150
+_ID_NAME = re.compile(r"(.*[_ .-])?(id|idx|index)")
 
 
 def label_column(name: str, texts: Sequence[str], warnings: list[str]) -> LabelColumn:
@@ -34,57 +40,108 @@ def label_column(name: str, texts: Sequence[str], warnings: list[str]) -> LabelC
     if merged := [" = ".join(group) for group in groups if len(group) > 1]:
         warnings.append(f"In {quoted(name)}, these spellings count as one class: {some_of(merged)}.")
     codes = {"": UNLABELLED} | {text: code for code, group in enumerate(groups) for text in group}
-    return LabelColumn(
-        tuple(group[0] for group in groups), np.array([codes[text] for text in texts], dtype=np.int64)
-    )
+    classes = tuple(shortened(group[0], _LONGEST_CLASS) for group in groups)
+    return LabelColumn(classes, np.array([codes[text] for text in texts], dtype=np.int64))
 
 
-def table_labels(columns: Mapping[str, Sequence[str]], warnings: list[str]) -> dict[str, LabelColumn]:
-    """The columns of a table that hold classes. One with a name like `label` comes first."""
-    labels, too_varied = {}, []
-    for name in sorted(columns, key=lambda name: name not in LABEL_NAMES):
+def exact_column(texts: Sequence[str]) -> LabelColumn:
+    """Every spelling is a class, as ids need."""
+    codes = {text: code for code, text in enumerate(sorted(set(texts) - {""}))}
+    classes = tuple(shortened(text, _LONGEST_CLASS) for text in codes)
+    return LabelColumn(classes, np.array([codes.get(text, UNLABELLED) for text in texts], dtype=np.int64))
+
+
+def sort_columns(
+    columns: Mapping[str, Sequence[str]], notes: Notes
+) -> tuple[dict[str, LabelColumn], dict[str, LabelColumn]]:
+    """The columns that hold classes, the likeliest default first, and the others, which may be groups."""
+    named = notes.named("labels", columns)
+    labels, others = {}, {}
+    notes.leave_out([name for name, texts in columns.items() if not any(texts)], "empty")
+    for name in filter(lambda name: any(columns[name]), columns):
         merges: list[str] = []
-        column = label_column(name, _tidy_numbers(columns[name]), merges)
-        if len(column.classes) > max(_FEW_CLASSES, 0.9 * np.sum(column.codes != UNLABELLED)):
-            too_varied.append(name)
-        elif column.classes:
-            labels[name] = column
-            warnings += merges
-            if doubtful := [text for text in column.classes if text.lower() in _MISSING]:
-                warnings.append(
-                    f"In {quoted(name)}, {some_of(doubtful)} counts as a class. "
-                    "Leave a cell empty to mean unlabelled."
-                )
-    if too_varied:
-        warnings.append(
-            f"Not used as labels, since nearly all of their values differ: {some_of(too_varied)}."
+        exact, holds_ids = exact_column(columns[name]), _ID_NAME.fullmatch(name)
+        too_varied = len(exact.classes) > max(_FEW_CLASSES, 0.9 * np.sum(exact.codes != UNLABELLED))
+        if (too_varied or (holds_ids and len(exact.classes) == len(exact.codes))) and name not in named:
+            others[name] = exact
+            continue
+        labels[name] = label_column(name, _tidy_numbers(columns[name]), merges)
+        if merges and holds_ids:
+            labels[name], merges = exact, []
+        notes.warnings += merges
+        if doubtful := [text for text in labels[name].classes if text.lower() in _MISSING]:
+            notes.warnings.append(
+                f"In {quoted(name)}, {some_of(doubtful)} counts as a class. "
+                "Leave a cell empty to mean unlabelled."
+            )
+    missed = [name for name in others if name in LABEL_NAMES or not (labels or _ID_NAME.fullmatch(name))]
+    if missed := [name for name in missed if name not in notes.kept]:
+        notes.warnings.append(
+            f"Not used as labels, since nearly all of their values differ: {some_of(missed)}. "
+            "The reading option 'labels' makes them labels."
         )
-    # A column that says the same of every sample makes a poor default.
-    return dict(sorted(labels.items(), key=lambda item: len(item[1].classes) < 2))
+
+    def rank(name: str) -> tuple[int, bool, bool]:
+        is_poor = len(labels[name].classes) < 2 or name in _SPLIT_NAMES
+        return [*named, name].index(name), is_poor, name not in LABEL_NAMES
+
+    return {name: labels[name] for name in sorted(labels, key=rank)}, others
 
 
-def other_columns(
-    columns: Mapping[str, Sequence[str]], labels: Mapping[str, LabelColumn]
-) -> dict[str, LabelColumn]:
-    """The columns that are not `labels`, exactly as they are spelled."""
-    others = {}
-    for name, texts in columns.items():
-        if name not in labels and any(texts):
-            values = sorted(set(texts) - {""})
-            codes = {text: code for code, text in enumerate(values)} | {"": UNLABELLED}
-            others[name] = LabelColumn(tuple(values), np.array([codes[text] for text in texts], np.int64))
-    return others
+def disagreements(first: LabelColumn, second: LabelColumn) -> int:
+    """Rows labelled differently. With no class in common, as 0 and `cat`, each must have one counterpart."""
+    pairs = Counter(zip(first.codes.tolist(), second.codes.tolist(), strict=True))
+    pairs = Counter({pair: count for pair, count in pairs.items() if UNLABELLED not in pair})
+    names = [[_word(name) for name in column.classes] for column in (first, second)]
+    if not set(names[0]).isdisjoint(names[1]):
+        return sum(count for (one, other), count in pairs.items() if names[0][one] != names[1][other])
+    rarest_first = pairs.most_common()[::-1]
+    return pairs.total() - min(sum({pair[side]: n for pair, n in rarest_first}.values()) for side in (0, 1))
 
 
-def take_split(columns: dict[str, list[str]], otherwise: np.ndarray | None = None) -> np.ndarray | None:
+def take_split(
+    columns: dict[str, list[str]], notes: Notes, otherwise: np.ndarray | None = None
+) -> np.ndarray | None:
     """Remove the column that says `train` or `test` of each row, and return which rows it holds out."""
-    for name in _SPLIT_NAMES:
-        words = [text.lower() for text in columns.get(name, ())]
-        if any(words) and set(words) <= {"", *TRAINING_WORDS, *HELD_OUT_WORDS}:
+    known = {"", *TRAINING_WORDS, *HELD_OUT_WORDS}
+    usual = [name for name in _SPLIT_NAMES if any(columns.get(name, ()))]
+    for name in notes.named("split", columns) if notes.options.split else usual:
+        words = [text.lower() for text in columns[name]]
+        named = notes.named("held_out", set(words))
+        if named or set(words) <= known:
             del columns[name]
-            held_out = np.isin(words, HELD_OUT_WORDS)
-            return held_out if otherwise is None else np.where(np.isin(words, ""), otherwise, held_out)
+            held_out = np.array([word in (named or HELD_OUT_WORDS) for word in words])
+            return held_out if otherwise is None else np.where(list(map(bool, words)), held_out, otherwise)
+        doubt = (
+            f"{quoted(name)} is not used as the split, since it holds {some_of(sorted(set(words) - known))}. "
+            "Name the held-out values in the reading option 'held_out'."
+        )
+        if notes.options.split:
+            raise InputError(doubt)
+        notes.warnings.append(doubt)
+    for name, texts in () if notes.options.split else columns.items():
+        if len(values := set(texts) - {""}) > 1 and all(text.lower() in known for text in values):
+            notes.warnings.append(
+                f"{quoted(name)} looks like a split. The reading option 'split' makes it one."
+            )
     return None
+
+
+def choose_split(
+    own: np.ndarray | None, source: str, count: int, labels: Mapping[str, LabelColumn], notes: Notes
+) -> tuple[np.ndarray, str]:
+    """The dataset's `own` split where it is usable, and where the split comes from."""
+    if own is not None and notes.options.split != NONE:
+        if is_usable_split(own, labels):
+            for column in list(labels.values())[:1]:
+                if unseen := sorted(set(column.codes[own]) - set(column.codes[~own]) - {UNLABELLED}):
+                    names = some_of([column.classes[code] for code in unseen])
+                    notes.warnings.append(f"Held out, but never trained on: the classes {names}.")
+            return own, source
+        notes.warnings.append(
+            f"The dataset's own split has no labelled samples on one side, so {SEEDED_SPLIT}."
+        )
+    return seeded_split(count, labels), SEEDED_SPLIT
 
 
 def is_usable_split(held_out: np.ndarray, labels: Mapping[str, LabelColumn]) -> bool:

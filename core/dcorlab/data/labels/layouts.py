@@ -1,29 +1,37 @@
-"""Read labels and a split off the folders that images lie in."""
+"""Read labels and a split off the folders that pictures or sounds lie in."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from os.path import commonprefix
 
 import numpy as np
 
+from dcorlab.data._notes import Notes
 from dcorlab.data._wording import counted, some_of
 from dcorlab.data.labels.classes import HELD_OUT_WORDS, TRAINING_WORDS
+from dcorlab.specs.reading import NONE
 
-_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(TRAINING_WORDS + HELD_OUT_WORDS)})(?![a-z])")
+_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(TRAINING_WORDS + HELD_OUT_WORDS)})(?:set|data)?(?![a-z])")
+_WRAPPERS = ("images", "audio")
+_RARELY_CLASSES = (*_WRAPPERS, "masks", "labels", "annotations", "thumbnails", "docs", "figures", "assets")
 
 
 @dataclass
 class Layout:
-    """What a dataset says of its images. Every list and array has one entry per image."""
+    """What a dataset says of its files. Every list and array has one entry per file."""
 
     name: str
     columns: dict[str, list[str]] = field(default_factory=dict)  # from tables; "" is unlabelled
-    folders: list[str] | None = None  # each image's class folder
+    folders: list[str] | None = None  # each file's class folder
+    subfolders: list[str] | None = None  # the folder below that, which may be a group
+    origins: dict[str, str] = field(default_factory=dict)  # the table of each column
+    doubtful: set[str] = field(default_factory=set)  # columns that must not displace the class folders
+    texts: list[str] | None = None
     held_out: np.ndarray | None = None
     split_source: str = ""
-    ignored: set[int] = field(default_factory=set)  # images that are no part of the dataset
-    warnings: list[str] = field(default_factory=list)
+    ignored: set[int] = field(default_factory=set)  # files that are no part of the dataset
 
 
 def wrapping_folder(paths: Sequence[str]) -> str:
@@ -32,48 +40,114 @@ def wrapping_folder(paths: Sequence[str]) -> str:
     return shared[: shared.rfind("/") + 1]
 
 
-def folder_layout(ids: Sequence[str]) -> Layout:
-    """Class folders or a flat folder, with or without split folders above them."""
+def folder_layout(ids: Sequence[str], noun: str, notes: Notes) -> Layout:
+    """Class folders or a flat folder, with or without split folders above or below them."""
     layout = Layout("flat folder")
-    tops = sorted({sample.partition("/")[0] for sample in ids if "/" in sample})
-    splits = _split_folders(tops)
-    classes = []
-    for position, sample in enumerate(ids):
-        folders = sample.split("/")[:-1]
-        if splits and folders:
-            split = folders.pop(0)
-            if split not in splits:
-                layout.ignored.add(position)
-            if folders and folders[0].lower() in (split.lower(), "images"):
-                folders.pop(0)
-        classes.append(folders[0].strip() if folders else "")
-
+    homes = [sample.rpartition("/")[0] for sample in ids]
+    # What remains of each folder's path as wrappers and splits are taken from it.
+    chains = {home: home.split("/") if home else [] for home in dict.fromkeys(homes)}
+    _unwrap(chains.values())
+    level, splits = _find_splits(chains.values(), notes)
     if splits:
-        layout.held_out = np.array([splits.get(sample.partition("/")[0], False) for sample in ids])
+        split_of = {home: chain.pop(level) for home, chain in chains.items() if chain}
+        for split in splits if level == 0 else ():
+            _unwrap(
+                [chains[home] for home in split_of if split_of[home] == split], (split.lower(), *_WRAPPERS)
+            )
+        if beside := {home: top for home, top in split_of.items() if top not in splits}:
+            layout.ignored = {at for at, home in enumerate(homes) if home in beside}
+            tops = sorted(set(beside.values()))
+            notes.leave_out(tops, "beside the split folders")
+            notes.warnings.append(
+                f"Left out {counted(len(layout.ignored), noun)} beside the split folders, in {some_of(tops)}."
+            )
+            chains |= {home: [] for home in beside}
+        layout.held_out = np.array([splits.get(split_of.get(home, ""), False) for home in homes])
         layout.split_source = f"held out: {', '.join(f'{top}/' for top in splits if splits[top])}"
-    if layout.ignored:
-        others = some_of([top for top in tops if top not in splits])
-        layout.warnings.append(
-            f"Left out {counted(len(layout.ignored), 'image')} beside the split folders, in {others}."
-        )
-    if any(classes):
-        layout.name, layout.folders = "class folders", classes
+    if any(chains.values()):
+        layout.name = "class folders"
+        layout.folders = ["".join(chains[home][:1]).strip() for home in homes]
+        if any(len(chain) > 1 for chain in chains.values()):
+            below = {home: "".join(chain[1:2]) for home, chain in chains.items()}
+            layout.subfolders = [below[home] for home in homes]
     return layout
+
+
+def doubt_about_classes(layout: Layout) -> str:
+    """Why the class folders may be something else, if there is a reason."""
+    sizes = Counter(filter(None, layout.folders or ()))
+    below = _children(set(zip(layout.folders or (), layout.subfolders or (), strict=False)))
+    largest, size = sizes.most_common(1)[0] if sizes else ("", 0)
+    like_splits = [name for name in sizes if _SPLIT_WORD.search(name.lower())]
+    if len(shared := _shared(below.values())) > 1:
+        doubt = f"they share folders such as {some_of(shared)}"
+    elif len(below[largest]) > 1 and size > 0.7 * sizes.total():
+        doubt = f"most files lie in folders below {largest!r}, such as {some_of(sorted(below[largest]))}"
+    elif len(like_splits) > max(1, len(sizes) / 2):
+        doubt = "they sound like splits"
+    elif odd := [name for name in sizes if name.lower() in _RARELY_CLASSES]:
+        doubt = f"{some_of(odd)} may be no class"
+    else:
+        return ""
+    return (
+        f"The folders {some_of(list(sizes), 6)} are taken as the classes, though {doubt}. Settle it with the "
+        "reading option 'held_out', 'ignore' or 'labels' (which takes 'class' or 'subfolder')."
+    )
 
 
 def split_word(name: str) -> str:
     """`train` for train_labels.csv; empty if `name` speaks of no split, or of several."""
     words = _SPLIT_WORD.findall(name.lower())
-    return words[0] if len(words) == 1 else ""
+    return words[0] if len(words) == 1 and words != ["trainval"] else ""
 
 
-def _split_folders(tops: Sequence[str]) -> dict[str, bool]:
+def _unwrap(chains: Collection[list[str]], wrappers: Collection[str] = ()) -> None:
+    """Pass a folder that stands alone, loose files aside, if it holds several or is one of `wrappers`."""
+    while len(tops := {chain[0] for chain in chains if chain}) == 1:
+        if tops.pop().lower() not in wrappers and len({tuple(each) for each in chains if each[1:]}) < 2:
+            return
+        for chain in chains:
+            del chain[:1]
+
+
+def _find_splits(chains: Collection[list[str]], notes: Notes) -> tuple[int, dict[str, bool]]:
+    """The level of the split folders, and whether each is held out."""
+    for level in (0, 1):
+        below = _children(
+            [(chain[level], "".join(chain[level + 1 :][:1])) for chain in chains if chain[level:]]
+        )
+        if level and any(len(chain) == 1 for chain in chains):
+            break
+        if named := notes.named("held_out", below):
+            return level, {name: name in named for name in sorted(below)}
+        splits = _split_folders(below)
+        if splits and (level == 0 or (len(splits) == len(below) and notes.options.split != NONE)):
+            return level, splits
+    return 0, {}
+
+
+def _split_folders(below: Mapping[str, set[str]]) -> dict[str, bool]:
     """Whether each split folder is held out; empty if they are classes, of which `train` may be one."""
-    found = {top: match for top in tops if (match := _SPLIT_WORD.search(top.lower()))}
-    held_out = {top: match[0] in HELD_OUT_WORDS for top, match in found.items()}
-    # seg_train and seg_test, but not bullet_train and test_tube
-    named_alike = len({_SPLIT_WORD.sub("", top.lower()) for top in found}) == 1
-    if len(found) == len(tops) > 1 and named_alike:
+    found = {top: match for top in sorted(below) if (match := _SPLIT_WORD.search(top.lower()))}
+    held_out = {top: match[1] in HELD_OUT_WORDS for top, match in found.items()}
+    # seg_train and seg_test, or train and test1, but not bullet_train and test_tube
+    rests = {_SPLIT_WORD.sub("", top.lower()) for top in found}
+    if len(found) == len(below) > 1 and len(rests) == 1:
+        return held_out
+    are_alike = len({re.sub(r"[\W\d_]", "", rest) for rest in rests}) == 1
+    if len(set(held_out.values())) == 2 and (are_alike or len(_shared([below[top] for top in found])) > 1):
         return held_out
     exact = {top: held_out[top] for top, match in found.items() if match[0] == top.lower()}
-    return exact if set(exact.values()) == {True, False} else {}
+    return exact if len(set(exact.values())) == 2 else {}
+
+
+def _children(pairs: Collection[tuple[str, str]]) -> dict[str, set[str]]:
+    children = defaultdict(set)
+    for parent, child in pairs:
+        children[parent] |= {child} - {""}
+    return children
+
+
+def _shared(groups: Collection[set[str]]) -> list[str]:
+    counts = Counter(name for group in groups for name in group)
+    return sorted(name for name, count in counts.items() if count > 1)

@@ -1,11 +1,11 @@
-"""Find the image that a table's cell means."""
+"""Find the picture or sound that a table's cell means."""
 
 import re
 from collections.abc import Sequence
 
 from dcorlab.data.files import as_text
-from dcorlab.data.images.decoding import has_image_suffix
 from dcorlab.data.labels.layouts import wrapping_folder
+from dcorlab.data.media import has_media_suffix
 
 NOT_FOUND = -1
 AMBIGUOUS = -2
@@ -57,7 +57,7 @@ class ImageFinder:
 def _keys(path: str) -> list[str]:
     """From strict to loose: in any letter case, without the extension, without the zeros that Excel drops."""
     keys = [path.casefold()]
-    if has_image_suffix(path):
+    if has_media_suffix(path):
         keys.append(keys[0].rpartition(".")[0])
     folder, slash, stem = keys[-1].rpartition("/")
     if number := re.fullmatch(r"0{,40}(\d{1,40})(?:\.0)?", stem):

@@ -1,0 +1,72 @@
+"""Which values of a picture of more than 8 bits are black and white."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from dcorlab.data._wording import counted, some_of
+
+_DARK = 1 / 16
+
+
+class Window(NamedTuple):
+    """Black and white, as shares of the range of the pixels' type."""
+
+    black: float
+    white: float
+
+
+WHOLE_RANGE = Window(0.0, 1.0)
+
+
+def full_scale(image: Image.Image) -> int:
+    """The largest value of the picture's type; 0 for 8 bits a channel, which need no window."""
+    if not image.mode.startswith(("I", "F")):
+        return 0
+    if getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample) == (12,):
+        return 4095
+    return {"F": 1, "I": 255 if image.format == "TIFF" else 65535}.get(image.mode, 65535)
+
+
+def used_range(image: Image.Image, scale: int) -> tuple[float, float]:
+    values = np.asarray(image)
+    low, high = float(values.min()) / scale, float(values.max()) / scale
+    if not 0 <= low <= high <= 1:
+        raise ValueError(f"its values lie outside 0 to {scale}, so white is unknown; save it as 8 or 16 bits")
+    return low, high
+
+
+def window_for(low: float, high: float) -> Window:
+    """A camera of 8, 10, 12 or 14 bits fills the bottom of 16. A narrower band is stretched."""
+    white = next(top for bits in (8, 10, 12, 14, 16) if high <= (top := (2**bits - 1) / 65535))
+    if low == high:
+        return WHOLE_RANGE
+    return Window(low, high) if high - low < _DARK * white else Window(0.0, white)
+
+
+def shared_window(measures: Mapping[str, tuple[float, ...]], warnings: list[str]) -> Window:
+    """One window for all, so that a dim picture stays dimmer than a bright one.
+
+    `measures` has each picture's lowest and highest share, and its `full_scale`.
+    """
+    deep = [measure for measure in measures.values() if measure[2]]
+    window = window_for(min(each[0] for each in deep), max(each[1] for each in deep)) if deep else WHOLE_RANGE
+    if window != WHOLE_RANGE:
+        black, white = (f"{share * deep[0][2]:,.6g}" for share in window)
+        warnings.append(
+            f"{counted(len(deep), 'image')} of more than 8 bits fill little of their type's range, "
+            f"so {black} is taken as black and {white} as white."
+        )
+    dark = [
+        name
+        for name, (low, high, scale) in measures.items()
+        if low < high and ((high - low) / (window.white - window.black) if scale else high) < _DARK
+    ]
+    if dark:
+        warnings.append(
+            f"Nearly blank, with under a sixteenth of the range from black to white: {some_of(dark)}. "
+            "If that is not meant, save them over the whole range."
+        )
+    return window

@@ -1,0 +1,134 @@
+"""Find the rows of a table that name a dataset's pictures or sounds."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dcorlab.base.errors import InputError
+from dcorlab.data._notes import Notes
+from dcorlab.data._wording import quoted
+from dcorlab.data.delimited import Row, column_names, columns_of
+from dcorlab.data.labels.layouts import split_word
+from dcorlab.data.labels.names import AMBIGUOUS, NOT_FOUND, ImageFinder
+from dcorlab.data.media import has_media_suffix
+from dcorlab.data.tables import Table
+
+_ROWS_TO_JUDGE_BY = 2000
+_IMAGE_COLUMN = re.compile(
+    r"\D{,40}(file|image|img|path|name|photo|picture|sample|audio|id\b)\D{,40}", re.IGNORECASE
+)
+
+
+@dataclass
+class Matched:
+    name: str
+    lines: list[int]
+    images: list[int]  # each row's picture or sound
+    columns: dict[str, list[str]]
+    unmatched: list[str]
+    key: str  # the column that names them
+
+
+def match_rows(
+    table: Table, finder: ImageFinder, image_count: int, captions: Sequence[str], notes: Notes
+) -> Matched | None:
+    """The rows that name images, or None if this is some other table."""
+    name, rows, separator = table
+    beside = name[: name.rfind("/") + 1]
+    split = split_word(name[len(beside) :])
+    # train.csv speaks of train/1.jpg, though test/1.jpg exists too.
+    near = next(filter(finder.holds_images, [f"{beside}{split}/", beside, ""]))
+    if notes.options.id:
+        key = _named_column(rows, notes)
+    else:
+        key = _image_column(name, rows, finder, near, image_count)
+    if key is None:
+        return None
+    found = [finder.find(row.cell(key), near) if row.cell(key) and row.line else NOT_FOUND for row in rows]
+    if (first := next((index for index, image in enumerate(found) if image != NOT_FOUND), None)) is None:
+        return None
+    width = max(len(row.cells) for row in rows)
+    header = _find_header(name, rows[:first], key, min(2, width)) if rows[0].line else rows[0]
+    body = [(row, at) for row, at in zip(rows, found, strict=True) if not header or row.line > header.line]
+    if unclear := next((row for row, image in body if image == AMBIGUOUS), None):
+        raise InputError(
+            f"{name}, line {unclear.line}: several images are called {quoted(unclear.cell(key))}. "
+            "Write each one's folder and extension too."
+        )
+    matched = [row for row, image in body if image != NOT_FOUND]
+    widths = {len(row.cells) for row in matched}
+    if separator == " " and len(widths - {1}) > 1:
+        raise InputError(f"Spaces cut the lines of {name} into up to {max(widths)} cells. Use commas.")
+
+    titles = column_names(header.cells, name) if header else _made_up_names(max(widths), key)
+    columns = columns_of(name, matched, titles, key, separator)
+    columns = {title: columns[title] for title in notes.without_ignored(list(columns))}
+    for at, title in enumerate(titles):
+        if title in captions and title in columns:
+            columns[title] = [row.exact[at] if row.cell(at) else "" for row in matched]
+    if split:
+        columns.setdefault("split", [split] * len(matched))
+    unmatched = [row.cell(key) or f"line {row.line}" for row, image in body if image == NOT_FOUND]
+    images = [image for _, image in body if image != NOT_FOUND]
+    key_title = "".join(titles[key : key + 1]) or f"column {key + 1}"
+    return Matched(name, [row.line for row in matched], images, columns, unmatched, key_title)
+
+
+def _named_column(rows: Sequence[Row], notes: Notes) -> int | None:
+    numbered = [f"column {at + 1}" for at in range(max(len(row.cells) for row in rows))]
+    for titles in (*(row.cells for row in rows[:10]), numbered):
+        if named := notes.named("id", titles):
+            return titles.index(named[0])
+    return None
+
+
+def _image_column(name: str, rows: list[Row], finder: ImageFinder, near: str, image_count: int) -> int | None:
+    """Where images are numbered, row numbers and labels look like names too, so the evidence is ranked."""
+    sample = rows[:: max(1, len(rows) // _ROWS_TO_JUDGE_BY)]
+    found, rank = {}, {}
+    for column in range(max(len(row.cells) for row in sample)):
+        cells = {row.cell(column) for row in sample} - {""}
+        hits = [cell for cell in cells if finder.find(cell, near) != NOT_FOUND]
+        has_extensions = any(map(has_media_suffix, hits))
+        is_named = any(_IMAGE_COLUMN.fullmatch(row.cell(column)) for row in rows[:10])
+        covers = 2 * len(hits) >= min(len(sample) - 1, image_count * len(sample) / len(rows))
+        if all(map(str.isdigit, hits)) and not is_named and rows[0].cell(column).isidentifier():
+            continue  # epochs, ages and the like
+        if hits and (has_extensions or covers or (is_named and 2 * len(hits) >= len(cells))):
+            found[column] = [finder.find(row.cell(column), near) for row in sample]
+            rank[column] = (has_extensions, is_named, len(hits))
+    best = [column for column in rank if rank[column] == max(rank.values())]
+    # A path beside a bare file name says the same, and more exactly.
+    best.sort(key=lambda column: found[column].count(AMBIGUOUS))
+    for rival in best[1:]:
+        if any(
+            min(pair) >= 0 and pair[0] != pair[1] for pair in zip(found[best[0]], found[rival], strict=True)
+        ):
+            raise InputError(
+                f"Columns {best[0] + 1} and {rival + 1} of {name} name different images. "
+                "Name one in the reading option 'id'."
+            )
+    return best[0] if best else None
+
+
+def _find_header(name: str, above: list[Row], key: int, fewest_cells: int) -> Row | None:
+    """Among the rows above the first image's: titles, the header, units, and images that are missing."""
+    candidates = [
+        row
+        for row in above
+        if len(row.cells) >= fewest_cells
+        and not has_media_suffix(row.cell(key))
+        and not row.cell(key).isdigit()
+    ]
+    if named := [row for row in candidates if _IMAGE_COLUMN.fullmatch(row.cell(key))]:
+        return named[-1]
+    if len(candidates) > 1:
+        raise InputError(
+            f"In {name}, line {candidates[0].line} or line {candidates[1].line} could be the header. "
+            "Call the column of image names 'file'."
+        )
+    return candidates[0] if candidates else None
+
+
+def _made_up_names(width: int, key: int) -> list[str]:
+    return ["label" if width == 2 and column != key else "" for column in range(width)]
