@@ -30,10 +30,10 @@ def measure(architecture: str, rounds: int, device: torch.device) -> None:
 
     @torch.no_grad()
     def first_features() -> Tensor:
-        return frozen(images, with_features=True)[0]
+        return frozen(images).features
 
     def step(earlier: Tensor | None) -> None:
-        features, logits = player(images, with_features=True)
+        features, _, logits = player(images)
         loss = F.cross_entropy(logits, labels)
         if earlier is not None:
             loss = loss + 0.05 * dependence_loss(features, [earlier])

@@ -7,6 +7,10 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 from torch import nn
 from torch.testing import assert_close
 
@@ -49,6 +53,17 @@ def test_the_table_and_summary_match_the_saved_residuals(trained, drawn_folder, 
         assert table.loc[arm]["true"].to_dict() == pytest.approx(expected, abs=1e-4)
         assert trained.summary[key] == pytest.approx(max(expected.values()), abs=1e-4)
     assert trained.summary["training_labels"] == {"color": 48, "shape": 42}
+
+
+def test_the_probe_reads_from_a_residual_what_scikit_learn_does(trained, drawn_folder, job_cache):
+    colors = open_dataset("drawn", drawn_folder, job_cache).split()[1].column("color").codes
+    residual = np.load(trained.folder / "features" / "control" / "residual.npz")["embeddings"]
+    expected = cross_val_score(make_pipeline(StandardScaler(), SVC(C=10)), residual, colors, cv=3).mean()
+    table = trained.results["residual_dependence"].to_frame().set_index(["model", "attribute"])
+    row = table.loc["control", "color"]
+    assert row["probe low"] - 0.1 < expected < row["probe high"] + 0.1
+    assert row["largest class"] == np.bincount(colors).max() / 40
+    assert "untrained" in table.index
 
 
 def test_the_verdict_gives_edit_accuracies_to_a_tenth_of_a_point(trained):
@@ -103,6 +118,7 @@ def test_the_control_differs_by_the_term_alone_and_a_resumed_run_by_nothing(
     disentangle, run_job, job_cache, tmp_path
 ):
     spec = {**disentangle, "perceptual_model": "convnet4:random", "checkpoint_seconds": 0, "epochs": 2}
+    spec |= {"edit_weight": 0.01, "generator_layout": 8, "attributes": ["color"]}
     with_term, without = run_job(spec), run_job({**spec, "dcor_weight": 0})
     assert "perceptual" in {series.panel for series in with_term.results["curves"].series}
     assert_close(networks(with_term, "control"), networks(without, "with-DC"), rtol=0, atol=0)

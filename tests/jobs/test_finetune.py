@@ -34,7 +34,20 @@ def features(job, name):
 
 
 def test_the_partial_term_raises_the_held_out_partial_value(tuned):
-    assert tuned.summary["x_given_y"] > tuned.summary["control"]["x_given_y"]
+    y = features(tuned, "y")
+    expected = {
+        stage: information_table(
+            features(tuned, f"x-{stage}").values, y.values, np.eye(6)[y.labels["shape"].codes]
+        )
+        for stage in ("before", "control", "finetuned")
+    }
+    for stage in ("before", "control"):
+        assert {name: tuned.summary[stage][name] for name in expected[stage]} == pytest.approx(
+            expected[stage], abs=1e-4
+        )
+    gain = expected["finetuned"]["x_given_y"] - expected["control"]["x_given_y"]
+    assert gain > 0.01 and tuned.summary["gain"]["x_given_y"] == pytest.approx(gain, abs=1e-4)
+    assert f"the difference is {gain:.3f}" in tuned.summary["verdict"]
     assert tuned.summary["y"] == tuned.summary["before"]["y"]
 
 

@@ -1,13 +1,18 @@
+import re
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
 from scipy.stats import binomtest
+from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 from dcorlab.base.errors import InputError
+from dcorlab.data.catalogue import open_dataset
 from dcorlab.jobs.local import run
+from dcorlab.models.backbones import load_backbone
 from dcorlab.specs.kinds import parse_spec
 from tests.stats import oracle
 from tests.training.test_resume import Killed, kill_at
@@ -101,6 +106,55 @@ def test_the_control_differs_by_the_term_alone(robustness, run_job, optimizer):
         )
     if optimizer == "sgd":
         assert_close(weights(with_term, "model_1"), weights(without, "model_1"))
+
+
+def test_one_step_on_responses_and_one_of_adversarial_training_follow_their_formulas(
+    robustness, run_job, drawn_folder, job_cache
+):
+    plain_step = {
+        "batch_size": 96,
+        "image_size": 32,
+        "weight_decay": 0,
+        "schedule": "constant",
+        "warmup_epochs": 0,
+    }
+    job = run_job({**robustness, **plain_step, "dcor_on": "responses", "adversarial_control": True})
+    training = open_dataset("drawn", drawn_folder, job_cache).split()[0]
+    images = torch.tensor(np.stack([training.image(at) for at in range(96)])).permute(0, 3, 1, 2) / 255
+    labels = torch.tensor(training.column("color").codes)
+
+    def logits(network, pixels):
+        return network((pixels - 0.5) / 0.25)
+
+    first = load_backbone("", weights=job.folder / "models" / "model_1.safetensors").module.eval()
+    (slope,) = torch.autograd.grad(cross_entropy(logits(first, images.requires_grad_()), labels), images)
+    both = torch.cat([images, (images + 0.1 * slope.sign()).clamp(0, 1)]).detach()
+    seed = int(np.random.SeedSequence(0).generate_state(2)[1])
+    second = logits(load_backbone("convnet4:random", num_classes=6, seed=seed).module.train(), both)
+    responses = [(each[96:] - each[:96]).detach() for each in (logits(first, both), second)]
+
+    curves = {(series.name, series.panel): series.y[0] for series in job.results["curves"].series}
+    assert curves["model 2", "DC term"] == pytest.approx(oracle.dcor_sq(*responses), abs=2e-3)
+    for name, loss in (
+        ("model 2", cross_entropy(second[:96], labels)),
+        ("adversarial 2", cross_entropy(second, labels.repeat(2))),
+    ):
+        assert curves[name, "cross-entropy"] == pytest.approx(loss.item(), abs=1e-3)
+    assert set(accuracies(job).loc["clean"].index) == {
+        "model 1",
+        "model 2",
+        "control 2",
+        "adversarial 2",
+        "untrained",
+    }
+    assert "Ensemble adversarial training keeps" in job.results["verdict"].text
+
+
+def test_the_verdict_tells_of_the_direct_attack(trained):
+    text = trained.results["verdict"].text
+    direct = trained.summary["direct_accuracy"][re.search(r"PGD [\d.]+", text).group()]
+    assert f"leaves model 2 {direct:.1%}" in text
+    assert ("direct attack still succeeds" in text) == (direct < trained.summary["clean_accuracy"] / 2)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,16 +9,22 @@ import torch
 from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import scale
 from timm.data import create_transform
 
 from dcorlab.base.errors import InputError
-from dcorlab.jobs.kinds.train._results import dependence_warnings
+from dcorlab.data.catalogue import open_dataset
+from dcorlab.data.images.shapes4 import shapes4
+from dcorlab.jobs.context import JobContext
 from dcorlab.models.backbones import load_backbone
+from dcorlab.models.training_record import seen_among
+from dcorlab.nn.encoder import Encoder
 from dcorlab.specs.kinds import parse_spec
 from dcorlab.specs.train import TrainSpec
-from dcorlab.training.encoder import Encoder
+from dcorlab.training.reports.embedding import outrun_warnings
 from tests.stats import oracle
 
 
@@ -77,7 +84,39 @@ def test_the_summary_is_what_timm_and_scikit_learn_find_in_the_saved_encoder(
     np.testing.assert_allclose(again, queries, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", TrainSpec.presets)
+def expected_first_step(spec, folder):
+    """The norm and the task's loss on the one batch of 64, from timm's network and the plain formulas."""
+    network = load_backbone(spec["model"], num_classes=6).module.train()
+    files = sorted((folder / "train").rglob("*.png"))
+    pixels = torch.tensor(np.stack([Image.open(file) for file in files])).permute(0, 3, 1, 2) / 255
+    features = network.forward_features((pixels - 0.5) / 0.25).mean(dim=(2, 3))
+    classes = sorted({file.parent.name for file in files})
+    labels = torch.tensor([classes.index(file.parent.name) for file in files])
+    loss = (network.fc(features).logsumexp(dim=1) - network.fc(features)[range(64), labels]).mean()
+    return features.norm(dim=1).mean().item(), loss.item()
+
+
+def test_the_curves_hold_the_first_steps_own_figures(small_spec, small_folder, run_job):
+    one_step = {
+        "epochs": 1,
+        "batch_size": 64,
+        "augmentation": "none",
+        "warmup_epochs": 0,
+        "learning_rate": 0.02,
+    }
+    job = run_job({**small_spec, **one_step})
+    first = {series.panel: series.y[0] for series in job.results["convergence"].series}
+    assert (first["embedding_norm"], first["task_loss"]) == pytest.approx(
+        expected_first_step(small_spec, small_folder), rel=1e-4
+    )
+    assert first["learning_rate"] == pytest.approx(0.01)  # half way down the cosine
+    assert first["mean_dcor_sq"] == pytest.approx(job.summary["untrained"]["mean_dcor_sq"])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=[pytest.mark.slow] * (not n.endswith("-tuned"))) for n in TrainSpec.presets],
+)
 def test_every_preset_runs_when_shrunk(name, small_spec, run_job):
     preset = parse_spec({"kind": "train", "preset": name})
     assert parse_spec(preset.model_dump()) == preset
@@ -93,8 +132,73 @@ def test_every_preset_runs_when_shrunk(name, small_spec, run_job):
     assert (job.summary["reconstruction_error"] is None) == (preset.game == "none")
     unchanged = job.results["correlation_before"].values == job.results["correlation_after"].values
     assert unchanged == preset.freeze_encoder
+    if not preset.projection_dim:
+        features = np.load(job.folder / "features" / "encoder" / "embedding.npz")["embeddings"]
+        with np.errstate(invalid="ignore"):
+            expected = np.nansum(oracle.each_dimension(features.astype(float))) / 64
+        assert job.summary["mean_dcor_sq"] == pytest.approx(expected, abs=2e-3)
 
 
+def test_the_control_and_the_untrained_network_are_what_runs_of_their_own_give(small_spec, run_job):
+    job = run_job({**small_spec, "control": True, "game": "log", "projection_dim": 8, "task_weight": 3})
+    baseline = run_job({**small_spec, "game": "none"})
+    frozen = run_job({**small_spec, "game": "none", "freeze_encoder": True})
+    control, alone = (
+        load_file(each / "encoder.safetensors") for each in (job.folder / "control", baseline.folder)
+    )
+    assert all(torch.equal(control[name], alone[name]) for name in alone)
+    assert job.summary["control"]["knn"] == baseline.summary["knn"]
+    assert job.summary["untrained"]["knn"] == frozen.summary["knn"]
+
+    gain = job.summary["knn"]["class"] - baseline.summary["knn"]["class"]
+    assert job.results["gain"].to_frame().set_index("network").gain["control"] == pytest.approx(gain)
+    assert (
+        f"control without the game. kNN accuracy: class {100 * gain:+.1f} points"
+        in job.results["verdict"].text
+    )
+
+
+def test_validation_leaves_the_held_out_images_unseen_and_the_export_knows_what_was_seen(
+    small_spec, small_folder, run_job, job_cache
+):
+    job = run_job({**small_spec, "validation_fraction": 0.25, "seed": 3})
+    evaluated = set(np.load(job.folder / "features" / "encoder" / "embedding.npz")["ids"])
+    images = open_dataset("drawn", small_folder, job_cache)
+    seen = seen_among(images, load_backbone("", weights=job.folder / "encoder.safetensors").trained_on)
+    assert (len(seen), len(evaluated)) == (48, 16)
+    assert seen | evaluated == set(images.split()[0].ids)
+    assert any("for tuning" in warning for warning in job.warnings)
+
+
+def test_a_group_stays_on_one_side(small_spec, small_folder, run_job, job_cache, tmp_path):
+    rows = ["file,class,scene"]
+    for file in small_folder.rglob("*.png"):
+        for copy in "ab":
+            shutil.copy(file, tmp_path / f"{file.stem}{copy}.png")
+            rows.append(f"{file.stem}{copy}.png,{file.parent.name},s{file.stem}")
+    (tmp_path / "labels.csv").write_text("\n".join(rows))
+    job = run_job({**small_spec, "dataset": str(tmp_path), "groups": "Scene", "epochs": 1})
+    saved = np.load(job.folder / "features" / "encoder" / "embedding.npz")
+    scenes, counts = np.unique([name[:-5] for name in saved["ids"]], return_counts=True)
+    assert set(counts) == {2} and 8 <= len(scenes) <= 30
+    assert list(job.summary["knn"]) == ["class"]
+    once = saved["embeddings"][np.unique([name[:-5] for name in saved["ids"]], return_index=True)[1]]
+    with np.errstate(invalid="ignore"):
+        expected = np.nansum(oracle.each_dimension(once.astype(float))) / 64
+    assert job.summary["mean_dcor_sq"] == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.slow
+def test_compiled_networks_train_alike(small_spec, run_job):
+    graphs = []
+    with torch.compiler.set_stance(force_backend=lambda graph, inputs: graphs.append(graph) or graph):
+        compiled = run_job({**small_spec, "compile": True, "epochs": 1})
+    assert len(graphs) >= 2
+    plain = run_job({**small_spec, "epochs": 1})
+    torch.testing.assert_close(*(load_file(job.folder / "encoder.safetensors") for job in (compiled, plain)))
+
+
+@pytest.mark.slow
 def test_the_game_lowers_dependence_and_keeps_colour(run_job):
     short = {
         "kind": "train",
@@ -147,6 +251,8 @@ def test_images_without_labels_can_be_trained_on_but_not_classified(
         ({"task": "none", "game": "none"}, "nothing to learn"),
         ({"task": "simclr", "augmentation": "none"}, "two different views"),
         ({"task": "self-supervised", "game": "none"}, "collapses"),
+        ({"control": True, "game": "none"}, "needs a 'game'"),
+        ({"groups": "class", "label": "Class"}, "both learned and the 'groups'"),
         ({"processes": 3}, "must divide among 3 processes"),
         ({"processes": 2}, "torchrun --nproc-per-node 2"),
     ],
@@ -169,15 +275,38 @@ def test_running_out_of_memory_names_the_settings(small_spec, run_job, monkeypat
         ("standardized", 1.0, 0.145, True),
         ("standardized", 0.945, 0.0035, False),
         ("standardized", 0.3, 0.43, False),
+        ("log", 1.0, 0.43, True),
         ("margin", 1.0, 0.43, False),
     ],
 )
 def test_an_error_near_one_is_doubted_when_dependence_remains(game, error, mean_dcor_sq, warns):
     summary = {"reconstruction_error": error, "mean_dcor_sq": mean_dcor_sq}
-    warnings = dependence_warnings(TrainSpec(dataset="shapes4", game=game), summary, torch.eye(4))
+    warnings = outrun_warnings(TrainSpec(dataset="shapes4", game=game), summary)
     assert ["outrun the predictors" in warning for warning in warnings] == [True] * warns
 
 
-def test_constant_dimensions_are_reported():
-    spec, summary = TrainSpec(dataset="shapes4"), {"reconstruction_error": 0.4, "mean_dcor_sq": 0.1}
-    assert "1 of the 4 dimensions are constant" in dependence_warnings(spec, summary, torch.eye(3, 4))[0]
+@pytest.mark.slow
+def test_predictors_that_learn_nothing_are_caught_by_r_squared_and_the_probe(small_spec, run_job):
+    """Untaught predictors err by about 1, as on independent dimensions. Ridge regression shows the truth."""
+    few = {"dataset": "shapes4", "validation_fraction": 0.05, "samples": 64, "image_size": 16}
+    job = run_job({**small_spec, **few, "game": "standardized", "predictor_learning_rate": 1e-9})
+    features = np.load(job.folder / "features" / "encoder" / "embedding.npz")["embeddings"]
+    scores = scale(features[:, features.std(axis=0) > 1e-6].astype(float))
+    errors = [
+        np.mean(
+            (cross_val_predict(Ridge(), np.delete(scores, at, 1), scores[:, at], cv=3) - scores[:, at]) ** 2
+        )
+        for at in range(0, scores.shape[1], 4)
+    ]
+    assert job.summary["reconstruction_error"] == pytest.approx(1, abs=0.15)
+    assert job.summary["probe_error"] == pytest.approx(np.mean(errors), abs=0.1) and np.mean(errors) < 0.5
+    assert any("outrun the predictors" in warning for warning in job.warnings)
+
+
+@pytest.mark.parametrize("kind", ["train", "finetune", "robustness", "disentangle"])
+def test_sentences_are_refused(kind, run_job, monkeypatch):
+    sentences = replace(shapes4().select(range(8)), name="notes", source=None, texts=["a sentence"] * 8)
+    monkeypatch.setattr(JobContext, "dataset", lambda self, name: sentences)
+    models = {"models": ["convnet4:random"] * 2, "targets": "onehot"} if kind == "finetune" else {}
+    with pytest.raises(InputError, match=f"notes holds text, and a {kind} job trains on pictures"):
+        run_job({"kind": kind, "dataset": "notes", **models})

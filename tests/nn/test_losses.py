@@ -129,6 +129,27 @@ def test_vicreg_follows_its_formula(views):
     assert vicreg_loss(*views, invariance=7, variance=11, covariance=3).item() == pytest.approx(expected)
 
 
+def test_simclr_and_vicreg_equal_lightlys_with_their_gradients(views, monkeypatch):
+    monkeypatch.setenv("LIGHTLY_DID_VERSION_CHECK", "True")  # or importing it asks a server
+    from lightly.loss import NTXentLoss, VICRegLoss
+
+    views = [view.requires_grad_() for view in views]
+    for ours, theirs in (
+        (simclr_loss(*views, temperature=0.2), NTXentLoss(temperature=0.2)(*views)),
+        (vicreg_loss(*views), VICRegLoss()(*views)),
+    ):
+        torch.testing.assert_close(ours, theirs)
+        torch.testing.assert_close(torch.autograd.grad(ours, views), torch.autograd.grad(theirs, views))
+
+
+def test_the_log_loss_is_a_mean_over_dimensions_of_the_standardized_error(views):
+    game, scores = DependenceGame(5, "log").double(), zscore(views[0].numpy())
+    errors = ((scores - game.values(torch.from_numpy(scores)).detach().numpy()) ** 2).mean(axis=0)
+    loss, error = game.encoder_loss(views[0])
+    assert loss.item() == pytest.approx(-np.log(errors + 0.001).mean(), abs=1e-3)
+    assert error.item() == game(views[0]).item() == pytest.approx(errors.mean(), rel=1e-3)
+
+
 def test_invariance_cannot_be_lowered_by_shrinking(views):
     both = zscore(np.vstack([view.numpy() for view in views]))
     expected = np.mean((both[:12] - both[12:]) ** 2)

@@ -10,12 +10,15 @@ from dcorlab.jobs.local import run
 from tests.training import ranks
 from tests.training.test_distributed import torchrun
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def two_ranks(robustness, disentangle, tmp_path_factory):
     step = {"batch_size": 48, "optimizer": "sgd", "learning_rate": 0.1, "dcor_weight": 5.0}
     specs = {
         "alternating": {**robustness, **step},
+        "responses": {**robustness, **step, "dcor_on": "responses", "adversarial_control": True},
         "block": {**robustness, **step, "optimizer": "bsg", "learning_rate": 0.01},
         "disentangle": {**disentangle, **step, "residual_noise": 0.0, "attributes": ["Shape"]},
         "finetune": {
@@ -45,6 +48,7 @@ def float64():
     ("case", "fit"),
     [
         ("alternating", "training"),
+        ("responses", "training"),
         ("block", "training"),
         ("disentangle", "with-DC"),
         ("finetune", "finetuned"),

@@ -7,11 +7,12 @@ from scipy.stats import entropy
 from torch.testing import assert_close
 
 from dcorlab.models.backbones import load_backbone
+from dcorlab.nn.disentangler import Disentangler, Sizes
 from dcorlab.nn.generator import RESOLUTIONS, Generator, ResidualEncoder, _ModulatedConv
 from dcorlab.nn.perceptual import PerceptualLoss
 from dcorlab.nn.pixel_classifier import PixelClassifier
-from dcorlab.training.recipes.disentangling import entropy_loss, label_loss, residual_dependence
-from dcorlab.training.recipes.ensemble import dependence_loss
+from dcorlab.training.recipes.disentangling import edit_loss, entropy_loss, label_loss, residual_dependence
+from dcorlab.training.recipes.ensemble import dependence_loss, response_loss
 from tests.stats import oracle
 
 
@@ -29,6 +30,35 @@ def test_the_ensembles_term_sums_biased_dcor_of_unit_features_and_spares_earlier
     assert loss.item() == pytest.approx(sum(oracle.dcor_sq(unit[0], x, False) for x in unit[1:]), abs=1e-5)
     loss.backward()
     assert own.grad.abs().sum() > 0 and all(each.grad is None for each in earlier)
+
+
+def test_the_term_on_responses_sums_unbiased_dcor_of_them_as_they_are():
+    own, *earlier = (torch.randn(16, 6) * torch.rand(16, 1) for _ in range(3))
+    expected = sum(oracle.dcor_sq(own, each) for each in earlier)
+    assert response_loss(own, earlier).item() == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_edit_loss_asks_for_at_most_one_change_and_leaves_the_classifier_alone(monkeypatch):
+    attributes = {"first": "abcd", "second": "abc"}
+    model = Disentangler(
+        load_backbone("convnet4:random", num_classes=7), attributes, Sizes(16, 4, 64, 4, 1, 8)
+    )
+    labels = torch.tensor([[1, -1]]).repeat(64, 1)
+    logits = [torch.eye(4)[[3] * 64], torch.eye(3)[[2] * 64]]  # the label counts, and else this guess
+    before = {name: value.clone() for name, value in model.classifier.state_dict().items()}
+    asked = []
+    monkeypatch.setattr(
+        "dcorlab.training.recipes.disentangling.label_loss",
+        lambda read, wanted: asked.append(wanted) or label_loss(read, wanted),
+    )
+    edit_loss(model, logits, labels, torch.randn(64, 64)).backward()
+
+    changed = asked[0] != torch.tensor([1, 2])
+    assert changed.sum(dim=1).max() == 1 and changed.any(dim=0).all()
+    assert all(weight.grad is None for weight in model.classifier.parameters())
+    assert all(weight.grad.abs().sum() > 0 for weight in model.generator.parameters())
+    assert_close(model.classifier.state_dict(), before)
+    assert model.classifier.training
 
 
 def test_the_residuals_term_is_unbiased_dcor_with_the_joined_codes_and_spares_them():
@@ -86,4 +116,4 @@ def test_the_cifar_resnet_has_the_published_size_and_normalises_pixels_itself():
     assert sum(weight.numel() for weight in backbone.module.parameters()) == 11_173_962
     mean, std = torch.tensor([backbone.preprocessing.mean, backbone.preprocessing.std])[..., None, None]
     assert backbone.module.forward_features(images).shape == (1, 512, 4, 4)
-    assert_close(PixelClassifier(backbone)(images), backbone.module((images - mean) / std))
+    assert_close(PixelClassifier(backbone).classify(images), backbone.module((images - mean) / std))

@@ -48,12 +48,12 @@ def pgd(
         start = 2 * torch.rand(images.shape, generator=generator).to(images) - 1
         attacked = (images + radius * start).clamp(lowest, highest)
     for _ in range(steps):
-        attacked = (attacked + step_size * _ascent(classifier, attacked, labels)).clamp(lowest, highest)
+        attacked = (attacked + step_size * ascent(classifier, attacked, labels)).clamp(lowest, highest)
     return attacked
 
 
 @torch.enable_grad()
-def _ascent(classifier: Callable[[Tensor], Tensor], images: Tensor, labels: Tensor) -> Tensor:
+def ascent(classifier: Callable[[Tensor], Tensor], images: Tensor, labels: Tensor) -> Tensor:
     """The sign of the cross-entropy's gradient.
 
     It is taken from the log-odds against the label, which rises with the cross-entropy and so has the same
@@ -62,7 +62,9 @@ def _ascent(classifier: Callable[[Tensor], Tensor], images: Tensor, labels: Tens
     images = images.detach().requires_grad_()
     logits = classifier(images).float()
     is_label = F.one_hot(labels, logits.shape[1]).bool()
-    log_odds = logits.masked_fill(is_label, -torch.inf).logsumexp(dim=1) - logits[is_label]
+    log_odds = (
+        logits.masked_fill(is_label, -torch.inf).logsumexp(dim=1) - logits.gather(1, labels[:, None])[:, 0]
+    )
     return torch.autograd.grad(log_odds.sum(), images)[0].sign()
 
 

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from dcorlab.analysis.attacks import fgm, pgd
+
+Classifier = Callable[[Tensor], Tensor]  # pixels to logits
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Attack:
     def __str__(self) -> str:
         return f"{self.method} {self.epsilon:g}"
 
-    def __call__(self, classifier: nn.Module, images: Tensor, labels: Tensor, seed: int = 0) -> Tensor:
+    def __call__(self, classifier: Classifier, images: Tensor, labels: Tensor, seed: int = 0) -> Tensor:
         scale = torch.tensor(self.scale)
         if self.method == "FGM":
             return fgm(classifier, images, labels, self.epsilon * scale, self.clip)
@@ -47,7 +49,7 @@ class AttackHits:
 
 @torch.no_grad()
 def score_attacks(
-    models: Mapping[str, nn.Module],
+    models: Mapping[str, Classifier],
     sources: Mapping[str, str],
     attacks: Sequence[Attack],
     batches: Iterable[tuple[Tensor, Tensor]],

@@ -1,4 +1,4 @@
-"""What the training kinds share: from a spec and its context to the loop, and from there to curves."""
+"""What the training kinds share: from a spec and its context to the loop, and back to artifacts."""
 
 import os
 import tempfile
@@ -7,22 +7,26 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from dcorlab.base.errors import InputError
-from dcorlab.data.samples import Samples
+from dcorlab.data.samples import UNLABELLED, Samples
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.host import Host
-from dcorlab.results import Curves, Series
+from dcorlab.jobs.inputs import load_model, save_features
+from dcorlab.models.backbones import EMBEDDING, Backbone
+from dcorlab.nn.encoder import Encoder
 from dcorlab.specs.training import TrainingSpec
 from dcorlab.training.batches import Batches, View
+from dcorlab.training.export import save_encoder
 from dcorlab.training.loop import History, Monitor, fit
 from dcorlab.training.objective import Clock, Objective
 from dcorlab.training.optimizers import Optimization
+from dcorlab.training.splits import groups_of, with_validation, with_whole_groups
 
 _Network = TypeVar("_Network", bound=torch.nn.Module)
-
-_MIN_HELD_OUT = 4
 
 
 @dataclass
@@ -33,15 +37,66 @@ class Trainer:
     context: JobContext
     _next_step: int = field(default=0, init=False)
 
-    def split(self, images: Samples, column: str | None = None) -> tuple[Samples, Samples]:
+    def open(self) -> Samples:
+        """The spec's images, with `groups` on one side of the split and any validation share held out."""
+        spec = self.spec
+        self.context.stage("Preparing the images and the models", 0, 0)
+        images = self.context.dataset(spec.dataset)
+        if "image" not in images.modalities:
+            raise InputError(
+                f"{images.name} holds {' and '.join(images.modalities)}, and a {spec.kind} job trains on "
+                "pictures. Choose another 'dataset', or use the losses in your own training loop."
+            )
+        if spec.groups:
+            images, moved = with_whole_groups(images, spec.groups)
+            if moved:
+                self.context.warnings.append(
+                    f"{moved:,} images changed sides, so that each {spec.groups!r} lies on one side."
+                )
+        if spec.validation_fraction:
+            images = with_validation(images, spec.validation_fraction)
+            self.context.warnings.append(
+                "These figures are for tuning: they come from a validation share of the training images."
+            )
+        return images
+
+    def split(self, images: Samples, column: str | None = None, least: int = 4) -> tuple[Samples, Samples]:
         """The training images, cut to `samples` evenly over `column`, and the held-out images."""
         training, held_out = images.split()
-        if len(held_out) < _MIN_HELD_OUT:
+        groups = groups_of(held_out)
+        if (count := len(held_out) if groups is None else len(groups.unique())) < least:
             raise InputError(
-                f"{images.name} has {len(held_out)} held-out images, and evaluation needs {_MIN_HELD_OUT}. "
-                "Add images."
+                f"{images.name} has {count} held-out {'images' if groups is None else 'groups'}, and "
+                f"evaluation needs {least}. Add images."
             )
         return training.sample(self.spec.samples, self.spec.seed, column), held_out
+
+    def labelled_split(self, label: str | None, least: int, most: int | None) -> tuple[Samples, Samples, str]:
+        """`split` of the images that have a `label`, with at `most` so many held out, and its column."""
+        images = self.open()
+        column = images.column_name(label)
+        codes = images.labels[column].codes
+        rows = np.flatnonzero(codes != UNLABELLED)
+        if len(np.unique(codes[rows])) < 2:
+            raise InputError(f"The column {column!r} of {images.name} has fewer than two classes.")
+        if missing := len(images) - len(rows):
+            self.context.warnings.append(f"Images with no {column!r} label were left out: {missing}.")
+        training, held_out = self.split(images.select(rows), column, least)
+        return training, held_out.sample(most, self.spec.seed, column), column
+
+    def backbone(self, reference: str, classes: int | None = None, seed: int = 0) -> Backbone:
+        backbone = load_model(reference, self.context, classes, seed)
+        if backbone.preprocessing is None:
+            raise InputError(
+                f"{backbone.name} does not read pictures, and a {self.spec.kind} job trains on them."
+            )
+        return backbone
+
+    def export(self, encoder: Encoder, path: str, seen: Samples, classes: Sequence[str] = ()) -> None:
+        save_encoder(encoder, self.context.artifact(path), seen, classes)
+
+    def keep_features(self, model: str, values: Tensor, images: Samples, layer: str = EMBEDDING) -> None:
+        save_features(self.context, model, layer, values, images.ids, images.labels)
 
     def batches(self, images: Samples, *views: View) -> Batches:
         return Batches(
@@ -69,6 +124,7 @@ class Trainer:
             spec.schedule,
             warmup=min(spec.warmup_epochs / spec.epochs, 0.5),
             mixed_precision=spec.precision == "auto",
+            compile=spec.compile,
         )
         return replace(given, **changes)
 
@@ -90,19 +146,6 @@ class Trainer:
         return fit(
             objective, batches, epochs, monitor=monitor, checkpoint_seconds=self.spec.checkpoint_seconds
         )
-
-
-def curves(histories: Mapping[str, History], names: Sequence[str] | None = None, **fields: Any) -> Curves:
-    """The named runs' curves by epoch, with a panel for each quantity. `fields` are those of `Curves`."""
-    series = []
-    for run, history in histories.items():
-        for name in history.names:
-            if names is None or name in names:
-                line, _, panel = name.rpartition("/")
-                epochs, values = history.curve(name)
-                label = " ".join(filter(None, (run, line))) or panel
-                series.append(Series(name=label, x=epochs, y=list(values), panel=panel))
-    return Curves(series=series, x_title="epoch", **fields)
 
 
 @dataclass

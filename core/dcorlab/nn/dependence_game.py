@@ -7,8 +7,10 @@ from torch import Tensor, nn
 
 from dcorlab.nn.dependence_networks import DependenceNetworks
 
-GameLoss = Literal["standardized", "margin", "raw"]
+GameLoss = Literal["standardized", "margin", "raw", "log"]
 Hinge = Literal["sample", "element"]
+
+_LOG_FLOOR = 1e-3
 
 
 def standardize(embeddings: Tensor, epsilon: float = 1e-5) -> Tensor:
@@ -39,6 +41,10 @@ class DependenceGame(nn.Module):
     | standardized | squared error of standardized columns | 1 − error              |
     | margin       | absolute error                        | max(0, margin − error) |
     | raw          | absolute error                        | −error, without bound  |
+    | log          | squared error of standardized columns | −log(error + 0.001)    |
+
+    `log` is not the paper's. It is a mean over dimensions, with the optimum of `standardized`. There a copied
+    dimension costs at most 1, which a task can afford to pay; here it costs more the closer the copy is.
 
     A predictor of the mean is blind to dependence in the spread, as between cos t and sin t. With
     `magnitudes`, more predictors reconstruct each column's standardized distance from its mean.
@@ -60,6 +66,7 @@ class DependenceGame(nn.Module):
         if hinge not in get_args(Hinge):
             raise ValueError(f"hinge must be one of {get_args(Hinge)}; got {hinge!r}.")
         self.loss = loss
+        self._standardizes = loss in ("standardized", "log")
         self.margin = margin
         self.hinge = hinge
         self.values = DependenceNetworks(dim, hidden)
@@ -75,17 +82,19 @@ class DependenceGame(nn.Module):
         error = self._error(residuals)
         if self.loss == "margin":
             return EncoderLoss(margin_loss(residuals, self.margin, self.hinge), error.detach())
+        if self.loss == "log":
+            return EncoderLoss(-(residuals.square().mean(dim=0) + _LOG_FLOOR).log().mean(), error.detach())
         return EncoderLoss(1 - error if self.loss == "standardized" else -error, error.detach())
 
     def _error(self, residuals: Tensor) -> Tensor:
-        return residuals.square().mean() if self.loss == "standardized" else residuals.abs().mean()
+        return residuals.square().mean() if self._standardizes else residuals.abs().mean()
 
     def _residuals(self, embeddings: Tensor, train_predictors: bool) -> Tensor:
         if embeddings.ndim != 2 or len(embeddings) < 2:
             raise ValueError(f"embeddings must be [n, d] with n of 2 or more; got {list(embeddings.shape)}.")
         # Under autocast the encoder gives half precision, which is too coarse for batch statistics.
         embeddings = embeddings.to(next(self.parameters()).dtype)
-        if self.loss == "standardized":
+        if self._standardizes:
             embeddings = standardize(embeddings)
 
         def predict(networks: DependenceNetworks) -> Tensor:

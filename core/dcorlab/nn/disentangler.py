@@ -41,7 +41,7 @@ class AttributeClassifier(nn.Module):
         self.model = PixelClassifier(backbone, resolution)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        return self.model(images).split([len(values) for values in self.attributes.values()], dim=1)
+        return self.model.classify(images).split([len(values) for values in self.attributes.values()], dim=1)
 
     def predict(self, images: Tensor) -> Tensor:
         return torch.stack([logits.argmax(dim=1) for logits in self(images)], dim=1)
@@ -54,6 +54,7 @@ class Sizes:
     residual_dim: int = 256
     width: int = 64
     depth: int = 2
+    layout: int = 0
 
 
 class Parts(NamedTuple):
@@ -75,7 +76,9 @@ class Disentangler(nn.Module):
         )
         self.encoder = ResidualEncoder(sizes.resolution, sizes.residual_dim, sizes.width)
         style_dim = sizes.code_dim * len(attributes)
-        self.generator = Generator(sizes.resolution, style_dim, sizes.residual_dim, sizes.width, sizes.depth)
+        self.generator = Generator(
+            sizes.resolution, style_dim, sizes.residual_dim, sizes.width, sizes.depth, sizes.layout
+        )
 
     def forward(self, images: Tensor, labels: Tensor | None = None, noise: float = 0.0) -> Parts:
         """`noise` reaches only the generator's copy of the residual."""
@@ -114,7 +117,7 @@ class Disentangler(nn.Module):
             labels[:, list(attributes).index(name)] = attributes[name].index(value)
         return self(images, labels).drawn.clamp(0, 1)
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: str | PathLike[str], metadata: Mapping[str, str] | None = None) -> None:
         settings = {
             "format": _FORMAT,
             "classifier": self.classifier.model.backbone.architecture,
@@ -122,7 +125,7 @@ class Disentangler(nn.Module):
             "sizes": asdict(self.sizes),
         }
         tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in self.state_dict().items()}
-        Path(path).write_bytes(save(tensors, {"disentangler": json.dumps(settings)}))
+        Path(path).write_bytes(save(tensors, {**(metadata or {}), "disentangler": json.dumps(settings)}))
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:

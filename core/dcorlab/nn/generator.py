@@ -49,10 +49,12 @@ class Generator(nn.Module):
     """Styles [n, style_dim] and residuals [n, residual_dim] to images [n, 3, resolution, resolution].
 
     The residual takes the place of StyleGAN2's learned constant. Pixels aim at 0 to 1, and are not clamped.
+    Convolutions see only their neighbourhood. With `layout`, a hidden layer of that width sees the whole
+    residual and the style, so that an attribute can decide where things go, as the number of objects must.
     """
 
     def __init__(
-        self, resolution: int, style_dim: int, residual_dim: int, width: int, depth: int = 1
+        self, resolution: int, style_dim: int, residual_dim: int, width: int, depth: int = 1, layout: int = 0
     ) -> None:
         super().__init__()
         widths = _widths(resolution, width)
@@ -70,8 +72,18 @@ class Generator(nn.Module):
         self.to_rgb = nn.Linear(widths[-1], 3)
         with torch.no_grad():
             self.to_rgb.weight *= 0.1
+        self.layout = None
+        if layout:
+            self.layout = nn.Sequential(
+                nn.Linear(style_dim + residual_dim, layout),
+                nn.LayerNorm(layout),
+                nn.ReLU(),
+                nn.Linear(layout, residual_dim),
+            )
 
     def forward(self, style: Tensor, residual: Tensor) -> Tensor:
+        if self.layout:
+            residual = residual + self.layout(torch.cat([style, residual], dim=1))
         x = residual.unflatten(1, (RESIDUAL_SIDE, RESIDUAL_SIDE, -1)).permute(0, 3, 1, 2)
         for conv in self.stem:
             x = conv(x, style)

@@ -19,7 +19,8 @@ class PerceptualLoss:
     """
 
     def __init__(self, backbone: Backbone, image_size: int, device: torch.device) -> None:
-        self._model = PixelClassifier(backbone, image_size).to(device).eval().requires_grad_(False)
+        self._model = PixelClassifier(backbone, image_size).eval().requires_grad_(False)
+        self._model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         spread = np.linspace(0, len(backbone.blocks) - 1, _DEPTHS).round().astype(int)
         self._layers = [backbone.blocks[index] for index in np.unique(spread)]
 
@@ -34,5 +35,5 @@ class PerceptualLoss:
         maps: list[Tensor] = []
         backbone = self._model.backbone
         with tap(backbone.module, self._layers, lambda _, x: maps.append(x.float().clone()), backbone.name):
-            self._model.embed(images)
+            self._model(images)
         return maps

@@ -7,13 +7,13 @@ from torch import Tensor, nn
 
 from dcorlab.base.errors import InputError
 from dcorlab.models.backbones import Backbone
+from dcorlab.nn.encoder import Encoder
 
 
-class PixelClassifier(nn.Module):
-    """Images [n, 3, h, w] in 0 to 1 to logits. It resizes and normalises them as its backbone needs.
+class PixelClassifier(Encoder):
+    """Takes images [n, 3, h, w] in 0 to 1, and resizes and normalises them as its backbone needs.
 
     A backbone that can take any size runs at `image_size`; any other, or with none given, at its own.
-    `head` maps the embedding to logits in place of the backbone's own classifier.
     """
 
     mean: Tensor
@@ -22,12 +22,9 @@ class PixelClassifier(nn.Module):
     def __init__(
         self, backbone: Backbone, image_size: int | None = None, head: nn.Module | None = None
     ) -> None:
-        super().__init__()
+        super().__init__(backbone, head=head)
         if backbone.preprocessing is None:
-            raise ValueError(f"{backbone.name} needs its preprocessing.")
-        self.backbone = backbone
-        self.network = backbone.module
-        self.head = head
+            raise InputError(f"{backbone.name} does not read pictures. Choose an image model.")
         config = getattr(backbone.module, "pretrained_cfg", None)
         if image_size and config is not None and not config.get("fixed_input_size"):
             self.size = (image_size, image_size)
@@ -42,15 +39,9 @@ class PixelClassifier(nn.Module):
             images = F.interpolate(images, self.size, mode="bilinear", antialias=True)
         return (images - self.mean) / self.std
 
-    def embed(self, images: Tensor) -> Tensor:
-        return self.backbone.embed(self.prepare(images)).to(images.dtype)
-
-    def forward(self, images: Tensor, with_features: bool = False) -> Tensor | tuple[Tensor, Tensor]:
-        """The logits, or the pooled features and the logits."""
-        features, logits = self.backbone.classify(self.prepare(images))
-        if self.head is not None:
-            logits = self.head(features)
+    def classify(self, images: Tensor) -> Tensor:
+        """The logits."""
+        logits = self(images).logits
         if logits is None:
             raise InputError(f"{self.backbone.name} has no classifier.")
-        features, logits = features.to(images.dtype), logits.to(images.dtype)  # up from autocast's bfloat16
-        return (features, logits) if with_features else logits
+        return logits

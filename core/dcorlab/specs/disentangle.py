@@ -24,6 +24,11 @@ _PRESETS: dict[str, dict[str, Any]] = {
         "learning_rate": 0.01,
     },
 }
+_PRESETS["shapes4-disentangle-tuned"] = {
+    **_PRESETS["shapes4-disentangle"],
+    "edit_weight": 0.01,
+    "generator_layout": 128,
+}
 
 
 class DisentangleSpec(TrainingSpec):
@@ -63,6 +68,12 @@ class DisentangleSpec(TrainingSpec):
     entropy_weight: float = Field(
         0.01, ge=0, le=1000, description="The weight of the classifier's entropy where there is no label."
     )
+    edit_weight: float = Field(
+        0.0,
+        ge=0,
+        le=1000,
+        description="The weight of the classifier's cross-entropy on edited images. The paper has none.",
+    )
     perceptual_model: Reference | None = Field(
         None, description="A pretrained backbone whose feature maps the reconstruction must match too."
     )
@@ -88,6 +99,13 @@ class DisentangleSpec(TrainingSpec):
         32, ge=4, le=512, description="Channels at full size; they double at each halving, up to 512."
     )
     generator_depth: int = Field(2, ge=1, le=4, description="The generator's convolutions at each size.")
+    generator_layout: int = Field(
+        0,
+        ge=0,
+        le=4096,
+        description="Hidden units that see the whole residual, so that an attribute can add or remove "
+        "objects. The paper has none.",
+    )
 
     zero_shot: list[Annotated[str, Field(max_length=2000, pattern=r"^[^\x00-\x1f]*$")]] = Field(
         default_factory=list,

@@ -73,7 +73,7 @@ KINDS = {
         ),
         Kind(
             TrainSpec,
-            "dcorlab.jobs.kinds.train.runner:run",
+            "dcorlab.jobs.kinds.train:run",
             "Can I train the redundancy away?",
             "Train an encoder against networks that predict each of its dimensions from the rest.",
             {"preset": "shapes4-adversarial"},
@@ -81,7 +81,7 @@ KINDS = {
         ),
         Kind(
             FinetuneSpec,
-            "dcorlab.jobs.kinds.finetune.runner:run",
+            "dcorlab.jobs.kinds.finetune:run",
             "Can one model learn what the other misses?",
             "Fine-tune one model on partial distance correlation, given a frozen other, beside a control.",
             {"preset": "shapes4-finetune"},
@@ -89,7 +89,7 @@ KINDS = {
         ),
         Kind(
             RobustnessSpec,
-            "dcorlab.jobs.kinds.robustness.runner:run",
+            "dcorlab.jobs.kinds.robustness:run",
             "Do independent models resist transferred attacks?",
             "Train classifiers to share less, then craft attacks on the first and score them on the others.",
             {"preset": "shapes4-robustness"},
@@ -97,7 +97,7 @@ KINDS = {
         ),
         Kind(
             DisentangleSpec,
-            "dcorlab.jobs.kinds.disentangle.runner:run",
+            "dcorlab.jobs.kinds.disentangle:run",
             "Can I edit one attribute and keep the rest?",
             "From a few labels, learn attribute codes and a residual that does not depend on them.",
             {"preset": "shapes4-disentangle"},

@@ -49,6 +49,23 @@ _PRESETS: dict[str, dict[str, Any]] = {
         "dcor_weight": 0.2,
     },
 }
+_RESPONSES = {"dcor_on": "responses", "dcor_weight": 1.0, "adversarial_control": True}
+_PRESETS |= {
+    "shapes4-robustness-tuned": {
+        **_PRESETS["shapes4-robustness"],
+        **_RESPONSES,
+        "epochs": 6,
+        "epsilons": [0.03],
+    },
+    "cifar10-robustness-tuned": {
+        **_PRESETS["cifar10-robustness-small"],
+        **_RESPONSES,
+        "epochs": 2,
+        "batch_size": 64,
+        "warmup_epochs": 0.2,
+        "epsilons": [0.03],
+    },
+}
 
 
 class RobustnessSpec(TrainingSpec):
@@ -70,6 +87,22 @@ class RobustnessSpec(TrainingSpec):
         description="Existing models to evaluate in place of training any; attacks are crafted on the first.",
     )
     dcor_weight: float = Field(0.05, ge=0, le=1000, description="α, the weight of the DC term.")
+    dcor_on: Literal["features", "responses"] = Field(
+        "features",
+        description="What the term makes independent: the models' `features`, as in the paper, or their "
+        "`responses`, the change in their logits under an FGM step on the first model.",
+    )
+    adversarial_control: bool = Field(
+        False,
+        description="Also train each later model on the first model's FGM images in place of the DC term "
+        "(ensemble adversarial training), as a second control.",
+    )
+    training_epsilon: float | None = Field(
+        None,
+        gt=0,
+        le=10,
+        description="The ε of the FGM step in training; by default the largest of `epsilons`.",
+    )
     augmentation: Literal["none", "light", "crop"] = Field(
         "none", description="Augmentation of the training images; the paper uses none."
     )
@@ -108,11 +141,20 @@ class RobustnessSpec(TrainingSpec):
 
     @model_validator(mode="after")
     def _check_epsilons(self) -> Self:
-        if self.epsilon_units == "pixel" and max(self.epsilons) > 1:
-            largest = max(self.epsilons)
+        if self.epsilon_units == "pixel" and (largest := max(*self.epsilons, self.training_epsilon or 0)) > 1:
+            field = "epsilons" if largest in self.epsilons else "training_epsilon"
             raise InputError(
-                f"'epsilons' holds {largest:g}, but pixels run from 0 to 1. "
+                f"{field!r} holds {largest:g}, but pixels run from 0 to 1. "
                 f"For {largest:g}/255, write {largest / 255:.4f}."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _block_steps_are_the_papers(self) -> Self:
+        if self.optimizer == "bsg" and (self.dcor_on == "responses" or self.adversarial_control):
+            raise InputError(
+                "'optimizer: bsg' works on features only. Set 'dcor_on: features' and "
+                "'adversarial_control: false', or choose another optimizer."
             )
         return self
 

@@ -27,15 +27,21 @@ class TrainSpec(TrainingSpec):
     )
     label: Name | None = Field(None, description="The label column to classify; by default the first.")
     task_weight: float = Field(1.0, gt=0, le=1000, description="λ, the weight of the task's loss.")
-    augmentation: Literal["none", "light", "crop", "byol"] = Field(
+    augmentation: Literal["none", "light", "crop", "color", "byol"] = Field(
         "light",
-        description="`light` flips and keeps at least 60% of the area, `crop` 8%; `byol` also recolours.",
+        description="`light` flips and keeps at least 60% of the area, `crop` 8%. `color` keeps 30% and "
+        "recolours, which suits small images; `byol` keeps 8%, recolours and blurs.",
     )
 
-    game: Literal["none", "standardized", "margin", "raw"] = Field(
+    game: Literal["none", "standardized", "margin", "raw", "log"] = Field(
         "margin",
         description="What the encoder raises: the squared error of standardized embeddings, the absolute "
-        "error up to `margin`, or the absolute error without bound (`raw`). `none` is the baseline.",
+        "error up to `margin`, or the absolute error without bound (`raw`). `log`, which is not the "
+        "paper's, raises the logarithm of each dimension's standardized error. `none` is the baseline.",
+    )
+    control: bool = Field(
+        False,
+        description="Also train without the game, from the same weights on the same batches, and compare.",
     )
     margin: float = Field(0.4, ge=0, le=100, description="α, the absolute error that the encoder aims for.")
     hinge: Literal["sample", "element"] = Field(
@@ -89,6 +95,14 @@ class TrainSpec(TrainingSpec):
         return 2 if self.task in _TWO_VIEW_TASKS else 1
 
     @property
+    def standardizes(self) -> bool:
+        return self.game in ("standardized", "log")
+
+    @property
+    def can_have_control(self) -> bool:
+        return self.game != "none" and self.task not in ("none", "self-supervised")
+
+    @property
     def method(self) -> str:
         """The method in words, as a row of a table would name it."""
         task = {"none": "pure game", "simclr": "SimCLR", "vicreg": "VICReg"}.get(self.task, self.task)
@@ -106,6 +120,11 @@ class TrainSpec(TrainingSpec):
             raise InputError("With 'task: none' and 'game: none' there is nothing to learn. Set one of them.")
         if self.game == "none" and self.task == "self-supervised":
             raise InputError("Without a 'game', 'task: self-supervised' collapses. Set 'game: standardized'.")
+        if self.control and not self.can_have_control:
+            raise InputError(
+                "A 'control' trains the task without the game, so it needs a 'game' and a 'task' of "
+                "classification, simclr or vicreg. Every run is compared with its starting weights."
+            )
         if self.views == 2 and self.augmentation == "none":
             raise InputError(f"'task: {self.task}' needs two different views. Set 'augmentation: light'.")
         if self.game == "none" and self.task == "classification" and self.projection_dim:

@@ -147,6 +147,27 @@ def _small() -> dict[str, Preset]:
     }
 
 
+def _tuned(small: dict[str, Preset]) -> dict[str, Preset]:
+    """Minutes on a CPU, with the game on a head and its `log` loss. The baselines take the same steps."""
+    cifar = {
+        "dataset": "cifar10",
+        "model": "convnet4:random",
+        "augmentation": "color",
+        "epochs": 4,
+        "learning_rate": 0.01,
+        "warmup_epochs": 0.25,
+        "projection_hidden": 256,
+        "projection_layers": 2,
+    }
+    game = {"game": "log", "predictor_steps": 2, "projection_dim": 64}
+    return {
+        "cifar10-self-supervised-tuned": {**_SELF_SUPERVISED, **cifar, **game, "task_weight": 5.0},
+        "cifar10-vicreg-tuned": {**_VICREG, **cifar, "projection_dim": 256},
+        "cifar10-simclr-tuned": {**_SIMCLR, **cifar, "projection_dim": 64, "temperature": 0.2},
+        "shapes4-adversarial-tuned": {**small["shapes4-adversarial"], **game, "projection_layers": 1},
+    }
+
+
 def _large(paper: dict[str, Preset]) -> dict[str, Preset]:
     """For a GPU: the paper's networks and rates at 96 px, with the predictors on the step's own batch."""
     large = {"dataset": "shapes4-large", "image_size": 96, "warmup_epochs": 5, "predictor_batches": "same"}
@@ -161,4 +182,4 @@ def _large(paper: dict[str, Preset]) -> dict[str, Preset]:
     return presets
 
 
-PRESETS = {**_small(), **_large(_paper()), **_paper()}
+PRESETS = {**_tuned(_small()), **_small(), **_large(_paper()), **_paper()}

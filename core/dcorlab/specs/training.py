@@ -5,13 +5,25 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from dcorlab.base.errors import InputError
-from dcorlab.specs.base import PresetSpec, Reference
+from dcorlab.specs.base import Name, PresetSpec, Reference
 
 
 class TrainingSpec(PresetSpec):
     dataset: Reference = Field(description="The images to train on; their held-out part is for evaluation.")
     samples: int | None = Field(
         None, ge=4, le=100_000_000, description="Train on a class-balanced sample of this many images."
+    )
+    groups: Name | None = Field(
+        None,
+        description="The column that says which images belong together, such as crops of one photo. A group "
+        "stays on one side of the split, and intervals count it once.",
+    )
+    validation_fraction: float | None = Field(
+        None,
+        gt=0,
+        le=0.5,
+        description="For tuning: set this share of the training images aside and evaluate on it, so that "
+        "the held-out images stay unseen. It is the same share for every seed.",
     )
     image_size: int | None = Field(
         None, ge=8, le=1024, description="The side of the input in pixels; by default the model's own."
@@ -33,6 +45,10 @@ class TrainingSpec(PresetSpec):
     precision: Literal["auto", "float32"] = Field(
         "auto", description="`auto` is bfloat16 on a GPU that has it, and float32 elsewhere."
     )
+    compile: bool = Field(
+        False,
+        description="Run the networks through `torch.compile`, which takes a while before the first step.",
+    )
     processes: int = Field(1, ge=1, le=64, description="Processes that share each batch, one for each GPU.")
     loader_workers: int | None = Field(
         None, ge=0, le=64, description="Processes that decode images; by default the spare cores with a GPU."
@@ -44,6 +60,15 @@ class TrainingSpec(PresetSpec):
         description="Seconds between checkpoints, or more if saving would take over 2% of the time. "
         "0 saves at every point of the curves.",
     )
+
+    @model_validator(mode="after")
+    def _groups_are_no_label(self) -> Self:
+        learned = [getattr(self, "label", None) or "", *(getattr(self, "attributes", None) or ())]
+        if self.groups and self.groups.lower() in map(str.lower, learned):
+            raise InputError(
+                f"{self.groups!r} cannot be both learned and the 'groups': no held-out group is trained on."
+            )
+        return self
 
     @model_validator(mode="after")
     def _batch_divides_among_processes(self) -> Self:

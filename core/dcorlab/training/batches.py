@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -105,10 +106,24 @@ class Batches:
         if self._resident is None:
             pin = self.device.type == "cuda"
             for request, pixels in stream_pixels(self.images, self.views, requests, self._workers, pin):
-                yield self._batch(request, [view.to(self.device, non_blocking=True) for view in pixels])
+                yield self._batch(request, self._upload(pixels) if pin else pixels)
         else:
             for request in requests:
                 yield self._batch(request)
+
+    def _upload(self, pinned: list[Tensor]) -> list[Tensor]:
+        """Copy on a stream of its own, so that the copy overlaps the step that the GPU is still taking."""
+        computing = torch.cuda.current_stream(self.device)
+        with torch.cuda.stream(self._copying):
+            uploaded = [view.to(self.device, non_blocking=True) for view in pinned]
+        computing.wait_stream(self._copying)
+        for view in uploaded:
+            view.record_stream(computing)
+        return uploaded
+
+    @cached_property
+    def _copying(self) -> torch.cuda.Stream:
+        return torch.cuda.Stream(self.device)
 
     def _batch(self, request: Request, cropped: list[Tensor] | None = None) -> Batch:
         indices = torch.from_numpy(request.indices).to(self.device, non_blocking=True)

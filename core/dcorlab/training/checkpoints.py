@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,9 @@ import torch
 from dcorlab.base.errors import InputError
 from dcorlab.training.objective import Objective
 
-_FORMAT = 1
+_FORMAT = 2
+# What format 1 called the backbone of `train` and of `finetune`.
+_OLD_BACKBONE = re.compile(r"^(encoder(?=\.backbone\.)|classifier(?=\.encoder\.))\.\w+")
 
 
 @dataclass
@@ -40,6 +43,9 @@ def read(file: Path) -> dict[str, Any]:
         raise InputError(f"The checkpoint {file.name!r} is damaged. Start the job afresh.") from error
     if checkpoint["format"] > _FORMAT:
         raise InputError(f"The checkpoint {file.name!r} is from a newer dcorlab. Upgrade to resume it.")
+    if checkpoint["format"] == 1:
+        networks = checkpoint["networks"]
+        checkpoint["networks"] = {_OLD_BACKBONE.sub(r"\1.network", name): networks[name] for name in networks}
     return checkpoint
 
 

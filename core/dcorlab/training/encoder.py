@@ -1,52 +1,21 @@
-"""The network that `train` trains: a backbone, with or without a classifier and a projection head."""
+"""Preparing an encoder for training, and reading it."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple, Self
 
 import torch
 from timm.models import VisionTransformer
-from torch import Tensor, nn
+from torch import nn
 
 from dcorlab.base.errors import InputError
 from dcorlab.models.backbones import Backbone, TimmBackbone
 from dcorlab.models.preprocessing import Preprocessing
-from dcorlab.training.batches import Batch
+from dcorlab.nn.encoder import Encoded, Encoder
+from dcorlab.training.batches import Batch, View
 
 # Small images are used whole; larger ones lose the usual eighth to the centre crop.
 _LARGEST_UNCROPPED = 128
-
-
-class Encoded(NamedTuple):
-    features: Tensor  # the backbone's, which kNN and the probe read
-    embeddings: Tensor  # after the projection head, if any: what the game and the two-view losses see
-    logits: Tensor | None
-
-
-class Encoder(nn.Module):
-    """With `frozen`, only the backbone's classifier and the projection head learn."""
-
-    def __init__(self, backbone: Backbone, projection: nn.Module | None = None, frozen: bool = False) -> None:
-        super().__init__()
-        self.backbone = backbone.module.requires_grad_(not frozen)
-        self.projection = projection or nn.Identity()
-        self.frozen = frozen
-        self._classify = backbone.classify
-        if frozen:
-            heads = backbone.module.get_classifier()  # type: ignore[operator]
-            nn.ModuleList(heads if isinstance(heads, tuple) else [heads]).requires_grad_(True)
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        self.backbone.train(mode and not self.frozen)
-        return self
-
-    def forward(self, images: Tensor) -> Encoded:
-        features, logits = self._classify(images)
-        embeddings = self.projection(features)
-        full = images.dtype  # autocast may have lowered the precision
-        return Encoded(features.to(full), embeddings.to(full), None if logits is None else logits.to(full))
 
 
 @torch.no_grad()
@@ -54,9 +23,13 @@ def encode(encoder: Encoder, batches: Iterable[Batch]) -> Encoded:
     """The encoder's outputs for all of `batches`, in eval mode and at full precision."""
     encoder.eval()
     features, embeddings, logits = zip(*(encoder(batch.images) for batch in batches), strict=True)
-    encoded = Encoded(
+    return Encoded(
         torch.cat(features), torch.cat(embeddings), None if logits[0] is None else torch.cat(logits)
     )
+
+
+def encode_finite(encoder: Encoder, batches: Iterable[Batch]) -> Encoded:
+    encoded = encode(encoder, batches)
     if not encoded.embeddings.isfinite().all():
         raise InputError("The encoder's outputs are no longer finite. Lower 'learning_rate'.")
     return encoded
@@ -71,8 +44,8 @@ def projection_head(inputs: int, hidden: int, outputs: int, layers: int) -> nn.S
     return head.append(nn.Linear(widths[-1], outputs))
 
 
-def set_input_size(backbone: Backbone, size: int | None) -> Preprocessing:
-    """Make a timm model take square images of `size`, or of its own size, and return its preprocessing."""
+def set_input_size(backbone: Backbone, size: int | None) -> int:
+    """Make a timm model take square images of `size`, or of its own size, and return that side."""
     own = backbone.preprocessing
     if not isinstance(backbone, TimmBackbone) or not isinstance(own, Preprocessing):
         raise InputError(
@@ -89,7 +62,16 @@ def set_input_size(backbone: Backbone, size: int | None) -> Preprocessing:
                 )
             backbone.module.set_input_size(img_size=(size, size))
     backbone.preprocessing = resized
-    return resized
+    return size
+
+
+def view_of(backbone: Backbone, size: int) -> View:
+    """Unaugmented images of `size`, cropped and normalised as `backbone` expects them."""
+    own = backbone.preprocessing
+    assert own
+    if isinstance(own, Preprocessing):
+        return View(size, own.mean, own.std, None, own.crop_pct, own.interpolation)
+    return View(size, own.mean, own.std)
 
 
 @torch.no_grad()

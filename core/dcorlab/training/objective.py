@@ -53,7 +53,7 @@ class Player:
         learning = torch.is_grad_enabled()
         self._called |= learning
         with self.autocast():
-            return (self._replicated if learning else self.module)(*inputs, **options)
+            return (self._learner if learning else self.module)(*inputs, **options)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16)
@@ -72,11 +72,12 @@ class Player:
         return rate
 
     @cached_property
-    def _replicated(self) -> nn.Module:
-        if world_size() == 1:
-            return self.module
-        # Batch norms keep their own buffers equal; broadcasting them would break a second forward pass.
-        return DistributedDataParallel(self.module, broadcast_buffers=False)
+    def _learner(self) -> Callable[..., Any]:
+        module = self.module
+        if world_size() > 1:
+            # Batch norms keep their own buffers equal; broadcasting them would break a second forward pass.
+            module = DistributedDataParallel(module, broadcast_buffers=False)
+        return torch.compile(module, dynamic=False) if self.optimization.compile else module
 
 
 def loss_or_nan(term: Callable[..., Tensor], *samples: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ class Optimization:
     schedule: Literal["cosine", "constant"] = "cosine"
     warmup: float = 0.0
     mixed_precision: bool = True
+    compile: bool = False
 
     def rate_at(self, progress: float) -> float:
         """The learning rate once the fraction `progress` of the run is done."""

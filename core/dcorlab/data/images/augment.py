@@ -24,6 +24,7 @@ class Augmentation:
 
 LIGHT = Augmentation(min_area=0.6)
 CROP = Augmentation(min_area=0.08)
+COLOR = Augmentation(min_area=0.3, jitter=0.8, grayscale=0.2)
 BYOL_FIRST = Augmentation(min_area=0.08, jitter=0.8, grayscale=0.2, blur=1.0)
 BYOL_SECOND = Augmentation(min_area=0.08, jitter=0.8, grayscale=0.2, blur=0.1, solarize=0.2)
 
@@ -32,6 +33,7 @@ AUGMENTATIONS: dict[str, tuple[Augmentation | None, Augmentation | None]] = {
     "none": (None, None),
     "light": (LIGHT, LIGHT),
     "crop": (CROP, CROP),
+    "color": (COLOR, COLOR),
     "byol": (BYOL_FIRST, BYOL_SECOND),
 }
 

@@ -44,6 +44,26 @@ def residual_dependence(codes: Sequence[Tensor], residual: Tensor) -> Tensor:
     return loss_or_nan(distance_correlation_sq, gather(joined), gather(residual))
 
 
+def edit_loss(model: Disentangler, logits: Sequence[Tensor], labels: Tensor, residual: Tensor) -> Tensor:
+    """Set one attribute of each image to a random value; the classifier must then read all as asked for.
+
+    This is not the paper's. Reconstruction alone never shows the generator a code that disagrees with the
+    residual, so it may read the attribute from either. No gradient reaches the classifier.
+    """
+    guesses = torch.stack([scores.argmax(dim=1) for scores in logits], dim=1)
+    drawn = torch.stack([torch.randint_like(labels[:, 0], len(book)) for book in model.code_books], dim=1)
+    edited = F.one_hot(torch.randint_like(labels[:, 0], len(logits)), len(logits)).bool()
+    asked = torch.where(edited, drawn, torch.where(labels == UNLABELLED, guesses, labels))
+    style = torch.cat([book[values] for book, values in zip(model.code_books, asked.T, strict=True)], dim=1)
+    images = model.generator(style, residual).to(residual.dtype)
+    # Mirrored at random, so that a pattern which fools the classifier in one position does not pay.
+    images = torch.where(torch.rand_like(images[:, :1, :1, :1]) < 0.5, images.flip(3), images)
+    frozen = {name: weight.detach() for name, weight in model.classifier.named_parameters()}
+    read = torch.func.functional_call(model.classifier.eval(), frozen, images.clamp(0, 1))
+    model.classifier.train()
+    return label_loss(read, asked)
+
+
 @dataclass(frozen=True)
 class LossWeights:
     """Beside the L1 reconstruction error, whose weight is 1."""
@@ -53,6 +73,7 @@ class LossWeights:
     entropy: float = 0.01
     perceptual: float = 0.0
     residual_decay: float = 0.0
+    edit: float = 0.0
 
 
 class Disentangling(Objective):
@@ -83,6 +104,12 @@ class Disentangling(Objective):
         if self.perceptual:
             with self.player.autocast():
                 terms["perceptual"] = (weights.perceptual, self.perceptual(drawn, batch.images))
+        if weights.edit:
+            noisy = residual + self.noise * torch.randn_like(residual)
+            with self.player.autocast():
+                # It grows over the run, since a classifier that knows nothing would teach nonsense.
+                weight = weights.edit * min(2 * clock.progress, 1)
+                terms["edit cross-entropy"] = (weight, edit_loss(self.model, logits, labels, noisy))
         self.player.descend(torch.stack([weight * term for weight, term in terms.values()]).sum(), clock)
         return {name: term for name, (_, term) in terms.items()}
 

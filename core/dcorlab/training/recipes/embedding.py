@@ -1,20 +1,27 @@
 """The objective of `train`: a task, the dependence game, or both."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from dcorlab.base.errors import InputError
 from dcorlab.data.samples import UNLABELLED
 from dcorlab.nn.dependence_game import DependenceGame, standardize
+from dcorlab.nn.encoder import Encoder
+from dcorlab.nn.simclr_loss import simclr_loss
+from dcorlab.nn.vicreg_loss import vicreg_loss
+from dcorlab.specs.train import TrainSpec
 from dcorlab.training.batches import Batch, Batches
 from dcorlab.training.distributed import gather
-from dcorlab.training.encoder import Encoder
 from dcorlab.training.objective import Clock, Objective
 from dcorlab.training.optimizers import Optimization
+
+_MAX_PREDICTOR_WEIGHTS = 2**30
 
 # A loss of each view's embeddings over the global batch, and of this rank's logits and batch.
 TaskLoss = Callable[[list[Tensor], Tensor | None, Batch], Tensor]
@@ -117,3 +124,40 @@ class EmbeddingObjective(Objective):
             self._fresh = adversary.fresh.from_step(clock.step * adversary.steps, stream=1)
         with torch.no_grad():
             return [torch.cat(self._embed(batch)[0]) for batch in islice(self._fresh, adversary.steps)]
+
+
+def task_of(spec: TrainSpec, label: str | None) -> TaskLoss | None:
+    if label:
+        return classification(label)
+    weights = spec.vicreg_invariance, spec.vicreg_variance, spec.vicreg_covariance
+    return {
+        "self-supervised": two_views(invariance_loss),
+        "simclr": two_views(partial(simclr_loss, temperature=spec.temperature)),
+        "vicreg": two_views(lambda first, second: vicreg_loss(first, second, *weights)),
+    }.get(spec.task)
+
+
+def adversary_of(spec: TrainSpec, dim: int, encoders: Optimization, batches: Batches) -> Adversary | None:
+    """The predictors of `dim` dimensions. They learn as `encoders` says, at their own rate."""
+    if spec.game == "none":
+        return None
+    hidden = spec.predictor_hidden if spec.predictor == "two-layer" else None
+    if (weights := dim * dim * (hidden or 1) * (1 + spec.predict_magnitudes)) > _MAX_PREDICTOR_WEIGHTS:
+        raise InputError(
+            f"The predictors of {dim} dimensions would have {weights:,} weights, and the limit is "
+            f"{_MAX_PREDICTOR_WEIGHTS:,}. Lower 'predictor_hidden', or set a smaller 'projection_dim'."
+        )
+    game = DependenceGame(
+        dim,
+        spec.game,
+        hidden=hidden,
+        margin=spec.margin,
+        hinge=spec.hinge,
+        magnitudes=spec.predict_magnitudes,
+    )
+    return Adversary(
+        game.to(batches.device),
+        replace(encoders, learning_rate=spec.predictor_learning_rate or spec.learning_rate),
+        spec.predictor_steps,
+        fresh=batches if spec.predictor_batches == "fresh" else None,
+    )

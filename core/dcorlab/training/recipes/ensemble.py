@@ -13,10 +13,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dcorlab.analysis.attacks import ascent
+from dcorlab.nn.pixel_classifier import PixelClassifier
 from dcorlab.stats import distance_correlation_sq
 from dcorlab.training.batches import Batch, Batches
 from dcorlab.training.block_sgd import BlockStochasticGradient, constrained_covariance
 from dcorlab.training.distributed import average_gradients, gather
+from dcorlab.training.encoder import encode
 from dcorlab.training.objective import Clock, Objective, loss_or_nan
 from dcorlab.training.optimizers import Optimization
 
@@ -30,41 +33,53 @@ def dependence_loss(features: Tensor, earlier: Sequence[Tensor]) -> Tensor:
     return torch.stack([loss_or_nan(biased, own, other) for other in others]).sum()
 
 
+def response_loss(responses: Tensor, earlier: Sequence[Tensor]) -> Tensor:
+    """The unbiased R² of `responses`, logits(x + δ) − logits(x), with each of `earlier`, summed.
+
+    Models with independent features can still share their weak directions; this term parts those.
+    """
+    own = gather(responses)
+    return torch.stack([loss_or_nan(distance_correlation_sq, own, gather(each)) for each in earlier]).sum()
+
+
 def _on_sphere(features: Tensor) -> Tensor:
     return gather(F.normalize(features, dim=1))
 
 
 class Ensemble(Objective):
-    """`members` train with the DC term and `controls` without. Each is called as a `PixelClassifier` is.
+    """`members` train with the DC term and `controls` without.
 
     `watched` holds held-out batches for the live curves.
     """
 
     def __init__(
         self,
-        members: Sequence[nn.Module],
-        controls: Sequence[nn.Module],
+        members: Sequence[PixelClassifier],
+        controls: Sequence[PixelClassifier],
         column: str,
         weight: float,
         watched: Iterable[Batch],
+        adversarial: Sequence[PixelClassifier] = (),
     ) -> None:
         super().__init__()
+        self.adversarial = [members[0], *adversarial] if adversarial else []
         self.members, self.controls = list(members), list(controls)
         self.column, self.weight, self.watched = column, weight, list(watched)
-        named = {f"model {number}": model for number, model in enumerate(members, 1)}
-        named |= {
+        self.named = {f"model {number}": model for number, model in enumerate(members, 1)}
+        self.named |= {
             f"control {number}": model for number, model in enumerate(controls, 1) if model not in members
         }
-        self.networks = nn.ModuleDict(named)
+        self.named |= {f"adversarial {number}": model for number, model in enumerate(adversarial, 2)}
+        self.networks = nn.ModuleDict(self.named)
 
     def evaluate(self) -> Mapping[str, float]:
         if not self.watched:
             return {}
         labels = torch.cat([batch.labels[self.column] for batch in self.watched])
         values, features = {}, {}
-        for name, model in self.networks.items():
-            outputs = [model(batch.images, with_features=True) for batch in self.watched]
-            features[model], logits = (torch.cat(parts) for parts in zip(*outputs, strict=True))
+        for name, model in self.named.items():
+            features[model], _, logits = encode(model, self.watched)
+            assert logits is not None
             values[f"{name}/held-out accuracy"] = (logits.argmax(dim=1) == labels).float().mean().item()
         for name, (first, second, *_) in (("with DC", self.members), ("control", self.controls)):
             pair = features[first], features[second]
@@ -76,18 +91,27 @@ class Ensemble(Objective):
 class AlternatingEnsemble(Ensemble):
     """Models take an epoch each in turn, so fit it for `epochs * len(members)`.
 
-    The first model never feels the others, so the control shares it.
+    The first model never feels the others, so the control shares it. An FGM step of `radius` pixels on it
+    serves a term on the `responses`, and the `adversarial` control, which learns to classify those images
+    too (Tramèr et al. 2018).
     """
 
     def __init__(
         self,
-        members: Sequence[nn.Module],
+        members: Sequence[PixelClassifier],
         column: str,
         weight: float,
         optimization: Optimization,
         watched: Iterable[Batch] = (),
+        *,
+        radius: Tensor | float = 0.0,
+        clip: bool = True,
+        responses: bool = False,
+        adversarial: bool = False,
     ) -> None:
-        super().__init__(members, [members[0], *deepcopy(members[1:])], column, weight, watched)
+        controls, rivals = [members[0], *deepcopy(members[1:])], deepcopy(members[1:]) if adversarial else ()
+        super().__init__(members, controls, column, weight, watched, rivals)
+        self._radius, self._clip, self._responses = radius, clip, responses
         self._players = {
             name: self.add_player(name, net, optimization) for name, net in self.networks.items()
         }
@@ -100,20 +124,46 @@ class AlternatingEnsemble(Ensemble):
         count, steps = len(self.members), clock.steps_per_epoch
         own_epoch, turn = divmod(clock.epoch, count)
         own_clock = Clock(own_epoch * steps + clock.step % steps, steps, clock.epochs // count)
+        images, labels, number = batch.images, batch.labels[self.column], turn + 1
+        values = self._descend(f"control {number}" if turn else "model 1", images, labels, own_clock)
+        if not turn:
+            return values
+        # One batch of clean and attacked images, so that batch norm treats both alike.
+        both = (
+            torch.cat([images, self._attack(images, labels)])
+            if self._responses or self.adversarial
+            else images
+        )
+        if self.adversarial:
+            values |= self._descend(f"adversarial {number}", both, labels.repeat(2), own_clock)
+        seen = both if self._responses else images
         with torch.no_grad():
-            earlier = [self._players[f"model {index + 1}"](batch.images, True)[0] for index in range(turn)]
-        values = self._descend(f"model {turn + 1}", batch, own_clock, earlier)
-        if turn:
-            values |= self._descend(f"control {turn + 1}", batch, own_clock, [])
-        return values
+            earlier = [self._read(f"model {index}", seen)[0] for index in range(1, number)]
+        return values | self._descend(f"model {number}", seen, labels, own_clock, earlier)
 
-    def _descend(self, name: str, batch: Batch, clock: Clock, earlier: list[Tensor]) -> dict[str, Tensor]:
+    def _attack(self, images: Tensor, labels: Tensor) -> Tensor:
+        with self._players["model 1"].autocast():
+            attacked = images + self._radius * ascent(self.members[0].classify, images, labels)
+        return attacked.clamp(0, 1) if self._clip else attacked
+
+    def _read(self, name: str, images: Tensor) -> tuple[Tensor, Tensor]:
+        """What the DC term compares, and the logits of the clean images."""
+        features, _, logits = self._players[name](images)
+        if not self._responses:
+            return features, logits
+        clean, attacked = logits.chunk(2)
+        return attacked - clean, clean
+
+    def _descend(
+        self, name: str, images: Tensor, labels: Tensor, clock: Clock, earlier: Sequence[Tensor] = ()
+    ) -> dict[str, Tensor]:
         player = self._players[name]
-        features, logits = player(batch.images, with_features=True)
-        loss = F.cross_entropy(logits, batch.labels[self.column])
+        compared, logits = self._read(name, images) if earlier else player(images)[1:]
+        loss = F.cross_entropy(logits, labels)
         values = {f"{name}/cross-entropy": loss}
         if earlier:
-            values[f"{name}/DC term"] = dependence = dependence_loss(features, earlier)
+            term = response_loss if self._responses else dependence_loss
+            values[f"{name}/DC term"] = dependence = term(compared, earlier)
             loss = loss + self.weight * dependence
         player.descend(loss, clock)
         return values
@@ -134,7 +184,7 @@ class BlockEnsemble(Ensemble):
 
     def __init__(
         self,
-        members: Sequence[nn.Module],
+        members: Sequence[PixelClassifier],
         column: str,
         weight: float,
         settings: BlockSettings,
@@ -176,9 +226,9 @@ class BlockEnsemble(Ensemble):
         if arm == "model":
             with torch.no_grad():
                 others = [
-                    _on_sphere(other(batch.images, True)[0]) for other in models if other is not models[block]
+                    _on_sphere(other(batch.images).features) for other in models if other is not models[block]
                 ]
-        features, logits = models[block](batch.images, with_features=True)
+        features, _, logits = models[block](batch.images)
         values[f"{name}/cross-entropy"] = loss = F.cross_entropy(logits, batch.labels[self.column])
         if arm == "model":
             term = loss_or_nan(self._covariance, _on_sphere(features), *others)

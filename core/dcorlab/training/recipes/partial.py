@@ -3,30 +3,17 @@
 from collections.abc import Mapping
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from dcorlab.models.backbones import Backbone
+from dcorlab.nn.encoder import Encoder
 from dcorlab.stats import partial_distance_correlation
 from dcorlab.training.batches import Batch
 from dcorlab.training.distributed import gather
 from dcorlab.training.objective import Clock, Objective, loss_or_nan
 from dcorlab.training.optimizers import Optimization
-
-
-class Classifier(nn.Module):
-    """A backbone's embedding, and a linear layer over it."""
-
-    def __init__(self, backbone: Backbone, head: nn.Linear) -> None:
-        super().__init__()
-        self.backbone = backbone
-        self.encoder = backbone.module
-        self.head = head
-
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        embedding = self.backbone.embed(images)
-        return embedding, self.head(embedding)
 
 
 class PartialDependence(Objective):
@@ -37,7 +24,7 @@ class PartialDependence(Objective):
 
     def __init__(
         self,
-        classifier: Classifier,
+        classifier: Encoder,
         optimization: Optimization,
         label: str,
         targets: Tensor,
@@ -59,10 +46,10 @@ class PartialDependence(Objective):
                 module.eval()
 
     def step(self, batch: Batch, clock: Clock) -> Mapping[str, Tensor | float]:
-        embedding, logits = self._player(batch.images)
+        embedding, _, logits = self._player(batch.images)
         labels = batch.labels[self._label]
-        task_loss = cross_entropy(logits.float(), labels)
-        samples = gather(embedding.float()), self._targets[gather(labels)], self._given[gather(batch.indices)]
+        task_loss = cross_entropy(logits, labels)
+        samples = gather(embedding), self._targets[gather(labels)], self._given[gather(batch.indices)]
         partial = loss_or_nan(lambda x, t, y: partial_distance_correlation(x, t, y, self._semi), *samples)
         self._player.descend(task_loss - self._alpha * partial, clock)
         return {"cross-entropy": task_loss.detach(), "partial R²": partial.detach()}

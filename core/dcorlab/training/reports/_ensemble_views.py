@@ -1,24 +1,16 @@
-"""The `robustness` job's views of the features and of attacked images."""
+"""Views of an ensemble's features."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from dcorlab.analysis.redundancy import pearson
-from dcorlab.analysis.transfer import Attack
 from dcorlab.data.samples import LabelColumn, balanced_order
-from dcorlab.jobs.context import JobContext
-from dcorlab.jobs.pictures import save_picture
-from dcorlab.results import (
-    Curves,
-    Gallery,
-    GalleryRow,
-    Matrix,
-    Series,
-)
+from dcorlab.models.class_names import in_words
+from dcorlab.results import Curves, Matrix, Series
 
 _HEATMAP_SIDE = 64
 _PLOTTED_CLASSES, _PLOTTED_POINTS = 10, 600
@@ -57,7 +49,7 @@ def feature_spaces(by_model: Mapping[str, Tensor], labels: LabelColumn, seed: in
         plane = F.pad(axes * lengths, (0, 1))[:, :2].round(decimals=4)
         for code in classes:
             x, y = plane[codes[rows] == code].T.tolist()
-            series.append(Series(name=labels.classes[code], x=x, y=y, panel=name))
+            series.append(Series(name=in_words(labels.classes[code]), x=x, y=y, panel=name))
     return Curves(
         title="The feature spaces side by side",
         caption="The same images on each model's own first two principal components; axes are not shared.",
@@ -67,42 +59,4 @@ def feature_spaces(by_model: Mapping[str, Tensor], labels: LabelColumn, seed: in
         style="points",
         method={"features": "unit length", "n": len(rows), "classes": len(classes)},
         section="Features",
-    )
-
-
-def attack_examples(
-    context: JobContext,
-    models: Mapping[str, nn.Module],
-    arms: Sequence[Sequence[str]],
-    attack: Attack,
-    images: Tensor,
-    labels: Tensor,
-    classes: Sequence[str],
-) -> Gallery:
-    """Each image, its perturbation, and each model's answer. The first model of an arm is its source."""
-    crafted = {arm[0]: attack(models[arm[0]], images, labels) for arm in arms if arm}
-    seen = {name: crafted[arm[0]] for arm in arms for name in arm}
-    guesses = {name: models[name](attacked).argmax(dim=1).tolist() for name, attacked in seen.items()}
-    magnified = 0.5 + (crafted[arms[0][0]] - images) / (2 * attack.epsilon * max(attack.scale))
-    rows = []
-    for row, label in enumerate(labels.tolist()):
-        pictures = [
-            save_picture(context, f"attacks/{row}_clean.png", images[row]),
-            save_picture(context, f"attacks/{row}_change.png", magnified[row]),
-        ]
-        for number, (name, attacked) in enumerate(seen.items()):
-            guess, path = guesses[name][row], f"attacks/{row}_{number}.png"
-            pictures.append(
-                save_picture(
-                    context, path, attacked[row], classes[guess], "right" if guess == label else "wrong"
-                )
-            )
-        rows.append(GalleryRow(label=classes[label], pictures=pictures, category=classes[label]))
-    return Gallery(
-        title=f"Images under {attack}",
-        caption="The attack is crafted on the first model; captions are the models' answers. The change is "
-        "magnified to the full range.",
-        columns=["original", "change", *seen],
-        rows=rows,
-        section="Examples",
     )

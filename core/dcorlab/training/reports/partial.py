@@ -1,25 +1,18 @@
 """The tables, maps and verdict of a `finetune` job."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor
-
-from dcorlab.analysis.gradcam import Map
-from dcorlab.analysis.information import Information
+from dcorlab.analysis.dependence_maps.painter import MapPainter
 from dcorlab.analysis.uncertain import INTERVAL_COLUMNS, Uncertain
-from dcorlab.data.samples import Samples
-from dcorlab.jobs._map_pictures import MapPainter
-from dcorlab.jobs.context import JobContext
-from dcorlab.jobs.training import curves
+from dcorlab.models.backbones import Backbone
 from dcorlab.models.class_names import in_words
-from dcorlab.results import Bars, Cell, Gallery, GalleryRow, Outcome, Result, Table, Text
-from dcorlab.specs.finetune import FinetuneSpec
-from dcorlab.stats import Estimate
+from dcorlab.results import Bars, Cell, Gallery, GalleryRow, Report, Result, Table, Text
 from dcorlab.training.loop import History
+from dcorlab.training.reports._shared import CONTROL, ONE_SEED, curves, embedding_warnings, judgement, points
+from dcorlab.training.reports.partial_stages import Evaluation, Stage
 
-BEFORE, CONTROL, TUNED = "before", "control", "finetuned"
+BEFORE, TUNED = "before", "finetuned"
 
 _QUANTITIES = {
     "accuracy": "accuracy",
@@ -31,44 +24,15 @@ _QUANTITIES = {
 }
 
 
-@dataclass(frozen=True)
-class Stage:
-    """One state of X, on the held-out images."""
-
-    correct: Tensor
-    information: Information
-    plain_maps: list[Map]
-    partial_maps: list[Map]
-
-    @property
-    def estimates(self) -> dict[str, Estimate]:
-        alone, given = self.information.alone, self.information.given
-        return {
-            "x": alone[0],
-            "y": alone[1],
-            "x_given_y": given[0, 1],
-            "y_given_x": given[1, 0],
-            "x_given_itself": self.information.given_itself[0],
-        }
-
-    @property
-    def figures(self) -> dict[str, Uncertain]:
-        intervals = {name: Uncertain.of(estimate) for name, estimate in self.estimates.items()}
-        return {"accuracy": Uncertain.share(self.correct), **intervals}
-
-
 def report(
-    spec: FinetuneSpec,
-    context: JobContext,
+    evaluation: Evaluation,
     stages: Mapping[str, Stage],
     histories: Mapping[str, History],
-    queries: Samples,
-    pixels: list[list[Tensor]],
-    y_maps: list[Map],
-    names: tuple[str, str],
+    x: Backbone,
+    y: Backbone,
     targets: str,
-) -> Outcome:
-    tuned, control = stages[TUNED], stages[CONTROL]
+) -> Report:
+    spec, tuned, control = evaluation.spec, stages[TUNED], stages[CONTROL]
     method: dict[str, Cell] = {
         "estimator": "unbiased R², whole sample",
         "partial": "semi-partial" if spec.semi else "full",
@@ -77,18 +41,18 @@ def report(
         "alpha": spec.alpha,
         "intervals": "95%, over held-out images; one training run each",
     }
-    gains = {"accuracy": Uncertain.paired_shares(tuned.correct, control.correct)}
+    gains = {"accuracy": Uncertain.paired_shares(tuned.correct, control.correct, evaluation.groups)}
     for name in ("x", "x_given_y", "y_given_x"):
         gains[name] = Uncertain.of(tuned.estimates[name] - control.estimates[name])
-    verdict = _verdict(gains)
+    verdict = _verdict(gains, x.name, y.name)
     figures = {name: stage.figures for name, stage in stages.items()}
     size = f" at {spec.image_size} px" if spec.image_size else ""
 
     results: dict[str, Result] = {
-        "verdict": Text(title="Verdict", text=verdict),
+        "verdict": Text(title="Verdict", text=verdict, caption=ONE_SEED),
         "information": Table(
             title="Before and after, on held-out images",
-            caption=f"X is {names[0]}{size}, Y is {names[1]}. The control is trained alike, with α = 0. "
+            caption=f"X is {x.name}{size}, Y is {y.name}. The control is trained alike, with α = 0. "
             "Before training, the classifier is a logistic regression on X's frozen features.",
             method=method,
             columns=["quantity", "stage", *INTERVAL_COLUMNS],
@@ -108,41 +72,40 @@ def report(
         ),
         "curves": curves(
             histories,
-            title="Training",
             caption="On training batches. The control only measures the partial R².",
-            section="Training",
         ),
     }
-    if len(queries):
-        results |= _maps(spec, context, stages, queries, pixels, y_maps)
+    painter = MapPainter()
+    if spec.images:
+        results |= _maps(evaluation, stages, x, y, painter)
 
     summary: dict[str, Any] = {name: figure.value for name, figure in figures[TUNED].items()}
     for stage in (BEFORE, CONTROL):
         summary[stage] = {name: figure.value for name, figure in figures[stage].items()}
     summary["gain"] = {name: gain.value for name, gain in gains.items()}
     summary["verdict"] = verdict
-    return Outcome(results=results, summary=summary)
+    found = Report(results=results, summary=summary, files=painter.files)
+    codes = evaluation.held_out.column(evaluation.label).codes
+    found.warn(*embedding_warnings(f"the fine-tuned {x.name}", tuned.features, codes), *painter.warnings)
+    return found
 
 
-def _verdict(gains: Mapping[str, Uncertain]) -> str:
+def _verdict(gains: Mapping[str, Uncertain], trained: str, frozen: str) -> str:
     changes = {1: "clearly above", -1: "clearly below", 0: "not clearly different from"}
     partial, accuracy = gains["x_given_y"], gains["accuracy"]
     return (
-        f"Held-out R²(X, T given Y) is {changes[partial.sign]} the control's: the difference is {partial}. "
-        f"Accuracy is {changes[accuracy.sign]} the control's: {accuracy}."
+        f"The partial term {judgement(partial, accuracy)}. The held-out R² of {trained} with the labels, "
+        f"given the frozen {frozen}, is {changes[partial.sign]} the control's: the difference is {partial}. "
+        f"Accuracy is {changes[accuracy.sign]} the control's: {points(accuracy)}."
     )
 
 
 def _maps(
-    spec: FinetuneSpec,
-    context: JobContext,
-    stages: Mapping[str, Stage],
-    queries: Samples,
-    pixels: list[list[Tensor]],
-    y_maps: list[Map],
+    evaluation: Evaluation, stages: Mapping[str, Stage], x: Backbone, y: Backbone, painter: MapPainter
 ) -> dict[str, Result]:
-    painter = MapPainter(context)
-    column = queries.column(spec.label)
+    queries, column = evaluation.queries, evaluation.queries.column(evaluation.label)
+    pixels = evaluation.pixels(x), evaluation.pixels(y)
+    y_maps = evaluation.maps(y, evaluation.y_references, partial=False)[0]
     rows = []
     for row, (x_pixels, y_pixels) in enumerate(zip(*pixels, strict=True)):
         pictures = [painter.plain(x_pixels, queries.ids[row]), painter.heat("Y", y_pixels, y_maps[row])]

@@ -19,7 +19,7 @@ _MIN_HELD_OUT = 5
 
 def attribute_sets(spec: DisentangleSpec, trainer: Trainer) -> tuple[Samples, Samples, Samples]:
     """The training images with the kept labels, the same with all labels, and the held-out images."""
-    images = trainer.context.dataset(spec.dataset)
+    images = trainer.open()
     asked = spec.attributes or ([] if spec.zero_shot else images.labels)
     names = list(dict.fromkeys(images.column_name(name) for name in asked))
     if not names and not spec.zero_shot:
@@ -28,7 +28,9 @@ def attribute_sets(spec: DisentangleSpec, trainer: Trainer) -> tuple[Samples, Sa
         )
     if (count := len(names) + len(spec.zero_shot)) > MAX_ATTRIBUTES:
         raise InputError(f"There are {count} attributes. Choose at most {MAX_ATTRIBUTES} with 'attributes'.")
-    training, held_out = trainer.split(replace(images, labels={name: images.column(name) for name in names}))
+    training, held_out = trainer.split(
+        replace(images, labels={name: images.column(name) for name in names}), least=_MIN_HELD_OUT
+    )
     evaluated = np.random.default_rng(spec.seed).permutation(len(held_out))[: spec.evaluation_samples]
     held_out = held_out.select(np.sort(evaluated))
     for name in names:

@@ -1,0 +1,85 @@
+"""The `disentangle` job: train with the DC term and without, and let a separate judge score the edits."""
+
+from copy import deepcopy
+from dataclasses import replace
+
+import torch
+
+from dcorlab.data.samples import UNLABELLED
+from dcorlab.jobs.context import JobContext
+from dcorlab.jobs.kinds._attributes import attribute_sets
+from dcorlab.jobs.training import Trainer
+from dcorlab.models.training_record import METADATA_KEY, training_record
+from dcorlab.nn.disentangler import AttributeClassifier, Disentangler, Sizes, value_count
+from dcorlab.nn.perceptual import PerceptualLoss
+from dcorlab.results import Report
+from dcorlab.specs.disentangle import DisentangleSpec
+from dcorlab.training.batches import View
+from dcorlab.training.distributed import is_main_rank
+from dcorlab.training.recipes.disentangling import Disentangling, Judging, LossWeights
+from dcorlab.training.reports import curves
+from dcorlab.training.reports.disentangling import CONTROL, UNTRAINED, WITH_DC, report
+
+
+def run(spec: DisentangleSpec, context: JobContext) -> Report:
+    trainer, view = Trainer(spec, context), View(spec.image_size)
+    training, fully_labelled, held_out = attribute_sets(spec, trainer)
+    attributes = {name: column.classes for name, column in training.labels.items()}
+
+    backbone, judge_backbone = (
+        trainer.backbone(spec.model, value_count(attributes), seed) for seed in (spec.seed, spec.seed + 1)
+    )
+    sizes = Sizes(
+        spec.image_size,
+        spec.code_dim,
+        spec.residual_dim,
+        spec.generator_width,
+        spec.generator_depth,
+        spec.generator_layout,
+    )
+    torch.manual_seed(spec.seed)
+    model = trainer.place(Disentangler(backbone, attributes, sizes))
+    judge = trainer.place(AttributeClassifier(judge_backbone, attributes, spec.image_size))
+    models = {WITH_DC: model, CONTROL: deepcopy(model), UNTRAINED: deepcopy(model)}
+
+    perceptual = None
+    if spec.perceptual_model:
+        perceptual = PerceptualLoss(trainer.backbone(spec.perceptual_model), spec.image_size, context.device)
+    weights = LossWeights(
+        spec.dcor_weight,
+        spec.label_weight,
+        spec.entropy_weight,
+        spec.perceptual_weight,
+        spec.residual_decay,
+        spec.edit_weight,
+    )
+    batches, histories = trainer.batches(training, view), {}
+    for arm, dcor, span in ((WITH_DC, spec.dcor_weight, (0.0, 0.43)), (CONTROL, 0.0, (0.43, 0.86))):
+        objective = Disentangling(
+            models[arm], trainer.optimization(), replace(weights, dcor=dcor), spec.residual_noise, perceptual
+        )
+        histories[arm] = trainer.fit(objective, batches, name=arm.replace(" ", "-"), span=span)
+    del batches
+
+    histories["judge"] = trainer.fit(
+        Judging(judge, trainer.optimization()),
+        trainer.batches(fully_labelled, view),
+        name="judge",
+        epochs=spec.judge_epochs,
+        span=(0.86, 0.96),
+    )
+    if not is_main_rank():
+        return Report(results={}, summary={})
+
+    record = {METADATA_KEY: training_record(training, backbone.trained_on)}
+    model.save(context.artifact("disentangler.safetensors"), record)
+    context.stage("Judging the edits", 0.96, 1)
+    found, residuals = report(models, judge, trainer.batches(held_out, view), spec.seed)
+    for arm, residual in residuals.items():
+        trainer.keep_features(arm, residual, held_out, "residual")
+    found.summary["training_labels"] = {
+        name: int((column.codes != UNLABELLED).sum()) for name, column in training.labels.items()
+    }
+    caption = "Unweighted terms on training batches. The control's DC term is measured but not minimised."
+    found.results["curves"] = curves(histories, caption=caption)
+    return found

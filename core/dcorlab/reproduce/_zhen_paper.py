@@ -1,0 +1,166 @@
+"""The tables of Zhen et al. (ECCV 2022)."""
+
+from typing import Any
+
+from dcorlab.reproduce.study import FACTORS, GPU_DAYS, GPU_HOURS, Plan, Row, Run, Study, preset_run
+
+_ZHEN = "Zhen et al. (ECCV 2022)"
+_RESPONSES = {"dcor_on": "responses", "dcor_weight": 1.0, "adversarial_control": True}
+_FEATURES = {"dcor_on": "features", "adversarial_control": False}
+_EDITS, _TUNED_EDITS = (preset_run(f"shapes4-disentangle{end}", kind="disentangle") for end in ("", "-tuned"))
+_FACES = Run(
+    "ffhq",
+    {
+        "kind": "disentangle",
+        "dataset": "ffhq",
+        "image_size": 256,
+        "labelled_fraction": 0.2,
+        "perceptual_model": "resnet18.a1_in1k",
+        "zero_shot": [
+            "age: kid | teenage | adult | old person",
+            "gender: male | female",
+            "ethnicity: African person | white person | Asian person",
+            "hair: brunette | blond | red | white | black | bald",
+            "beard: beard | mustache | goatee | shaved",
+            "glasses: glasses | shades | without glasses",
+        ],
+    },
+)
+
+
+def _ensembles(papers: Run, ours: Run) -> list[Row]:
+    return [
+        Row("untrained, linear probe", ours, "untrained"),
+        Row("control", ours, "baseline"),
+        Row("DC on features (the paper's)", papers),
+        Row("DC on responses (our variant)", ours),
+        Row("ensemble adversarial training", ours, "adversarial"),
+    ]
+
+
+def _against_resnet18(**fields: Any) -> list[Row]:
+    models = {
+        "untrained ResNet-18": "resnet18:random",
+        "ResNet-50": "resnet50.a1_in1k",
+        "ViT-B": "google/vit-base-patch16-224",
+    }
+    spec = {"kind": "information", **fields}
+    return [
+        Row(
+            name,
+            Run(f"{fields['dataset']}-{name.split()[0]}", {**spec, "models": [model, "resnet18.a1_in1k"]}),
+        )
+        for name, model in models.items()
+    ]
+
+
+STUDIES = {
+    "robustness": Study(
+        "The second model's accuracy under attacks crafted on the first",
+        f"{_ZHEN}, ResNet-18 on CIFAR-10",
+        {
+            "clean %": ("clean_accuracy",),
+            **{f"{name} %": ("transferred_accuracy", name) for name in ("FGM 0.03", "PGD 0.03")},
+            "direct PGD 0.03 %": ("direct_accuracy", "PGD 0.03"),
+            "R²": ("dcor_sq",),
+        },
+        {
+            "control": {"clean %": 89.14, "FGM 0.03 %": 72.10, "PGD 0.03 %": 66.34},
+            "DC on features": {"clean %": 87.61, "FGM 0.03 %": 74.76, "PGD 0.03 %": 72.85},
+        },
+        {
+            "small": Plan(
+                "CIFAR-10",
+                "12 CPU minutes",
+                _ensembles(
+                    preset_run(
+                        "cifar10-robustness-tuned", "features", "robustness", **_FEATURES, dcor_weight=0.2
+                    ),
+                    preset_run("cifar10-robustness-tuned", kind="robustness"),
+                ),
+            ),
+            "full": Plan(
+                "CIFAR-10",
+                GPU_HOURS,
+                _ensembles(
+                    preset_run("cifar10-robustness", kind="robustness"),
+                    preset_run(
+                        "cifar10-robustness", "responses", "robustness", **_RESPONSES, training_epsilon=0.03
+                    ),
+                ),
+            ),
+        },
+    ),
+    "disentanglement": Study(
+        "Edits that a separate judge sees, and the residual's largest R² with an attribute",
+        f"{_ZHEN}, Table 2 of the supplement, on FFHQ",
+        {f"{factor} %": ("edit_accuracy", factor) for factor in FACTORS}
+        | {"R²": ("residual_dcor_sq",), "pixel error": ("reconstruction_l1",)},
+        {"DC": {"R²": 0.0329}},
+        {
+            "small": Plan(
+                "shapes4",
+                "14 CPU minutes",
+                [
+                    Row("untrained", _TUNED_EDITS, "untrained"),
+                    Row("control", _EDITS, "baseline"),
+                    Row("DC (the paper's)", _EDITS),
+                    Row("edit loss, no DC", _TUNED_EDITS, "baseline"),
+                    Row("edit loss and DC (our variant)", _TUNED_EDITS),
+                ],
+            ),
+            "full": Plan(
+                "FFHQ",
+                GPU_DAYS,
+                [
+                    Row("untrained", _FACES, "untrained"),
+                    Row("control", _FACES, "baseline"),
+                    Row("DC", _FACES),
+                ],
+            ),
+        },
+    ),
+    "information": Study(
+        "R² of a model with the labels, alone and given a pretrained ResNet-18",
+        f"{_ZHEN}, on ImageNet",
+        {
+            "model": ("x",),
+            "ResNet-18": ("y",),
+            "model given it": ("x_given_y",),
+            "it given model": ("y_given_x",),
+        },
+        {
+            "ResNet-50": {
+                "model": 0.036,
+                "ResNet-18": 0.025,
+                "model given it": 0.027,
+                "it given model": 0.008,
+            },
+            "ViT-B": {"model": 0.042, "ResNet-18": 0.025, "model given it": 0.035, "it given model": 0.007},
+        },
+        {
+            "small": Plan(
+                "Imagenette", "5 CPU minutes", _against_resnet18(dataset="imagenette", samples=320)
+            ),
+            "full": Plan(
+                "ImageNet", GPU_HOURS, _against_resnet18(dataset="imagenet", preset="paper", samples=50_000)
+            ),
+        },
+    ),
+}
+STUDIES["robustness-shapes"] = Study(
+    STUDIES["robustness"].title + ", with ε in pixels",
+    "None: the paper has no such table",
+    STUDIES["robustness"].columns,
+    {},
+    {
+        "small": Plan(
+            "shapes4",
+            "6 CPU minutes",
+            _ensembles(
+                preset_run("shapes4-robustness-tuned", "features", "robustness", **_FEATURES),
+                preset_run("shapes4-robustness-tuned", kind="robustness"),
+            ),
+        )
+    },
+)

@@ -1,0 +1,206 @@
+"""The report of `robustness`: its verdict, tables and summary."""
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import torch.nn.functional as F
+
+from dcorlab.analysis.uncertain import Uncertain
+from dcorlab.results import Bars, Cell, Curves, Report, Result, Series, Table, Text
+from dcorlab.specs.robustness import RobustnessSpec
+from dcorlab.stats import estimate_similarity
+from dcorlab.training.reports._ensemble_views import correlation_heatmap, feature_spaces
+from dcorlab.training.reports._shared import ONE_SEED, UNTRAINED, embedding_warnings, judgement, points
+from dcorlab.training.reports.attacked import CLEAN, Findings
+
+_TRANSFER_ONLY = "This measures transfer only: an attacker who has a model itself gets its direct accuracy."
+
+
+def report(spec: RobustnessSpec, found: Findings) -> Report:
+    lineup, method = found.lineup, _attack_method(spec, found)
+    dependence, dcor_sq = _dependence(found)
+    results: dict[str, Result] = {"verdict": _verdict(spec, found, dcor_sq)}
+    results["transfer"] = _transfer(found, method)
+    if lineup.controls:
+        results["gain"] = _gain(found, method)
+    results["accuracy_by_epsilon"] = _by_epsilon(spec, found, method)
+    results["dependence"] = dependence
+    for key, (arm, names) in zip(("correlation", "baseline_correlation"), lineup.arms.items(), strict=False):
+        results[key] = correlation_heatmap(found.features, arm, names[0], names[1])
+    results["feature_spaces"] = feature_spaces(found.features, found.labels, spec.seed)
+    results["examples"] = found.examples
+
+    summary: dict[str, Any] = {"dcor_sq": None, "baseline_dcor_sq": None, "epsilon_units": spec.epsilon_units}
+    summary |= dict(zip(("dcor_sq", "baseline_dcor_sq"), dcor_sq.values(), strict=False))
+    later = {
+        "": lineup.members[1:],
+        "baseline_": lineup.controls[1:],
+        "adversarial_": lineup.adversarial[1:],
+        "untrained_": [UNTRAINED] if lineup.controls else [],
+    }
+    for prefix, names in later.items():
+        if names:
+            summary[f"{prefix}clean_accuracy"] = found.mean(None, names)
+            for key, direct in ((f"{prefix}transferred_accuracy", False), (f"{prefix}direct_accuracy", True)):
+                summary[key] = {str(attack): found.mean(attack, names, direct) for attack in found.attacked}
+    outcome = Report(results=results, summary=summary, files=found.files)
+    for name in lineup.members[1:] if lineup.controls else ():
+        outcome.warn(*embedding_warnings(name, F.normalize(found.features[name]), found.labels.codes))
+    return outcome
+
+
+def _attack_method(spec: RobustnessSpec, found: Findings) -> dict[str, Cell]:
+    scale = next(iter(found.attacked)).scale
+    pixels = ", ".join(f"{each:.3g}" for each in scale)
+    return {
+        "epsilon units": f"normalized (times {pixels} in pixels)" if len(scale) > 1 else "pixel (0 to 1)",
+        "norm": "L∞",
+        "PGD steps": spec.pgd_steps,
+        "PGD step": spec.pgd_step_size or f"2.5 ε / {spec.pgd_steps}",
+        "clipped": spec.clip,
+        "n attacked": len(found.attacked_rows),
+        "n clean": len(found.labels.codes),
+    }
+
+
+def _verdict(spec: RobustnessSpec, found: Findings, dcor_sq: Mapping[str, float]) -> Text:
+    lineup = found.lineup
+    first, second = lineup.members[:2]
+    # The attack that comes nearest to halving the reference's accuracy leaves room for a change either way.
+    reference = (lineup.controls or lineup.members)[1]
+    attack = min(
+        (attack for attack in found.attacked if attack.method == "PGD"),
+        key=lambda attack: abs(found.mean(attack, [reference]) - found.mean(None, [reference]) / 2),
+    )
+    kept, direct = found.mean(attack, [second]), found.mean(attack, [second], direct=True)
+    lines = [
+        f"Under {attack} ({spec.epsilon_units} units) crafted on {first}, {second} keeps {kept:.1%} accuracy."
+    ]
+    if lineup.controls:
+        gain = found.gain(attack, second, reference)
+        lines[0] = (
+            f"The DC term on the {spec.dcor_on} {judgement(gain)}: {points(gain)} against the control. "
+            f"{lines[0]} Clean accuracy moved by {points(found.gain(None, second, reference))}."
+        )
+        signs = [found.gain(each, second, reference).sign for each in found.attacked]
+        lines.append(
+            f"Of all {len(signs)} attacks, it clearly raised transferred accuracy under {signs.count(1)} and "
+            f"clearly lowered it under {signs.count(-1)}. The features' R² is {dcor_sq['with DC']:.3f}, "
+            f"against {dcor_sq['control']:.3f} in the control."
+        )
+    if lineup.adversarial:
+        rival = lineup.adversarial[1]
+        lines.append(
+            f"Ensemble adversarial training keeps {found.mean(attack, [rival]):.1%}; against that, "
+            f"the DC term gives {points(found.gain(attack, second, rival))}."
+        )
+    if direct < found.mean(None, [second]) / 2:
+        lines.append(f"A direct attack still succeeds: it leaves {second} {direct:.1%}.")
+    else:
+        lines.append(
+            f"A direct attack leaves {second} {direct:.1%} at this ε. Nothing here defends against one."
+        )
+    return Text(
+        title="Verdict",
+        text="\n".join(lines),
+        caption=_TRANSFER_ONLY + f" {ONE_SEED}" * bool(lineup.controls),
+    )
+
+
+def _transfer(found: Findings, method: dict[str, Cell]) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            *(str(attack or CLEAN), name, *found.accuracy(attack, name).cells),
+            *(found.accuracy(attack, name, direct=True).cells if attack else [None] * 3),
+        ]
+        for attack in (None, *found.attacked)
+        for name in found.clean
+    ]
+    untrained = " The untrained network is read by a linear probe." * (UNTRAINED in found.clean)
+    return Table(
+        title="Accuracy under transferred and direct attacks",
+        caption=f"`accuracy` is on images crafted on the first model, with 95% intervals.{untrained} "
+        + _TRANSFER_ONLY,
+        columns=["attack", "model", "accuracy", "low", "high", "direct", "direct low", "direct high"],
+        rows=rows,
+        bars=Bars(label="attack", value="accuracy", low="low", high="high", group="model"),
+        method={**method, "interval": "Wilson"},
+    )
+
+
+def _gain(found: Findings, method: dict[str, Cell]) -> Table:
+    lineup = found.lineup
+    rivals = {UNTRAINED: [UNTRAINED] * len(lineup.members)}
+    rivals |= {"adversarial training": lineup.adversarial} if lineup.adversarial else {}
+    rows: list[list[Cell]] = [
+        [
+            *(str(attack or CLEAN), name, found.mean(attack, [name]), found.mean(attack, [twin])),
+            *found.gain(attack, name, twin).cells,
+            *(found.mean(attack, [names[place]]) for names in rivals.values()),
+        ]
+        for attack in (None, *found.attacked)
+        for place, (name, twin) in enumerate(zip(lineup.members, lineup.controls, strict=True))
+        if place
+    ]
+    return Table(
+        title="What the DC term bought",
+        caption=f"Transferred accuracy with the term minus without, on the same images. {ONE_SEED}",
+        columns=["attack", "model", "with DC", "control", "gain", "low", "high", *rivals],
+        rows=rows,
+        bars=Bars(label="attack", value="gain", low="low", high="high", group="model"),
+        method={**method, "interval": "Agresti-Min, paired"},
+    )
+
+
+def _by_epsilon(spec: RobustnessSpec, found: Findings, method: dict[str, Cell]) -> Curves:
+    series = []
+    for panel in ("FGM", "PGD"):
+        attacks = [attack for attack in found.attacked if attack.method == panel]
+        x = [0, *(attack.epsilon for attack in attacks)]
+        for name in found.clean:
+            cells = [found.accuracy(attack, name).cells for attack in (None, *attacks)]
+            y, low, high = (list(values) for values in zip(*cells, strict=True))
+            series.append(Series(name=name, x=x, y=y, low=low, high=high, panel=panel))
+    return Curves(
+        title="Transferred accuracy by ε",
+        caption="The attacks are crafted on the first model, so its own line is a direct attack.",
+        series=series,
+        x_title=f"ε ({spec.epsilon_units} units)",
+        y_title="accuracy",
+        method=method,
+    )
+
+
+def _dependence(found: Findings) -> tuple[Table, dict[str, float]]:
+    """Every pair's R², and each arm's mean over its pairs of pooled features."""
+    lineup, names, pooled = found.lineup, list(found.features), list(found.features.values())
+    pairs = {arm: list(combinations(models, 2)) for arm, models in lineup.arms.items()}
+    others = [(names[0], name) for name in names if name not in lineup.members + lineup.controls]
+    rows, means = [], {}
+    for form, features in (("pooled", pooled), ("unit length", [F.normalize(each) for each in pooled])):
+        matrix = estimate_similarity(features, groups=found.groups)
+        of = {
+            (a, b): matrix[names.index(a), names.index(b)]
+            for arm in (*pairs.values(), others)
+            for a, b in arm
+        }
+        rows += [[" and ".join(pair), form, *Uncertain.of(value).cells] for pair, value in of.items()]
+        for pair, twins in zip(*pairs.values(), strict=True) if lineup.controls else ():
+            rows.append(
+                [f"{' and '.join(pair)}, minus control", form, *Uncertain.of(of[pair] - of[twins]).cells]
+            )
+        if form == "pooled":
+            means = {arm: float(np.mean([of[pair].value.item() for pair in pairs[arm]])) for arm in pairs}
+    table = Table(
+        title="Dependence between the models' features",
+        caption="The summary reports pooled features; the loss sees them at unit length. Good classifiers "
+        "share the class, so they are never independent, however low R² is.",
+        columns=["pair", "features", "dcor_sq", "low", "high"],
+        rows=rows,
+        bars=Bars(label="pair", value="dcor_sq", low="low", high="high", group="features"),
+        method={"estimator": "unbiased R²", "n": len(pooled[0])},
+        section="Features",
+    )
+    return table, means

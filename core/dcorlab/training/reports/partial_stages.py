@@ -1,0 +1,103 @@
+"""Measure each stage of a `finetune` job on the held-out images."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dcorlab.analysis.dependence_maps.scores import Scored, scored_maps, split_references
+from dcorlab.analysis.gradcam import Map, Trace
+from dcorlab.analysis.information import measure_information
+from dcorlab.analysis.uncertain import Uncertain
+from dcorlab.data.samples import Samples, balanced_order
+from dcorlab.features.extraction import in_order, input_batches
+from dcorlab.models.backbones import Backbone
+from dcorlab.models.preprocessing import to_pixels
+from dcorlab.nn.encoder import Encoder
+from dcorlab.specs.finetune import FinetuneSpec
+from dcorlab.stats import Estimate
+from dcorlab.training.splits import groups_of
+
+_REFERENCES = 256
+_MAP_BATCH = 8
+
+Embed = Callable[[Backbone, Samples], Tensor]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One state of the trained model, on the held-out images."""
+
+    features: Tensor
+    correct: Tensor
+    estimates: dict[str, Estimate]
+    figures: dict[str, Uncertain]
+    plain_maps: list[Map]
+    partial_maps: list[Map]
+
+
+class Evaluation:
+    """What stays the same before and after training: the held-out images, the references, and Y."""
+
+    def __init__(
+        self,
+        spec: FinetuneSpec,
+        label: str,
+        vectors: Tensor,
+        training: tuple[Samples, Tensor],
+        held_out: tuple[Samples, Tensor],
+    ) -> None:
+        """`training` and `held_out` each come with Y's features. `vectors` has a row for each class."""
+        self.spec, self.label, self.vectors = spec, label, vectors
+        self.held_out, self.y_held_out = held_out
+        self.groups = groups_of(self.held_out)
+        rows = np.sort(balanced_order(training[0].column(label).codes, spec.seed)[:_REFERENCES])
+        self.references, self.y_references = training[0].select(rows), training[1][rows]
+        self.query_rows = np.sort(balanced_order(self.held_out.column(label).codes, spec.seed)[: spec.images])
+        self.queries = self.held_out.select(self.query_rows)
+
+    @torch.no_grad()
+    def of(self, classifier: Encoder, embed: Embed) -> Stage:
+        spec, x = self.spec, classifier.eval().backbone
+        assert classifier.head
+        features, codes = embed(x, self.held_out).to(x.device), self.held_out.column(self.label).codes
+        found = measure_information(
+            [features, self.y_held_out.to(x.device)], self.vectors[codes], semi=spec.semi, seed=spec.seed
+        )
+        estimates = {
+            "x": found.alone[0],
+            "y": found.alone[1],
+            "x_given_y": found.given[0, 1],
+            "y_given_x": found.given[1, 0],
+            "x_given_itself": found.given_itself[0],
+        }
+        correct = classifier.head(features).argmax(dim=1).cpu() == torch.tensor(codes)
+        figures = {"accuracy": Uncertain.share(correct, self.groups)}
+        figures |= {name: Uncertain.of(estimate) for name, estimate in estimates.items()}
+        maps = self.maps(x, embed(x, self.references), partial=True) if spec.images else ([], [])
+        return Stage(features, correct, estimates, figures, *maps)
+
+    def maps(self, backbone: Backbone, features: Tensor, partial: bool) -> tuple[list[Map], list[Map]]:
+        """The queries' plain maps and, if asked for, their maps given Y."""
+        codes = self.references.column(self.label).codes
+        references = Scored(self.references.ids, self.vectors[codes], self.y_references)
+        halves = split_references(codes, self.spec.seed)
+        images = self.queries
+        targets = self.vectors[images.column(self.label).codes]
+        everyone = Scored(images.ids, targets, self.y_held_out[self.query_rows])
+        plain: list[Map] = []
+        given_y: list[Map] = []
+        parts = in_order(len(images), _MAP_BATCH)
+        for rows, inputs in zip(parts, input_batches(backbone, images, parts), strict=True):
+            trace, queries = Trace(backbone, inputs), everyone.select(np.array(rows))
+            plain += scored_maps(trace, replace(queries, given=None), references, features, halves)
+            if partial:
+                given_y += scored_maps(trace, queries, references, features, halves)
+        return plain, given_y
+
+    def pixels(self, backbone: Backbone) -> list[Tensor]:
+        assert backbone.preprocessing
+        inputs = input_batches(backbone, self.queries, in_order(len(self.query_rows), _MAP_BATCH))
+        return [picture for batch in inputs for picture in to_pixels(batch, backbone.preprocessing)]

@@ -1,0 +1,91 @@
+import json
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from dcorlab.base.errors import InputError
+from dcorlab.cli import reproduce as command
+from dcorlab.reproduce import STUDIES, reproduce
+from dcorlab.specs.kinds import parse_spec
+from tests.training.conftest import drawn_folder  # noqa: F401
+from tests.training.test_resume import Killed, kill_at
+
+TINY = {"epochs": 1, "batch_size": 32, "image_size": 16, "device": "cpu"}
+
+
+def test_every_run_is_a_valid_spec_and_one_name_means_one_run():
+    known = {}
+    for study in STUDIES.values():
+        for plan in study.plans.values():
+            assert plan.rows[0].name.startswith("untrained")
+            for row in plan.rows:
+                spec = parse_spec(row.run.spec)
+                assert known.setdefault(row.run.name, spec) == spec
+        assert all(set(values) <= set(study.columns) for values in study.published.values())
+
+
+def test_a_stopped_table_resumes_and_holds_its_runs_figures(drawn_folder, job_cache, tmp_path):  # noqa: F811
+    changes = {**TINY, "pgd_steps": 1, "attack_samples": 16}
+    settings = {"seeds": 2, "data": drawn_folder, "changes": changes, "cache": job_cache}
+    with pytest.raises(Killed):
+        reproduce("robustness", tmp_path, **settings, on_progress=kill_at(0.6))
+    so_far = reproduce("robustness", tmp_path, **settings, finished_only=True)
+    assert so_far.to_frame().seeds.dropna().tolist() == [1] * 5
+
+    messages = []
+    table = reproduce("robustness", tmp_path, **settings, on_progress=lambda _, text: messages.append(text))
+    assert {message.split(":")[0] for message in messages} == {"Run 1 of 2", "Run 2 of 2"}
+    files = sorted(tmp_path.glob("runs/cifar10-robustness-tuned/seed-*/summary.json"))
+    kept = [100 * json.loads(file.read_text())["baseline_transferred_accuracy"]["PGD 0.03"] for file in files]
+    rows = table.to_frame().set_index("run")
+    assert rows.loc["control", ["PGD 0.03 %", "PGD 0.03 % low", "PGD 0.03 % high"]].tolist() == pytest.approx(
+        [sum(kept) / 2, min(kept), max(kept)]
+    )
+    assert (
+        "| published: DC on features | – | 87.6 | 74.8 | 72.8 |" in (tmp_path / "robustness.md").read_text()
+    )
+    assert r"\toprule" in (tmp_path / "robustness.tex").read_text()
+    assert (tmp_path / "robustness.pdf").read_bytes().startswith(b"%PDF")
+
+    with pytest.raises(InputError, match="no finished run"):
+        reproduce("robustness", tmp_path, **{**settings, "changes": TINY}, finished_only=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "size", "changes"),
+    [
+        ("classifier", "small", {"label": "shape"}),
+        ("disentanglement", "small", {"judge_epochs": 1, "attributes": ["shape"]}),
+        (
+            "linear-evaluation",
+            "full",
+            {"model": "convnet4:random", "projection_hidden": 8, "learning_rate": 0.01},
+        ),
+    ],
+)
+def test_every_row_finds_its_figures(name, size, changes, drawn_folder, job_cache, tmp_path):  # noqa: F811
+    changes = {**TINY, **changes} | (
+        {"predictor_hidden": 1, "predictor_learning_rate": 0.01} if size == "full" else {}
+    )
+    table = reproduce(name, tmp_path, size, seeds=1, data=drawn_folder, changes=changes, cache=job_cache)
+    ours = table.to_frame().dropna(subset="seeds")
+    assert len(ours) == len(STUDIES[name].plans[size].rows)
+    assert ours["shape %"].notna().all() if size == "small" else ours["trained classifier %"].notna().iloc[-1]
+
+
+def test_the_command_lists_the_tables_and_names_what_is_missing(tmp_path):
+    app = typer.Typer()
+    app.command()(command.reproduce)
+
+    def invoke(*arguments):
+        return CliRunner().invoke(app, arguments)
+
+    assert all(name in invoke().stdout for name in STUDIES)
+    for arguments, message in {
+        ("clasifier", "--out", str(tmp_path)): "Did you mean 'classifier'",
+        ("classifier",): "--out",
+        ("classifier", "--out", str(tmp_path), "--size", "full"): "your copy of Clevr-4",
+    }.items():
+        assert message in str(invoke(*arguments).exception)
