@@ -7,14 +7,10 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
-from sklearn.model_selection import cross_val_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
 from torch import nn
 from torch.testing import assert_close
 
-from dcorlab.analysis.edits import read_edits
+from dcorlab.analysis.edits import Readings, read_edits
 from dcorlab.base.errors import InputError
 from dcorlab.data.catalogue import open_dataset
 from dcorlab.data.images.shapes4 import shapes4
@@ -23,6 +19,7 @@ from dcorlab.models.zero_shot import ZeroShotLabeller
 from dcorlab.nn.disentangler import Disentangler
 from dcorlab.specs.kinds import parse_spec
 from dcorlab.training.recipes import disentangling
+from dcorlab.training.reports.disentangling import _Attribute, _verdict
 from tests.stats import oracle
 from tests.training.test_resume import Killed, kill_at
 
@@ -55,15 +52,16 @@ def test_the_table_and_summary_match_the_saved_residuals(trained, drawn_folder, 
     assert trained.summary["training_labels"] == {"color": 48, "shape": 42}
 
 
-def test_the_probe_reads_from_a_residual_what_scikit_learn_does(trained, drawn_folder, job_cache):
-    colors = open_dataset("drawn", drawn_folder, job_cache).split()[1].column("color").codes
-    residual = np.load(trained.folder / "features" / "control" / "residual.npz")["embeddings"]
-    expected = cross_val_score(make_pipeline(StandardScaler(), SVC(C=10)), residual, colors, cv=3).mean()
-    table = trained.results["residual_dependence"].to_frame().set_index(["model", "attribute"])
-    row = table.loc["control", "color"]
-    assert row["probe low"] - 0.1 < expected < row["probe high"] + 0.1
-    assert row["largest class"] == np.bincount(colors).max() / 40
-    assert "untrained" in table.index
+def test_a_diluted_attribute_has_no_r_squared_but_the_probe_reads_it():
+    images, random = shapes4().select(range(120)), torch.Generator().manual_seed(0)
+    shape = torch.eye(6)[images.column("shape").codes]
+    residual = torch.cat([100 * torch.randn(120, 2, generator=random), shape], dim=1)
+    worked = torch.ones(120, 4, dtype=torch.bool)
+    read = Readings(residual, shape[:, None], *[None] * 4, worked, worked)
+    found = _Attribute(0, images, {"with DC": read, "control": read}, seed=0)
+    assert abs(found.true["with DC"].value) < 0.03 and found.probe["with DC"].value > 0.95
+    summary = {"residual_dcor_sq": 0.0, "baseline_residual_dcor_sq": 0.0}
+    assert "probe still reads shape (100%" in _verdict(summary, [found]).text
 
 
 def test_the_verdict_gives_edit_accuracies_to_a_tenth_of_a_point(trained):
@@ -114,6 +112,7 @@ def test_an_edit_counts_only_if_the_judge_sees_a_value_other_than_the_original(l
     assert (read.edit_worked == listens).all() and read.others_kept.all()
 
 
+@pytest.mark.slow
 def test_the_control_differs_by_the_term_alone_and_a_resumed_run_by_nothing(
     disentangle, run_job, job_cache, tmp_path
 ):
@@ -185,6 +184,7 @@ def test_zero_shot_probabilities_are_clips_own(tiny_clip):
         labeller.probabilities(images, {"color": ["a" * 100, "b"]})
 
 
+@pytest.mark.slow
 def test_zero_shot_attributes_need_no_labels_and_are_marked(
     disentangle, tiny_clip, run_job, tmp_path, monkeypatch
 ):
@@ -205,7 +205,7 @@ def test_zero_shot_attributes_need_no_labels_and_are_marked(
     assert parse_spec(spec).zero_shot_values() == {"tint": ["red", "green", "blue", "yellow", "cyan"]}
 
 
-def test_the_first_epoch_mixes_labelled_and_unlabelled_images(disentangle, run_job, monkeypatch):
+def test_the_first_epoch_mixes_labelled_and_unlabelled_images(disentangle, job_cache, tmp_path, monkeypatch):
     labelled, entropy_loss = [], disentangling.entropy_loss
 
     def counting(logits, labels):
@@ -213,6 +213,8 @@ def test_the_first_epoch_mixes_labelled_and_unlabelled_images(disentangle, run_j
         return entropy_loss(logits, labels)
 
     monkeypatch.setattr(disentangling, "entropy_loss", counting)
-    run_job({**disentangle, "batch_size": 16, "labelled_fraction": 0.5})
+    with pytest.raises(Killed):
+        spec = {**disentangle, "batch_size": 16, "labelled_fraction": 0.5}
+        run(spec, tmp_path, cache=job_cache, on_progress=kill_at(0.44))
     assert sum(labelled[:6]) == 48
     assert all(0 < count < 16 for count in labelled[:6]), labelled

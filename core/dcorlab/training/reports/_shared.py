@@ -44,11 +44,6 @@ def picture(
     return Picture(path=path, caption=caption, mark=mark)
 
 
-def points(gain: Uncertain) -> str:
-    value, low, high = (f"{100 * each:+.1f}" for each in gain.cells)
-    return f"{value} points ({low} to {high})"
-
-
 def judgement(*gains: Uncertain) -> str:
     """What a method did, going by the gains whose intervals exclude zero."""
     signs = {gain.sign for gain in gains}

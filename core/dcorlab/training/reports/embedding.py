@@ -29,7 +29,6 @@ from dcorlab.training.reports._shared import (
     curves,
     embedding_warnings,
     judgement,
-    points,
 )
 from dcorlab.training.splits import groups_of
 
@@ -148,7 +147,7 @@ def _verdict(spec: TrainSpec, summary: Mapping[str, Any], accuracies: Accuracies
     lines = []
     for rival, described in (rivals | {UNTRAINED: start}).items():
         if gains := accuracies.gains(rival):
-            listed = "; ".join(f"{name} {points(gain)}" for name, gain in gains.items())
+            listed = "; ".join(f"{name} {gain.points}" for name, gain in gains.items())
             subject = "The game" if rival == CONTROL else f"Training by {spec.method}"
             lines.append(
                 f"{subject} {judgement(*gains.values())} against {described}. kNN accuracy: {listed}."

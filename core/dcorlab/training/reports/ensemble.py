@@ -12,7 +12,7 @@ from dcorlab.results import Bars, Cell, Curves, Report, Result, Series, Table, T
 from dcorlab.specs.robustness import RobustnessSpec
 from dcorlab.stats import estimate_similarity
 from dcorlab.training.reports._ensemble_views import correlation_heatmap, feature_spaces
-from dcorlab.training.reports._shared import ONE_SEED, UNTRAINED, embedding_warnings, judgement, points
+from dcorlab.training.reports._shared import ONE_SEED, UNTRAINED, embedding_warnings, judgement
 from dcorlab.training.reports.attacked import CLEAN, Findings
 
 _TRANSFER_ONLY = "This measures transfer only: an attacker who has a model itself gets its direct accuracy."
@@ -81,8 +81,8 @@ def _verdict(spec: RobustnessSpec, found: Findings, dcor_sq: Mapping[str, float]
     if lineup.controls:
         gain = found.gain(attack, second, reference)
         lines[0] = (
-            f"The DC term on the {spec.dcor_on} {judgement(gain)}: {points(gain)} against the control. "
-            f"{lines[0]} Clean accuracy moved by {points(found.gain(None, second, reference))}."
+            f"The DC term on the {spec.dcor_on} {judgement(gain)}: {gain.points} against the control. "
+            f"{lines[0]} Clean accuracy moved by {found.gain(None, second, reference).points}."
         )
         signs = [found.gain(each, second, reference).sign for each in found.attacked]
         lines.append(
@@ -94,7 +94,7 @@ def _verdict(spec: RobustnessSpec, found: Findings, dcor_sq: Mapping[str, float]
         rival = lineup.adversarial[1]
         lines.append(
             f"Ensemble adversarial training keeps {found.mean(attack, [rival]):.1%}; against that, "
-            f"the DC term gives {points(found.gain(attack, second, rival))}."
+            f"the DC term gives {found.gain(attack, second, rival).points}."
         )
     if direct < found.mean(None, [second]) / 2:
         lines.append(f"A direct attack still succeeds: it leaves {second} {direct:.1%}.")

@@ -9,7 +9,7 @@ from dcorlab.models.backbones import Backbone
 from dcorlab.models.class_names import in_words
 from dcorlab.results import Bars, Cell, Gallery, GalleryRow, Report, Result, Table, Text
 from dcorlab.training.loop import History
-from dcorlab.training.reports._shared import CONTROL, ONE_SEED, curves, embedding_warnings, judgement, points
+from dcorlab.training.reports._shared import CONTROL, ONE_SEED, curves, embedding_warnings, judgement
 from dcorlab.training.reports.partial_stages import Evaluation, Stage
 
 BEFORE, TUNED = "before", "finetuned"
@@ -96,7 +96,7 @@ def _verdict(gains: Mapping[str, Uncertain], trained: str, frozen: str) -> str:
     return (
         f"The partial term {judgement(partial, accuracy)}. The held-out R² of {trained} with the labels, "
         f"given the frozen {frozen}, is {changes[partial.sign]} the control's: the difference is {partial}. "
-        f"Accuracy is {changes[accuracy.sign]} the control's: {points(accuracy)}."
+        f"Accuracy is {changes[accuracy.sign]} the control's: {accuracy.points}."
     )
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dcorlab.analysis.dependence_maps.scores import Scored, scored_maps, split_references
 from dcorlab.analysis.gradcam import Map, Trace
-from dcorlab.analysis.information import measure_information
+from dcorlab.analysis.information import estimate_information
 from dcorlab.analysis.uncertain import Uncertain
 from dcorlab.data.samples import Samples, balanced_order
 from dcorlab.features.extraction import in_order, input_batches
@@ -63,8 +63,12 @@ class Evaluation:
         spec, x = self.spec, classifier.eval().backbone
         assert classifier.head
         features, codes = embed(x, self.held_out).to(x.device), self.held_out.column(self.label).codes
-        found = measure_information(
-            [features, self.y_held_out.to(x.device)], self.vectors[codes], semi=spec.semi, seed=spec.seed
+        found = estimate_information(
+            [features, self.y_held_out.to(x.device)],
+            self.vectors[codes],
+            semi=spec.semi,
+            seed=spec.seed,
+            groups=self.groups,
         )
         estimates = {
             "x": found.alone[0],
