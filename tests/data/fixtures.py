@@ -7,6 +7,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 
@@ -55,6 +56,18 @@ def tarred(files, mode="w:gz", extra=()):
             archive.addfile(entry, io.BytesIO(content))
         for entry in extra:
             archive.addfile(entry)
+    return stream.getvalue()
+
+
+def said(read):
+    return " ".join(read.warnings)
+
+
+def workbook(**sheets):
+    stream = io.BytesIO()
+    with pd.ExcelWriter(stream, engine="openpyxl") as book:
+        for name, frame in sheets.items():
+            frame.to_excel(book, sheet_name=name, index=False)
     return stream.getvalue()
 
 

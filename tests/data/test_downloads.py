@@ -3,8 +3,9 @@
 import hashlib
 import pickle
 import threading
+from contextlib import contextmanager
 from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
+from http.server import BaseHTTPRequestHandler, HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import pytest
@@ -15,14 +16,20 @@ from dcorlab.data.catalogue import open_built_in, open_dataset
 from tests.data.fixtures import encoded, held_out_ids, labels_of, picture, tarred, write
 
 
-@pytest.fixture
-def site(tmp_path, monkeypatch):
-    """The address at which the files of `tmp_path` are served."""
+@contextmanager
+def serving(handler, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """The address at which the files of `tmp_path` are served."""
+    with serving(partial(SimpleHTTPRequestHandler, directory=tmp_path), monkeypatch) as address:
+        yield address
 
 
 def md5(content):
@@ -73,6 +80,43 @@ def test_a_failed_download_says_which_and_keeps_nothing(tmp_path, site, monkeypa
     with pytest.raises(InputError, match="Could not download cifar10"):
         open_dataset("cifar10", None, tmp_path / "cache")
     assert [path for path in (tmp_path / "cache/datasets").iterdir() if path.suffix != ".lock"] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("server", "starts"),
+    [("resumes", [0, 5000, 10_000]), ("ignores ranges", [0, 0, 0]), ("garbles", [0, 5000, 10_000, 0])],
+)
+def test_an_interrupted_download_resumes(tmp_path, monkeypatch, server, starts):
+    sent = []
+
+    class Flaky(BaseHTTPRequestHandler):
+        """Hangs up twice, each time after 5,000 bytes."""
+
+        def do_GET(self):
+            asked = self.headers["Range"] if server != "ignores ranges" else None
+            start = int(asked.removeprefix("bytes=").rstrip("-")) if asked else 0
+            rest = published.read_bytes()[start:]
+            sent.append(start)
+            self.send_response(206 if asked else 200)
+            self.send_header("Content-Length", str(len(rest)))
+            self.end_headers()
+            rest = rest[::-1] if server == "garbles" and len(sent) == 1 else rest
+            self.wfile.write(rest[:5000] if len(sent) < 3 else rest)
+
+    with serving(Flaky, monkeypatch) as address:
+        published = publish_cifar(datasets.CIFAR10, tmp_path, address, monkeypatch)
+        for _ in range(2):
+            with pytest.raises(InputError, match=r"Could not download cifar10.*bytes to go"):
+                open_dataset("cifar10", None, tmp_path / "cache")
+            assert open_built_in("cifar10", tmp_path / "cache") is None
+        images = open_dataset("cifar10", None, tmp_path / "cache")
+    assert sent[: len(starts)] == starts
+    assert server == "garbles" or len(sent) == 3
+    assert [images.image(n).tobytes() for n in range(6)] == [
+        picture(str(n), (32, 32)).tobytes() for n in range(6)
+    ]
+    assert sorted(path.suffix for path in (tmp_path / "cache/datasets").iterdir()) == ["", ".lock"]
 
 
 def test_imagenette_is_fetched_again_once_the_cache_loses_a_file(tmp_path, site, monkeypatch):

@@ -1,4 +1,5 @@
 import io
+import struct
 
 import numpy as np
 import pytest
@@ -6,8 +7,9 @@ from PIL import Image
 
 from dcorlab.base.errors import InputError
 from dcorlab.data.folders import read_folder
-from dcorlab.data.images.decoding import read_image, thumbnail
-from tests.data.fixtures import encoded, pets, picture, write
+from dcorlab.data.images.decoding import central_part, read_image, thumbnail
+from dcorlab.data.previews import thumbnail_of
+from tests.data.fixtures import encoded, pets, picture, said, write
 
 COLOUR = picture()
 GREY = COLOUR.convert("L")
@@ -82,3 +84,95 @@ def test_floats_with_no_known_white_are_refused(tmp_path):
 )
 def test_thumbnails_keep_their_shape(size, expected):
     assert Image.open(io.BytesIO(thumbnail(picture(size=size), 60))).size == expected
+
+
+def packed_twelve_bits(values):
+    """A TIFF that declares 12 bits. Pillow cannot write one, so an 8-bit file of equal size is relabelled."""
+    bits = np.unpackbits(values.astype(">u2").view(np.uint8).reshape(-1, 2), axis=1)[:, 4:]
+    content = encoded(Image.fromarray(np.packbits(bits).reshape(len(values), -1)), "TIFF")
+    width = values.shape[1]
+    for tag, kind, old, new in [(256, 4, width * 3 // 2, width), (258, 3, 8, 12)]:
+        content = content.replace(*(struct.pack("<HHII", tag, kind, 1, value) for value in (old, new)))
+    return content
+
+
+def white_is_zero(values):
+    entry = (struct.pack("<HHII", 262, 3, 1, value) for value in (1, 0))
+    return encoded(Image.fromarray(values), "TIFF").replace(*entry)
+
+
+RAMP = np.linspace(0, 255, 96).round().reshape(8, 12)
+DEEP = {
+    "12-in-16.png": encoded(Image.fromarray(np.rint(RAMP * 4095 / 255).astype("u2"))),
+    "10-in-16.tif": encoded(Image.fromarray(np.rint(RAMP * 1023 / 255).astype("u2")), "TIFF"),
+    "8-in-16.png": encoded(Image.fromarray(RAMP.astype("u2"))),
+    "offset.png": encoded(Image.fromarray((32_000 + 4 * RAMP).astype("u2"))),
+    "faint.tif": encoded(Image.fromarray((RAMP * 1e-7).astype("f4")), "TIFF"),
+    "packed.tif": packed_twelve_bits(np.rint(RAMP * 4095 / 255)),
+    "inverted-8.tif": white_is_zero((255 - RAMP).astype("u1")),
+    "inverted-16.tif": white_is_zero((257 * (255 - RAMP)).astype("u2")),
+    "inverted-float.tif": white_is_zero((1 - RAMP / 255).astype("f4")),
+    "bad-exif.png": encoded(Image.fromarray(RAMP.astype("u1")), exif=b"Exif\0\0not a TIFF header"),
+}
+
+
+@pytest.mark.parametrize("name", DEEP)
+def test_black_and_white_are_found(tmp_path, name):
+    images = read_folder(write(tmp_path, pets() | {f"cat/{name}": DEEP[name]}))
+    np.testing.assert_array_equal(np.asarray(images.image(images.ids.index(f"cat/{name}")))[..., 0], RAMP)
+
+
+def test_one_white_holds_for_a_whole_set_and_is_part_of_its_fingerprint(tmp_path):
+    files = {
+        f"{top}.png": encoded(Image.fromarray(np.array([[0, top]], "u2"))) for top in (1365, 2730, 4095, 819)
+    }
+    images = read_folder(write(tmp_path, files))
+    assert [images.image(at).getpixel((1, 0))[0] for at in range(4)] == [85, 170, 255, 51]
+    assert "4,095 as white" in said(images)
+
+    mixed = read_folder(write(tmp_path, {"full.png": SAVED["16.png"][0]}))
+    assert "Nearly blank" in said(mixed)
+    assert mixed.select(range(4)).content_fingerprint("image") != images.content_fingerprint("image")
+
+
+def test_a_nearly_black_picture_of_8_bits_is_named(tmp_path):
+    mask = encoded(Image.fromarray((RAMP > 99).astype("u1")))
+    assert "cat/mask.png" in said(read_folder(write(tmp_path, pets() | {"cat/mask.png": mask})))
+
+
+def test_a_picture_that_changes_after_opening_is_not_read_as_the_old_one(tmp_path):
+    images = read_folder(write(tmp_path, pets()))
+    write(tmp_path, pets() | {"cat/0.png": encoded(picture("new"))})
+    with pytest.raises(InputError, match=r"'cat/0\.png': it has changed"):
+        images.image(0)
+    assert images.image(1).tobytes() == picture("cat/1.png").tobytes()
+
+
+@pytest.mark.parametrize("format", ["TIFF", "PNG"])
+def test_a_reduced_thumbnail_is_upright_and_true(tmp_path, format):
+    scene = picture(size=(3, 2)).resize((600, 400), Image.Resampling.BILINEAR)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    content = encoded(scene.transpose(Image.Transpose.ROTATE_90), format, exif=exif)
+    small = Image.open(io.BytesIO(thumbnail_of(read_folder(write(tmp_path, pets() | {"a": content})), 0, 30)))
+    np.testing.assert_allclose(np.asarray(small, dtype=float), scene.resize((30, 20)), atol=14)
+
+
+def test_a_thin_strip_keeps_its_centre():
+    strip = picture(size=(10_000, 1))
+    assert central_part(strip).tobytes() == strip.crop((4992, 0, 5008, 1)).tobytes()
+    assert central_part(COLOUR) is COLOUR
+
+
+@pytest.mark.parametrize("kept", [0, 60, 300])
+def test_a_cut_pixel_cache_is_rebuilt(tmp_path, kept):
+    from dcorlab.data.images.pixels import View, resident_pixels
+
+    images = read_folder(write(tmp_path / "pets", pets()))
+    resident_pixels(images, View(8), 0, tmp_path)
+    (file,) = tmp_path.glob("pixels/*.npy")
+    whole = file.read_bytes()
+    file.write_bytes(whole[:kept])
+    pixels = resident_pixels(images, View(8), 0, tmp_path)
+    np.testing.assert_array_equal(pixels[0], np.asarray(picture("cat/0.png"))[:, 2:10])
+    assert file.read_bytes() == whole

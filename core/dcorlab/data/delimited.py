@@ -108,14 +108,15 @@ def columns_of(
         texts = [as_text(row.cell(at)) for row in rows]
         is_index = not title and all(map(str.isdigit, texts)) and len(set(texts)) == len(texts)
         if at != key and not is_index:
-            columns[title or f"column {at + 1}"] = texts if separator == "," else _with_decimal_points(texts)
+            columns[title or f"column {at + 1}"] = _with_decimal_points(texts, separator)
     return columns
 
 
-def _with_decimal_points(texts: list[str]) -> list[str]:
+def _with_decimal_points(texts: list[str], separator: str) -> list[str]:
     """Rewrite a column of numbers that has decimal commas; return any other column as it is."""
     others = (text for text in set(texts) if text and not _DECIMAL_COMMA.fullmatch(text))
-    if all(text.lstrip("+-").isdigit() for text in others):
+    # Between commas, "1,2" may as well be two labels.
+    if separator != "," and all(text.lstrip("+-").isdigit() for text in others):
         return [text.replace(",", ".") for text in texts]
     return texts
 

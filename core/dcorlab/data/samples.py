@@ -16,6 +16,7 @@ Modality = Literal["image", "text", "sound"]
 
 UNLABELLED = -1
 MIN_SAMPLES = 4  # the unbiased estimator divides by n - 3
+_PLURALS = {"image": "images", "text": "text", "sound": "sounds"}
 
 
 class ImageSource(Protocol):
@@ -194,9 +195,10 @@ class Samples:
 
     def _lacks(self, modality: Modality) -> InputError:
         if not self.modalities:
-            return InputError(f"These embeddings came without {modality}s. Name a 'dataset'.")
+            return InputError(f"These embeddings came without {_PLURALS[modality]}. Name a 'dataset'.")
+        held = " and ".join(_PLURALS[each] for each in self.modalities)
         advice = " Add a table with a 'text' column." if modality == "text" else ""
-        return InputError(f"{self.name} holds {'s and '.join(self.modalities)}s, not {modality}s.{advice}")
+        return InputError(f"{self.name} holds {held}, not {_PLURALS[modality]}.{advice}")
 
 
 def describe_columns(labels: Mapping[str, LabelColumn], others: Mapping[str, LabelColumn]) -> dict[str, str]:

@@ -84,7 +84,8 @@ def _stacked(array: Any, name: str) -> np.ndarray:
     while depth := _depth((array := getattr(array, "storage", array)).type):
         if pa.types.is_struct(array.type):
             fields = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
-            if "indices" in fields and len(fields["indices"].flatten()):
+            indices = fields.get("indices", pa.nulls(0)).drop_null()
+            if len(indices) and len(indices.flatten()):
                 raise InputError(f"{name} holds sparse vectors. Save them as dense ones.")
             array = fields["values"]
             continue

@@ -1,0 +1,205 @@
+"""Files of embeddings that could be read in more than one way."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from safetensors.numpy import save
+
+from dcorlab.base.errors import InputError
+from dcorlab.data.embeddings import align, read_embeddings
+from dcorlab.data.folders import read_folder
+from dcorlab.specs.reading import split_options
+from tests.data.fixtures import pets, said, write
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=(12, 4)).round(3)
+NUMBERS = pd.DataFrame(X).add_prefix("E")
+SIZES = {"width": RANDOM.integers(200, 900, 12), "score": RANDOM.random(12)}
+KINDS = np.repeat(["ant", "bee", "cat"], 4)
+SHUFFLE = RANDOM.permutation(12)
+
+
+def read(folder, name, content, query="", **given):
+    return read_embeddings(
+        write(folder, {name: content}) / name, options=split_options(f"e?{query}")[1], **given
+    )
+
+
+def saved(save, *arrays, **named):
+    stream = io.BytesIO()
+    save(stream, *arrays, **named)
+    return stream.getvalue()
+
+
+def parquet(**columns):
+    return saved(lambda stream: pq.write_table(pa.table(columns), stream))
+
+
+def spark(indices):
+    return [{"type": int(not indices), "size": 9, "indices": indices, "values": row} for row in X.tolist()]
+
+
+def csv(spell):
+    return pd.DataFrame({"out": map(spell, X), **SIZES}).to_csv(index=False)
+
+
+VECTORS = {
+    "nested.parquet": parquet(out=X.reshape(12, 2, 2).tolist(), **SIZES),
+    "fixed.parquet": parquet(out=pa.FixedSizeListArray.from_arrays(X.ravel(), 4), **SIZES),
+    "tensor.parquet": parquet(out=pa.FixedShapeTensorArray.from_numpy_ndarray(X.reshape(12, 1, 4)), **SIZES),
+    "spark.parquet": parquet(out=pa.array(spark([])), **SIZES),
+    "null-indices.parquet": parquet(out=pa.array(spark(None)), **SIZES),
+    "numpy.csv": csv(str),
+    "nested.csv": csv(lambda row: [row.tolist()]),
+    "scalars.csv": csv(lambda row: repr(list(row))),
+    "tensor.csv": csv(lambda row: f"tensor({row.tolist()}, device='cuda:0')"),
+    "tuple.csv": csv(lambda row: tuple(row.tolist())),
+    "postgres.csv": csv(lambda row: "{" + ",".join(map(str, row)) + "}"),
+    "spaces.csv": csv(lambda row: " ".join(map(str, row))),
+}
+
+
+@pytest.mark.parametrize("name", VECTORS)
+def test_a_column_of_vectors_is_never_passed_over_for_plain_numbers(tmp_path, name):
+    np.testing.assert_array_equal(read(tmp_path, name, VECTORS[name]).values, X)
+
+
+REFUSED = {
+    "bytes.parquet": (parquet(embedding=[row.tobytes() for row in X], **SIZES), "'embedding' holds no plain"),
+    "text.parquet": (parquet(vec=[str(row) for row in X], **SIZES), "'vec' holds no plain"),
+    "sparse.parquet": (parquet(features=spark([0, 2, 4, 6]), **SIZES), "sparse vectors"),
+    "tokens.parquet": (parquet(out=[[[1.0]]] * 3 + [[[1.0], [2.0]]]), "row 4 has 2 vectors"),
+    "boxes.parquet": (parquet(box=[[1, 2]] * 12, **NUMBERS), "any of 'box', 'e0'"),
+    "elided.csv": (csv(lambda row: f"[{row[0]} ... {row[3]}]"), r"'\.\.\.' is not a plain number"),
+    "counted.csv": (saved(np.savetxt, np.c_[1:13, X]), "Column 1 of"),
+    "counts.csv": (saved(np.savetxt, np.c_[:12, np.rint(9 * X)], fmt="%d"), "Column 1 of"),
+    "signs.csv": (saved(np.savetxt, np.c_[X, np.sign(X[:, 0])], delimiter=","), "Column 5 of"),
+    "appended.csv": (pd.DataFrame(X).to_csv(index=False) * 2, "line 14 repeats the header"),
+    "x-then-y.npy": (saved(np.save, X) + saved(np.save, np.arange(12)), "several arrays"),
+    "rows.npy": (b"".join(saved(np.save, row) for row in X), "several arrays"),
+    "batches.npz": (saved(np.savez, X[:6], X[6:]), "any of 'arr_0', 'arr_1'"),
+    "splits.npz": (saved(np.savez, x_train=X[:6], x_test=X[6:]), "any of 'x_train', 'x_test'"),
+    "twice.npz": (saved(np.savez, x=X[:6]) + saved(np.savez, x=X[6:]), "more than once"),
+    "nan.npz": (saved(np.savez, early=X * np.nan, late=X), "NaN or infinity in 12 rows of 'early'"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_would_be_a_guess_is_refused(tmp_path, name):
+    with pytest.raises(InputError, match=REFUSED[name][1]):
+        read(tmp_path, name, REFUSED[name][0])
+
+
+@pytest.mark.parametrize(
+    ("name", "query", "expected"),
+    [
+        ("boxes.parquet", "values=e*", X),
+        ("boxes.parquet", "ignore=box", X),
+        ("counted.csv", "id=column 1", X),
+        ("counted.csv", "values=*", np.c_[1:13, X]),
+        ("signs.csv", "labels=column 5", X),
+        ("splits.npz", "values=X_test&ignore=x_train", X[6:]),
+    ],
+)
+def test_an_option_settles_it(tmp_path, name, query, expected):
+    embeddings = read(tmp_path, name, REFUSED[name][0], query)
+    np.testing.assert_array_equal(embeddings.values, expected)
+    assert embeddings.warnings == ()
+
+
+WARNED = {
+    "counted.npy": (saved(np.save, np.c_[:12, X]), "column 1"),
+    "labelled.csv": (pd.DataFrame(np.c_[X, SHUFFLE % 2]).to_csv(index=False), "'4'"),
+    "layers-first.npy": (saved(np.save, np.stack([X, X])), "first axis of [2, 12, 4]"),
+    "bytes.parquet": (parquet(out=[row.tobytes() for row in X], **SIZES), "'out'"),
+    "two.parquet": (parquet(embedding=X.tolist(), logits=X.tolist()), "'logits'"),
+    "gaps.csv": (pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "c": [0.5] + [None] * 11}).to_csv(), "'c'"),
+}
+
+
+@pytest.mark.parametrize("name", WARNED)
+def test_what_could_change_the_answer_is_named(tmp_path, name):
+    assert WARNED[name][1] in said(read(tmp_path, name, WARNED[name][0]))
+
+
+def test_batches_saved_to_one_open_file_are_all_read(tmp_path):
+    embeddings = read(tmp_path, "e.npy", b"".join(saved(np.save, part) for part in np.split(X, [5, 10])))
+    np.testing.assert_array_equal(embeddings.values, X)
+
+
+@pytest.mark.parametrize("suffix", ["npz", "safetensors"])
+def test_layers_keep_their_order_and_follow_the_ids(tmp_path, suffix):
+    layers = {"Block.2": X[:, :2].copy(), "Block.10": X.reshape(12, 2, 2)}
+    arrays = layers | {"attention_mask": np.ones((12, 3)), "ids": SHUFFLE, "label": SHUFFLE % 2}
+    embeddings = read(tmp_path, f"e.{suffix}", saved(np.savez, **arrays) if suffix == "npz" else save(arrays))
+    assert (list(embeddings.layers), list(embeddings.labels)) == (list(layers), ["label"])
+    assert "attention_mask" in said(embeddings)
+    aligned = align([read(tmp_path, "a.npz", saved(np.savez, x=X, ids=np.arange(12))), embeddings])
+    np.testing.assert_array_equal(aligned.layers[1]["Block.2"], X[np.argsort(SHUFFLE), :2])
+    np.testing.assert_array_equal(aligned.values[1], X[np.argsort(SHUFFLE)])
+    assert aligned.facts[1]["paired"] == "with a.npz, by id"
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("column", ["Session", "image_id", "E4"])
+def test_a_column_of_groups_is_no_dimension(tmp_path, suffix, column):
+    frame = NUMBERS.assign(**{column: np.arange(12) // 2 + 0.5})
+    embeddings = read(
+        tmp_path, f"e.{suffix}", getattr(frame, f"to_{suffix}")(index=False), keep=[column, None]
+    )
+    np.testing.assert_array_equal(embeddings.values, X)
+    assert embeddings.columns == ("E0", "E1", "E2", "E3")
+    assert align([embeddings]).samples.group_codes(column).tolist() == (np.arange(12) // 2).tolist()
+
+
+def test_the_fingerprint_follows_the_content_and_not_the_format(tmp_path):
+    frame = NUMBERS.assign(label=KINDS)
+    first = read(tmp_path, "e.parquet", frame.to_parquet()).fingerprint
+    edits = (frame, frame.assign(E0=0.5), frame.assign(label=KINDS[::-1]), frame.assign(id=SHUFFLE))
+    prints = [read(tmp_path, "e.csv", edit.to_csv(index=False)).fingerprint for edit in edits]
+    assert (prints[0], len(set(prints))) == (first, 4)
+
+
+LABELLED = NUMBERS.assign(label=KINDS)
+RENUMBERED = LABELLED.iloc[SHUFFLE].reset_index(drop=True)
+REORDERED = {
+    "default index": RENUMBERED.to_csv(),
+    "counted from 1": RENUMBERED.set_axis(range(1, 13)).to_csv(),
+    "index column": RENUMBERED.reset_index().to_csv(index=False),
+    "class for label": RENUMBERED.rename(columns={"label": "class"}).to_csv(),
+    "codes for names": RENUMBERED.assign(label=SHUFFLE // 4).to_csv(),
+    "counted ids": RENUMBERED.rename_axis("id").to_csv(),
+}
+
+
+@pytest.mark.parametrize("case", REORDERED)
+def test_row_numbers_do_not_vouch_for_the_order(tmp_path, case):
+    with pytest.raises(InputError, match="seem to be in another order"):
+        align([read(tmp_path, "a.csv", LABELLED.to_csv()), read(tmp_path, "b.csv", REORDERED[case])])
+
+
+def test_an_index_pairs_by_position_unless_another_shuffles_it(tmp_path):
+    first = read(tmp_path, "a.csv", LABELLED.to_csv())
+    assert "by position" in said(align([first, read(tmp_path, "b.csv", NUMBERS.to_csv())]))
+    aligned = align([first, read(tmp_path, "b.csv", LABELLED.iloc[SHUFFLE].to_csv())])
+    np.testing.assert_array_equal(*aligned.values)
+    images = read_folder(write(tmp_path / "pets", pets(each=6)))
+    np.testing.assert_array_equal(align([read(tmp_path, "b.csv", NUMBERS.to_csv())], images).values[0], X)
+    numbered = read_folder(write(tmp_path / "numbered", [f"{number}.png" for number in range(12)]))
+    assert "row numbers of a.csv are taken as the ids" in said(align([first], numbered))
+
+
+def test_unused_parquet_columns_are_not_read(tmp_path):
+    large = {"image": [RANDOM.bytes(9000) for _ in X], "page": [RANDOM.bytes(9000).hex() for _ in X]}
+    content = bytearray(parquet(embedding=X.tolist(), label=KINDS, tokens=[[1, 2]] * 12, **large))
+    group = pq.read_metadata(io.BytesIO(content)).row_group(0)
+    for column in map(group.column, (2, 3, 4)):  # reading any of these would now fail
+        start = column.dictionary_page_offset or column.data_page_offset
+        content[start : start + 40] = b"\xff" * 40
+    embeddings = read(tmp_path, "e.parquet", bytes(content))
+    np.testing.assert_array_equal(embeddings.values, X)
+    assert all(name in embeddings.facts["left out"] for name in ("tokens", "image", "page"))
