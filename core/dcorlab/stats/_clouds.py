@@ -23,9 +23,18 @@ _MEDIAN_BINS = 4096
 class Cloud:
     """One standardized sample, in the type that its Gram products need."""
 
-    def __init__(self, points: Tensor, kernel: Kernel = "dcor", codes: Tensor | None = None) -> None:
-        self.kernel = kernel
+    def __init__(
+        self,
+        points: Tensor,
+        kernel: Kernel = "dcor",
+        codes: Tensor | None = None,
+        offsets: Tensor | None = None,
+    ) -> None:
+        self.kernel, self.delicate = kernel, True
         self.hold(points.double() if _float32_products_are_rounded(points.device) else points)
+        if offsets is not None:
+            self.offsets = offsets
+            return
         n = len(points)
         anchors = torch.arange(min(n, _ANCHORS), device=points.device) * n // min(n, _ANCHORS)
         pilot = self.squared_distances(slice(None), anchors)
@@ -78,11 +87,11 @@ class Cloud:
 class CloudTiles(Tiles):
     """Several samples in one channel."""
 
-    def __init__(self, points: Sequence[Tensor], groups: Groups, kernel: Kernel, size: int | None) -> None:
+    def __init__(self, clouds: list[Cloud], groups: Groups, dtype: torch.dtype, size: int | None) -> None:
         if size is None:
-            size = _CPU_TILE if groups.device.type == "cpu" else accelerator_tile(len(points), 2**27)
-        super().__init__(groups, points[0].dtype, size, len(points), 1)
-        self.clouds = [Cloud(sample.detach(), kernel, groups.codes) for sample in points]
+            size = _CPU_TILE if groups.device.type == "cpu" else accelerator_tile(len(clouds), 2**27)
+        super().__init__(groups, dtype, size, len(clouds), 1)
+        self.clouds = clouds
 
     def offsets(self) -> Tensor:
         return torch.stack([cloud.offsets.double() for cloud in self.clouds])[None]

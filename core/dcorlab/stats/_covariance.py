@@ -17,19 +17,19 @@ from dcorlab.stats._tiles import Tiles, u_centring
 
 
 class Form(NamedTuple):
-    """The weight of each kind of term, for m groups."""
+    """The weight of each kind of term, for m groups: a number, or a tensor that holds one."""
 
     pairs: float
     triples: float
     quadruples: float
 
     @classmethod
-    def unbiased(cls, m: int) -> Self:
+    def unbiased(cls, m: Any) -> Self:
         pairs = 1 / (m * (m - 1))
         return cls(pairs, -2 * pairs / (m - 2), pairs / ((m - 2) * (m - 3)))
 
     @classmethod
-    def classical(cls, m: int) -> Self:
+    def classical(cls, m: Any) -> Self:
         return cls((m * m - 2 * m + 2) / m**4, (4 - 2 * m) / m**4, 1 / m**4)
 
     @property

@@ -61,7 +61,7 @@ class Groups:
 
     def __init__(self, n: int, device: torch.device, codes: Tensor | None = None) -> None:
         self.n, self.device = n, device
-        self.count = n if codes is None else int(codes.max()) + 1
+        self.count = n if codes is None or not n else int(codes.max()) + 1
         self.codes = None if codes is None or self.count == n else codes.to(device)
 
     @classmethod

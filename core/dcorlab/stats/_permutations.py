@@ -13,16 +13,17 @@ import torch
 from torch import Tensor
 
 from dcorlab.base.progress import Progress, progress_bar
-from dcorlab.stats._alignment import alignment_values
 from dcorlab.stats._clouds import Cloud, Kernel, Rows, is_kernel, take
-from dcorlab.stats._correlation import Measure
+from dcorlab.stats._correlation import Measure, similarity_values
 from dcorlab.stats._covariance import Form
 from dcorlab.stats._groups import Groups
+from dcorlab.stats._lines import are_long_lines
 from dcorlab.stats._mutual_knn import permuted_overlaps
 from dcorlab.stats._pieces import Stack, pieces, weighted
 from dcorlab.stats._sweep import centred_tiles, normalize
 
 _WHOLE_MATRIX_ENTRIES = 2**27
+_SORTED_FROM_ROWS = 5000  # single columns: one sort for each permutation is then quicker
 _SHARED_FROM_ENTRIES = 2**24  # less work than this is not worth sharing
 
 
@@ -39,7 +40,9 @@ def permuted_values(
     """[1 + permutations, left, right]: the rows as they are, then each permutation."""
     generator = torch.Generator().manual_seed(seed)
     with torch.autocast(groups.device.type, enabled=False), progress_bar("Permutations") as advance:
-        if is_kernel(measure):
+        if is_kernel(measure) and not (
+            groups.n > _SORTED_FROM_ROWS and are_long_lines(points, groups, measure)
+        ):
             return _permuted_correlations(
                 points, groups, left, right, measure, permutations, generator, advance
             )
@@ -54,7 +57,10 @@ def permuted_values(
         xs, sides = [points[index] for index in left], list(range(len(left) + len(right)))
         moved = ([*xs, *(points[index][order] for index in right)] for order in orders())
         return torch.stack(
-            [alignment_values(both, sides[: len(xs)], sides[len(xs) :], measure) for both in moved]
+            [
+                similarity_values(both, groups, sides[: len(xs)], sides[len(xs) :], measure, k)
+                for both in moved
+            ]
         )
 
 
@@ -85,12 +91,11 @@ def _permuted_correlations(
 ) -> Tensor:
     n = groups.n
     covariance, tiles = centred_tiles(points, groups, kernel)
+    dtype = points[0].dtype
     xs, ys = ([tiles.clouds[index] for index in side] for side in (left, right))
     whole = n * n * (len(xs) + len(ys)) <= _WHOLE_MATRIX_ENTRIES
     sources = [
-        partial(_looked_up, _whole_matrices(side, tiles.dtype))
-        if whole
-        else partial(_made, side, tiles.dtype)
+        partial(_looked_up, _whole_matrices(side, dtype)) if whole else partial(_made, side, dtype)
         for side in (xs, ys)
     ]
     across = 1

@@ -70,7 +70,7 @@ def _count(points: Sequence[Tensor], queries: int) -> int:
     random = torch.Generator().manual_seed(0)
     witness, copies = _most_distinct(points, random)
     if witness.shape[1] == 1:
-        return _copies_in_a_column(witness[:, 0], largest)
+        return _copies_in_a_column(witness[:, 0], largest) if (copies > 1).sum() > n / 2 else 0
     with torch.autocast(witness.device.type, enabled=False):
         step, space = _step(witness), _projected(witness, random)
         # Exact copies are known, so sampling them apart from the rest keeps their count exact.

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from dcorlab.stats._clouds import CloudTiles, Kernel, median_distance
+from dcorlab.stats._clouds import Cloud, CloudTiles, Kernel, median_distance
 from dcorlab.stats._covariance import Swept, centre, sweep
 from dcorlab.stats._groups import Groups
+from dcorlab.stats._lines import LineTiles, are_long_lines
 
 
 def covariances(
@@ -52,8 +53,8 @@ def correlations(covariance: Tensor) -> Tensor:
 
 def safe_sqrt(squares: Tensor) -> Tensor:
     """The square root, with gradient 0 instead of NaN at and below zero."""
-    positive = squares > 0
-    return torch.where(positive, torch.where(positive, squares, 1).sqrt(), 0)
+    flat = squares <= 0
+    return squares.masked_fill(flat, 1).sqrt().masked_fill(flat, 0)
 
 
 def _beyond_rounding(swept: Swept, tiles: CloudTiles) -> Tensor:
@@ -67,7 +68,11 @@ def _beyond_rounding(swept: Swept, tiles: CloudTiles) -> Tensor:
 
 
 def _fastest_tiles(points: Sequence[Tensor], groups: Groups, kernel: Kernel, tile: int | None) -> CloudTiles:
-    return CloudTiles(points, groups, kernel, tile)
+    if are_long_lines(points, groups, kernel):
+        return LineTiles(points, groups, tile)
+    return CloudTiles(
+        [Cloud(sample.detach(), kernel, groups.codes) for sample in points], groups, points[0].dtype, tile
+    )
 
 
 def _at_unit_bandwidth(points: Sequence[Tensor], groups: Groups, kernel: Kernel) -> Sequence[Tensor]:
