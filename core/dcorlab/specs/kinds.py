@@ -92,7 +92,7 @@ KINDS = {
             "dcorlab.jobs.kinds.robustness:run",
             "Do independent models resist transferred attacks?",
             "Train classifiers to share less, then craft attacks on the first and score them on the others.",
-            {"preset": "shapes4-robustness"},
+            {"preset": "shapes4-robustness-tuned"},
             trains=True,
         ),
         Kind(

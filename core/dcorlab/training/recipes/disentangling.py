@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dcorlab.data.samples import UNLABELLED
+from dcorlab.nn.dcor_loss import DCorLoss
 from dcorlab.nn.disentangler import AttributeClassifier, Disentangler
-from dcorlab.stats import distance_correlation_sq
 from dcorlab.training.batches import Batch
 from dcorlab.training.distributed import gather
-from dcorlab.training.objective import Clock, Objective, loss_or_nan
+from dcorlab.training.objective import Clock, Objective
 from dcorlab.training.optimizers import Optimization
 
 
@@ -41,7 +41,7 @@ def residual_dependence(codes: Sequence[Tensor], residual: Tensor) -> Tensor:
     The codes are detached: otherwise shrinking one attribute's codes would hide it from the term.
     """
     joined = torch.cat(list(codes), dim=1).detach()
-    return loss_or_nan(distance_correlation_sq, gather(joined), gather(residual))
+    return DCorLoss(unbiased=True)(gather(joined), gather(residual))
 
 
 def edit_loss(model: Disentangler, logits: Sequence[Tensor], labels: Tensor, residual: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dcorlab.analysis.attacks import ascent
+from dcorlab.nn.dcor_loss import DCorLoss
 from dcorlab.nn.pixel_classifier import PixelClassifier
 from dcorlab.stats import distance_correlation_sq
 from dcorlab.training.batches import Batch, Batches
@@ -24,13 +25,13 @@ from dcorlab.training.objective import Clock, Objective, loss_or_nan
 from dcorlab.training.optimizers import Optimization
 
 _BATCHES_FOR_NORM_STATISTICS = 200
+_BIASED, _UNBIASED = DCorLoss(), DCorLoss(unbiased=True)
 
 
 def dependence_loss(features: Tensor, earlier: Sequence[Tensor]) -> Tensor:
     """The biased R² of unit-length `features` with each of `earlier`, summed, over every rank's rows."""
     own, others = _on_sphere(features), [_on_sphere(other.detach()) for other in earlier]
-    biased = partial(distance_correlation_sq, unbiased=False)
-    return torch.stack([loss_or_nan(biased, own, other) for other in others]).sum()
+    return torch.stack([_BIASED(own, other) for other in others]).sum()
 
 
 def response_loss(responses: Tensor, earlier: Sequence[Tensor]) -> Tensor:
@@ -39,7 +40,7 @@ def response_loss(responses: Tensor, earlier: Sequence[Tensor]) -> Tensor:
     Models with independent features can still share their weak directions; this term parts those.
     """
     own = gather(responses)
-    return torch.stack([loss_or_nan(distance_correlation_sq, own, gather(each)) for each in earlier]).sum()
+    return torch.stack([_UNBIASED(own, gather(each)) for each in earlier]).sum()
 
 
 def _on_sphere(features: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch.nn.functional import cross_entropy
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from dcorlab.models.backbones import Backbone
+from dcorlab.nn.dcor_loss import DCorLoss
 from dcorlab.nn.encoder import Encoder
 from dcorlab.stats import partial_distance_correlation
 from dcorlab.training.batches import Batch
@@ -50,9 +51,13 @@ class PartialDependence(Objective):
         labels = batch.labels[self._label]
         task_loss = cross_entropy(logits, labels)
         samples = gather(embedding), self._targets[gather(labels)], self._given[gather(batch.indices)]
-        partial = loss_or_nan(lambda x, t, y: partial_distance_correlation(x, t, y, self._semi), *samples)
+        partial = loss_or_nan(_semi_partial, *samples) if self._semi else DCorLoss()(*samples)
         self._player.descend(task_loss - self._alpha * partial, clock)
         return {"cross-entropy": task_loss.detach(), "partial R²": partial.detach()}
+
+
+def _semi_partial(x: Tensor, targets: Tensor, given: Tensor) -> Tensor:
+    return partial_distance_correlation(x, targets, given, semi=True)
 
 
 def freeze_unused(backbone: Backbone, example: Tensor) -> None:
