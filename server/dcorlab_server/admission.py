@@ -1,24 +1,22 @@
 """Check a spec for all that the server can know, so that a typing error need not wait in the queue."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.catalogue import BUILT_IN
-from dcorlab.models.names import check_model_name
+from dcorlab.data.samples import Samples
+from dcorlab.models.names import RANDOM_SUFFIX, check_model_name
+from dcorlab.service.input_schemas import EmbeddingsEntry
 from dcorlab.service.store import Store, artifacts, inputs, jobs
 from dcorlab.specs.base import Spec
 from dcorlab.specs.kinds import KINDS
 from dcorlab.specs.sweep import SpecError, expand
+from dcorlab_server.data_checks import blaming, check_data
 from dcorlab_server.model_catalogue import ModelCatalogue
 from dcorlab_server.open_datasets import OpenDatasets
 
 OFFERED = {name: kind for name, kind in KINDS.items() if not kind.spec.internal}
-
-# A larger dataset would keep the request waiting for its index, so its job checks the label.
-_QUICKLY_INDEXED_IMAGES = 10_000
 
 
 @dataclass(frozen=True)
@@ -33,32 +31,69 @@ class Admission:
         if specs[0].internal:
             raise SpecError.at("kind", f"Only other jobs start {specs[0].kind!r} jobs.")
         # A sweep's jobs mostly share their inputs.
-        by_inputs = {(*each.dataset_names(), *each.model_names(), _label(each)): each for each in specs}
-        for spec in by_inputs.values():
-            self._check(spec)
+        by_inputs = {(*each.dataset_names(), *each.model_names()): each for each in specs}
+        files = {names: self._check_names(spec) for names, spec in by_inputs.items()}
+        for spec in specs:
+            self._check_data(spec, files[*spec.dataset_names(), *spec.model_names()])
         return specs
 
-    def _check(self, spec: Spec) -> None:
+    def layers(self, name: str) -> list[str]:
+        """Empty for a name that is no model's, or a model that this machine cannot build."""
+        if embeddings := inputs.find(self.store, "embeddings", name):
+            return EmbeddingsEntry(name=name, **embeddings.details).layers
+        if weights := inputs.find(self.store, "weights", name):
+            return self.catalogue.layers(weights.details["architecture"])
+        try:
+            self._check_model(name)
+        except InputError:
+            return []
+        if jobs.is_job_id(name):
+            return self.catalogue.layers("", artifacts.find_encoder(self.store, name).path)
+        return self.catalogue.layers(name.removesuffix(RANDOM_SUFFIX))
+
+    def _check_names(self, spec: Spec) -> list[EmbeddingsEntry]:
+        """Returns those of the spec's models that are files of embeddings."""
         for name in spec.dataset_names():
-            with _blaming(_field_holding(spec, name)):
+            with blaming(_field_holding(spec, name)):
                 self._check_dataset(name)
-        embeddings = [name for name in spec.model_names() if inputs.find(self.store, "embeddings", name)]
-        for name in spec.model_names():
-            with _blaming(_field_holding(spec, name)):
-                if name not in embeddings:
+        found = {name: inputs.find(self.store, "embeddings", name) for name in spec.model_names()}
+        for name, embeddings in found.items():
+            with blaming(_field_holding(spec, name)):
+                if embeddings is None:
                     self._check_model(name)
                 elif _needs_images(spec):
                     raise InputError(
                         f"{name!r} is a file of embeddings, and a {spec.kind} job needs a model to run."
                     )
-            if name not in embeddings and not spec.dataset_names():
+            if embeddings is None and not spec.dataset_names():
                 raise SpecError.at(
                     "dataset", f"{name!r} is a model, so the job needs a dataset to run it on."
                 )
-        # Embeddings may bring label columns of their own.
-        if (label := _label(spec)) and spec.dataset_names() and not embeddings:
-            with _blaming("label"):
-                self._check_label(spec.dataset_names()[0], label)
+        return [EmbeddingsEntry(name=entry.name, **entry.details) for entry in found.values() if entry]
+
+    def _check_data(self, spec: Spec, files: list[EmbeddingsEntry], *, renew: bool = False) -> None:
+        dataset = next(iter(spec.dataset_names()), None)
+        with blaming("dataset"):
+            samples = self.datasets.at_hand(dataset, renew=renew) if dataset else None
+        targets = inputs.find(self.store, "embeddings", getattr(spec, "targets", ""))
+        try:
+            if samples is not None and "image" not in samples.modalities:
+                self._refuse_vision(spec, samples)
+            check_data(spec, samples, files, has_own_targets=targets is not None)
+        except SpecError:
+            if renew or samples is None:
+                raise
+            self._check_data(spec, files, renew=True)  # the folder may have changed
+
+    def _refuse_vision(self, spec: Spec, samples: Samples) -> None:
+        holds = f"{samples.name} holds {' and '.join(samples.modalities)}"
+        if _needs_images(spec):
+            raise SpecError.at("dataset", f"{holds}, and a {spec.kind} job needs images.")
+        architectures = known["architectures"] if (known := self.catalogue.get()) else []
+        for name in spec.model_names():
+            is_timm = name.removesuffix(RANDOM_SUFFIX).partition(".")[0] in architectures
+            if is_timm and not inputs.find(self.store, "embeddings", name):
+                raise SpecError.at("models", f"{holds}, and {name!r} is a model of images.")
 
     def _check_dataset(self, name: str) -> None:
         if name not in BUILT_IN and inputs.find(self.store, "dataset", name) is None:
@@ -77,33 +112,11 @@ class Admission:
             uploads = [*inputs.names(self.store, "weights"), *inputs.names(self.store, "embeddings")]
             check_model_name(name, {**known, "pretrained": [*known["pretrained"], *uploads]})
 
-    def _check_label(self, dataset: str, label: str) -> None:
-        entry = self.datasets.find(dataset)
-        if entry and entry.details["images"] > _QUICKLY_INDEXED_IMAGES:
-            return
-        images = self.datasets.images(dataset, entry)
-        if images is not None and label not in images.labels:
-            images = self.datasets.images(dataset, entry, renew=True)  # the folder may have changed
-        if images is not None:
-            images.column_name(label)
-
-
-def _label(spec: Spec) -> str | None:
-    return getattr(spec, "label", None)
-
 
 def _needs_images(spec: Spec) -> bool:
     """Kinds that can work from embeddings alone are those whose dataset is optional."""
     field = type(spec).model_fields.get("dataset")
     return field is not None and field.is_required()
-
-
-@contextmanager
-def _blaming(field: str | None) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise SpecError.at(field, str(error)) from None
 
 
 def _field_holding(spec: Spec, name: str) -> str | None:

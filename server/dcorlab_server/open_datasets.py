@@ -3,22 +3,25 @@
 import threading
 import time
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+
+from dcorlab.data.previews import file_of
 
 from dcorlab.base.errors import InputError
 from dcorlab.data.catalogue import BUILT_IN, open_built_in
 from dcorlab.data.files import is_within
-from dcorlab.data.folders import ImageFiles, read_folder
-from dcorlab.data.images.decoding import read_image, thumbnail
 from dcorlab.data.samples import Samples
-from dcorlab.service.store import Store, inputs
+from dcorlab.service.store import Store, inputs, intake
 from dcorlab.service.store.errors import NotFoundError
 from dcorlab.service.store.inputs import Input
 
 _MOST_KEPT = 8
 _CHECK_SECONDS = 2  # of new or changed images; a job checks the rest
 _QUICK_SECONDS = 0.25
+_QUICKLY_INDEXED = 10_000  # samples
 
 
 @dataclass
@@ -47,7 +50,8 @@ class OpenDatasets:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock = threading.Lock()
-        self._slots: OrderedDict[tuple[str, str | None], _Slot] = OrderedDict()
+        self._decoders = threading.Semaphore(2)
+        self._slots: OrderedDict[tuple[str | None, ...], _Slot] = OrderedDict()
 
     def find(self, name: str) -> Input | None:
         """The user's dataset `name`, or None for a built-in one."""
@@ -61,22 +65,34 @@ class OpenDatasets:
         index = self._index(name, entry, renew and entry is not None and entry.path is not None)
         return index.images if index else None
 
-    def thumbnail(self, name: str, sample: str, size: int) -> bytes:
+    def at_hand(self, name: str, *, renew: bool = False) -> Samples | None:
+        """The samples, unless a request would have to wait for a download or for a large index."""
+        entry = self.find(name)
+        if entry and entry.details["images"] > _QUICKLY_INDEXED and self._slot(name, entry).index is None:
+            return None
+        return self.images(name, entry, renew=renew)
+
+    def locate(self, name: str, sample: str) -> tuple[Samples, int]:
+        """The dataset, and the position in it of a sample whose file may be read."""
         entry = self.find(name)
         index = self._index(name, entry, renew=False)
         if index and sample not in index.positions and entry and entry.path:
             index = self._index(name, entry, renew=True)
         if index is None or sample not in index.positions:
-            raise NotFoundError(f"{name} has no image {sample!r} on this machine.")
-        images, position = index.images, index.positions[sample]
-        if not isinstance(images.source, ImageFiles):
-            return thumbnail(images.image(position), size)
-        if entry:
+            raise NotFoundError(f"{name} has no sample {sample!r} on this machine.")
+        file = file_of(index.images, index.positions[sample])
+        if entry and file:
             inputs.dataset_folder(self._store, entry)  # the cache may have been pruned
-        file = images.source.path(position)
-        if entry and entry.roots is not None and not is_within(file, entry.roots):
-            raise InputError(f"{sample!r} is a link that leads outside the data roots.")
-        return thumbnail(read_image(file, at_least=size), size)
+            if entry.roots is not None and not is_within(file, entry.roots):
+                raise InputError(f"{sample!r} is a link that leads outside the data roots.")
+        return index.images, index.positions[sample]
+
+    @contextmanager
+    def decoding(self, name: str, sample: str) -> Iterator[tuple[Samples, int]]:
+        """As `locate`, for so few requests at once that large files cannot fill the memory."""
+        found = self.locate(name, sample)
+        with self._decoders:
+            yield found
 
     def _index(self, name: str, entry: Input | None, renew: bool) -> _Index | None:
         slot = self._slot(name, entry)
@@ -91,18 +107,12 @@ class OpenDatasets:
             return slot.index
 
     def _open(self, name: str, entry: Input | None) -> Samples | None:
-        cache_dir = self._store.settings.cache_dir
         if entry is None:
-            return open_built_in(name, cache_dir)
-        folder = inputs.dataset_folder(self._store, entry)
-        seconds = _CHECK_SECONDS if entry.path else None
-        images = read_folder(folder, name, cache_dir, roots=entry.roots, check_seconds=seconds)
-        if len(images) != entry.details["images"]:
-            inputs.save_details(self._store, entry, {**entry.details, "images": len(images)})
-        return images
+            return open_built_in(name, self._store.settings.cache_dir)
+        return intake.read_dataset(self._store, entry, entry.options, _CHECK_SECONDS)[1]
 
     def _slot(self, name: str, entry: Input | None) -> _Slot:
-        key = (entry.name, entry.path or entry.key) if entry else (name, None)
+        key = (entry.name, entry.path or entry.key, entry.options.model_dump_json()) if entry else (name,)
         with self._lock:
             slot = self._slots.setdefault(key, _Slot())
             self._slots.move_to_end(key)

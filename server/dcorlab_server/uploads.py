@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import anyio
-from fastapi import Query, Request
+from fastapi import Depends, Query, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
@@ -14,11 +14,20 @@ from dcorlab.base.errors import InputError
 from dcorlab.data.limits import current_limits
 from dcorlab.service.store import Store, inputs, intake
 from dcorlab.service.store.inputs import InputType
+from dcorlab.specs.reading import ReadOptions
 
 CheckSize = Annotated[
     int | None,
     Query(ge=0, description="Upload nothing: answer 204 if a file of this many bytes would be taken in."),
 ]
+
+
+async def _options_in_query(request: Request) -> ReadOptions:
+    pairs = request.query_params.multi_items()
+    return ReadOptions.from_pairs(pair for pair in pairs if pair[0] not in ("filename", "check_size"))
+
+
+Options = Annotated[ReadOptions, Depends(_options_in_query)]
 
 # The arguments of every upload's route.
 UPLOAD: dict[str, Any] = {
@@ -30,6 +39,11 @@ UPLOAD: dict[str, Any] = {
         }
     },
 }
+_OPTION_PARAMETERS = [
+    {"name": name, "in": "query", "description": schema["description"], "schema": schema}
+    for name, schema in ReadOptions.model_json_schema()["properties"].items()
+]
+UPLOAD_WITH_OPTIONS = UPLOAD | {"openapi_extra": UPLOAD["openapi_extra"] | {"parameters": _OPTION_PARAMETERS}}
 
 _BLOCK_BYTES = 2**20
 
@@ -44,13 +58,11 @@ async def check_upload(request: Request, store: Store, type: InputType, name: st
 
 
 @asynccontextmanager
-async def received(request: Request, store: Store, suffix: str = "") -> AsyncIterator[Path]:
+async def received(request: Request, store: Store, file_name: str) -> AsyncIterator[Path]:
     """The body as a file, which is gone afterwards."""
     limits, cleanup = current_limits(), ExitStack()
     try:
-        file = (
-            await run_in_threadpool(cleanup.enter_context, intake.staging_folder(store)) / f"upload{suffix}"
-        )
+        file = await run_in_threadpool(cleanup.enter_context, intake.staging_folder(store)) / file_name
         size, block = 0, bytearray()
         async with await anyio.open_file(file, "wb") as output:
             async for chunk in request.stream():

@@ -3,12 +3,13 @@
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from dcorlab.data.weights_file import WeightsFile
 from dcorlab.service.store import artifacts, inputs, jobs
 from dcorlab.service.store.attempts import Attempt
 from dcorlab.service.store.database import patiently
+from dcorlab.specs.reading import ReadOptions
 from dcorlab_worker.reporter import Reporter
 
 
@@ -67,3 +68,6 @@ class WorkerHost:
 
     def find_parts(self) -> list[Path | str]:
         return patiently(lambda: artifacts.find_parts(self._store, self._attempt.job_id))
+
+    def find_options(self, type: Literal["dataset", "embeddings"], name: str) -> ReadOptions:
+        return patiently(lambda: inputs.find_options(self._store, type, name))

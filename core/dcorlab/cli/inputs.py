@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
     from dcorlab.service.input_schemas import Dataset
+    from dcorlab.specs.reading import ReadOptions
 
-datasets = typer.Typer(help="Register, upload and inspect image datasets.", no_args_is_help=True)
+datasets = typer.Typer(help="Register, upload and inspect datasets.", no_args_is_help=True)
 embeddings = typer.Typer(help="Upload embeddings, to use in place of a model.", no_args_is_help=True)
 weights = typer.Typer(help="Upload weights for a timm architecture.", no_args_is_help=True)
 deleted = typer.Typer(help="Restore deleted jobs and uploads, until they are pruned.", no_args_is_help=True)
@@ -26,6 +27,10 @@ DeletedId = Annotated[str, typer.Argument(metavar="ID", help="From `dcorlab dele
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 NewName = Annotated[str | None, typer.Option(help="What specs call it.", show_default="the file's name")]
 File = Annotated[Path, typer.Argument(metavar="FILE", exists=True, dir_okay=False)]
+Read = Annotated[
+    list[str] | None,
+    typer.Option("--read", metavar="OPTION=VALUE", help="A reading option, such as id=file. Repeatable."),
+]
 
 
 @datasets.command("list")
@@ -44,26 +49,43 @@ def show_dataset(name: Name, url: Url = None, as_json: AsJson = False) -> None:
 def register_dataset(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Under one of the server's data roots.")],
     name: NewName = None,
+    read: Read = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """Name a folder that the server can read. Nothing is copied."""
-    folder = folder.resolve() if folder.is_dir() else folder  # or else it is relative to a data root
-    _print_dataset(connect(url).register_dataset(name or folder.name, folder), as_json)
+    """Name a folder or a table that the server can read. Nothing is copied."""
+    folder = folder.resolve() if folder.exists() else folder  # or else it is relative to a data root
+    _print_dataset(
+        connect(url).register_dataset(
+            name or (_name_of(folder) if folder.is_file() else folder.name), folder, _options(read)
+        ),
+        as_json,
+    )
 
 
 @datasets.command("upload")
 def upload_dataset(
-    file: Annotated[Path, typer.Argument(metavar="FILE", exists=True, help="A zip, a tar or a folder.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", exists=True, help="A zip, a tar, a table or a folder.")
+    ],
     name: NewName = None,
+    read: Read = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """Send images to the server."""
+    """Send pictures, texts or sounds to the server."""
     with TemporaryDirectory() as scratch, _sending() as on_progress:
         archive = _pack(file, Path(scratch, "folder.tar")) if file.is_dir() else file
-        dataset = connect(url).upload_dataset(name or _name_of(file), archive, on_progress)
+        dataset = connect(url).upload_dataset(
+            name or _name_of(file), archive, on_progress, options=_options(read)
+        )
     _print_dataset(dataset, as_json)
+
+
+@datasets.command("reread")
+def reread_dataset(name: Name, read: Read = None, url: Url = None, as_json: AsJson = False) -> None:
+    """Read a dataset with other options, or with none."""
+    _print_dataset(connect(url).reread_dataset(name, _options(read)), as_json)
 
 
 @datasets.command("delete")
@@ -81,11 +103,21 @@ def list_embeddings(url: Url = None, as_json: AsJson = False) -> None:
 
 
 @embeddings.command("upload")
-def upload_embeddings(file: File, name: NewName = None, url: Url = None, as_json: AsJson = False) -> None:
+def upload_embeddings(
+    file: File, name: NewName = None, read: Read = None, url: Url = None, as_json: AsJson = False
+) -> None:
     """Send a .npy, .npz, .safetensors, .parquet, .csv or .tsv file with one row per sample."""
     with _sending() as on_progress:
-        entry = connect(url).upload_embeddings(name or _name_of(file), file, on_progress=on_progress)
+        entry = connect(url).upload_embeddings(
+            name or _name_of(file), file, None, on_progress, _options(read)
+        )
     _print_entry(entry, as_json)
+
+
+@embeddings.command("reread")
+def reread_embeddings(name: Name, read: Read = None, url: Url = None, as_json: AsJson = False) -> None:
+    """Read uploaded embeddings with other options, or with none."""
+    _print_entry(connect(url).reread_embeddings(name, _options(read)), as_json)
 
 
 @embeddings.command("delete")
@@ -143,6 +175,12 @@ def purge(deleted_id: DeletedId, url: Url = None) -> None:
     connect(url).purge(deleted_id)
 
 
+def _options(read: list[str] | None) -> "ReadOptions":
+    from dcorlab.specs.reading import ReadOptions
+
+    return ReadOptions.from_pairs(each.partition("=")[::2] for each in read or ())
+
+
 def _name_of(file: Path) -> str:
     return file.resolve().name if file.is_dir() else re.sub(r"(\.tar)?\.\w+$", "", file.name)
 
@@ -188,7 +226,7 @@ def _print_entry(entry: "BaseModel", as_json: bool, **shown: Any) -> None:
 
 def _print_dataset(dataset: "Dataset", as_json: bool) -> None:
     labels = {
-        title: f"{len(counts.classes):,} classes, {counts.unlabelled:,} images unlabelled"
+        title: f"{len(counts.classes):,} classes, {counts.unlabelled:,} unlabelled"
         for title, counts in dataset.labels.items()
     }
     _print_entry(dataset, as_json, labels=labels)

@@ -1,7 +1,7 @@
 """Datasets, embeddings and weights."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, Any
@@ -10,7 +10,9 @@ import httpx
 
 from dcorlab.client.connection import Connection, segment
 from dcorlab.service.input_schemas import Dataset, DatasetEntry, EmbeddingsEntry, Sample, WeightsEntry
+from dcorlab.specs.reading import ReadOptions
 
+Options = ReadOptions | Mapping[str, Any] | None
 File = str | os.PathLike[str] | IO[bytes]
 UploadProgress = Callable[[int, int], None]  # bytes sent, bytes in all
 
@@ -41,14 +43,33 @@ class InputMethods(Connection):
         params = {"id": sample_id, "size": size}
         return self._request("GET", f"/datasets/{segment(name)}/thumbnail", params=params).content
 
-    def register_dataset(self, name: str, path: str | os.PathLike[str]) -> Dataset:
-        """Name a folder under one of the server's data roots. Nothing is copied."""
-        body = {"name": name, "path": os.fspath(path)}
+    def sample_text(self, name: str, sample_id: str) -> str:
+        return self._request("GET", f"/datasets/{segment(name)}/text", params={"id": sample_id}).text
+
+    def sample_sound(self, name: str, sample_id: str) -> bytes:
+        """A mono WAV."""
+        return self._request("GET", f"/datasets/{segment(name)}/sound", params={"id": sample_id}).content
+
+    def register_dataset(self, name: str, path: str | os.PathLike[str], options: Options = None) -> Dataset:
+        """Name a folder or a table under one of the server's data roots. Nothing is copied."""
+        body = {"name": name, "path": os.fspath(path), "options": _given(options)}
         return Dataset.model_validate(self._request("POST", "/datasets", json=body, timeout=_PATIENT).json())
 
-    def upload_dataset(self, name: str, file: File, on_progress: UploadProgress | None = None) -> Dataset:
-        """Send a zip or tar archive, and return once it is ready to use."""
-        return Dataset.model_validate(self._upload(f"/datasets/{segment(name)}", file, {}, on_progress))
+    def upload_dataset(
+        self,
+        name: str,
+        file: File,
+        on_progress: UploadProgress | None = None,
+        filename: str | None = None,
+        options: Options = None,
+    ) -> Dataset:
+        """Send a zip or tar archive or a table of texts, and return once it is ready to use."""
+        params = {"filename": filename or _file_name(file, name), **_given(options)}
+        return Dataset.model_validate(self._upload(f"/datasets/{segment(name)}", file, params, on_progress))
+
+    def reread_dataset(self, name: str, options: Options) -> Dataset:
+        """Replace the reading options. If the files cannot be read with them, the earlier ones stay."""
+        return Dataset.model_validate(self._reread(f"/datasets/{segment(name)}", options))
 
     def delete_dataset(self, name: str, *, force: bool = False) -> None:
         """`force` deletes it even if jobs need it. A registered folder's files are never touched."""
@@ -58,14 +79,22 @@ class InputMethods(Connection):
         return [EmbeddingsEntry.model_validate(entry) for entry in self._request("GET", "/embeddings").json()]
 
     def upload_embeddings(
-        self, name: str, file: File, filename: str | None = None, on_progress: UploadProgress | None = None
+        self,
+        name: str,
+        file: File,
+        filename: str | None = None,
+        on_progress: UploadProgress | None = None,
+        options: Options = None,
     ) -> EmbeddingsEntry:
         """The suffix of `filename`, or else of the file's own name, gives the format."""
-        own_name = os.fspath(file) if isinstance(file, str | os.PathLike) else getattr(file, "name", name)
-        params = {"filename": filename or Path(str(own_name)).name}
+        params = {"filename": filename or _file_name(file, name), **_given(options)}
         return EmbeddingsEntry.model_validate(
             self._upload(f"/embeddings/{segment(name)}", file, params, on_progress)
         )
+
+    def reread_embeddings(self, name: str, options: Options) -> EmbeddingsEntry:
+        """Replace the reading options. If the file cannot be read with them, the earlier ones stay."""
+        return EmbeddingsEntry.model_validate(self._reread(f"/embeddings/{segment(name)}", options))
 
     def delete_embeddings(self, name: str, *, force: bool = False) -> None:
         self._request("DELETE", f"/embeddings/{segment(name)}", params={"force": force})
@@ -88,8 +117,11 @@ class InputMethods(Connection):
     def limits(self) -> dict[str, int]:
         return self._request("GET", "/limits").json()
 
+    def _reread(self, path: str, options: Options) -> Any:
+        return self._request("PATCH", path, json={"options": _given(options)}, timeout=_PATIENT).json()
+
     def _upload(
-        self, path: str, file: File, params: dict[str, str], on_progress: UploadProgress | None
+        self, path: str, file: File, params: dict[str, Any], on_progress: UploadProgress | None
     ) -> Any:
         with (
             Path(file).expanduser().open("rb")
@@ -105,6 +137,16 @@ class InputMethods(Connection):
             return self._request(
                 "PUT", path, params=params, content=content, headers=headers, timeout=_PATIENT
             ).json()
+
+
+def _given(options: Options) -> dict[str, Any]:
+    return (
+        options.model_dump(exclude_defaults=True) if isinstance(options, ReadOptions) else dict(options or {})
+    )
+
+
+def _file_name(file: File, default: str) -> str:
+    return Path(file if isinstance(file, str | os.PathLike) else str(getattr(file, "name", default))).name
 
 
 def _blocks(source: IO[bytes], size: int, on_progress: UploadProgress | None) -> Iterator[bytes]:

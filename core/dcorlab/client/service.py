@@ -15,6 +15,10 @@ class ServiceMethods(Connection):
     def models(self) -> Models:
         return Models.model_validate(self._request("GET", "/models").json())
 
+    def layers(self, model: str) -> list[str]:
+        """The usual choices for a spec's `layers`; empty if the server cannot tell."""
+        return self._request("GET", "/models/layers", params={"model": model}, timeout=None).json()
+
     def workers(self) -> list[Worker]:
         return [Worker.model_validate(worker) for worker in self._request("GET", "/workers").json()]
 

@@ -6,8 +6,9 @@ from fastapi import APIRouter
 
 from dcorlab.service.schemas import KindInfo, Models
 from dcorlab.service.store import artifacts
+from dcorlab.specs.base import Reference
 from dcorlab_server.admission import OFFERED
-from dcorlab_server.dependencies import CatalogueDep, StoreDep
+from dcorlab_server.dependencies import AdmissionDep, CatalogueDep, StoreDep
 
 router = APIRouter(tags=["catalogues"])
 
@@ -26,6 +27,12 @@ def list_models(store: StoreDep, catalogue: CatalogueDep) -> Models:
         architectures=known["architectures"],
         trained=artifacts.trained_models(store),
     )
+
+
+@router.get("/models/layers")
+def list_layers(model: Reference, admission: AdmissionDep) -> list[str]:
+    """A model's blocks and its `embedding`; empty if the server cannot tell. The first call takes seconds."""
+    return admission.layers(model)
 
 
 @cache

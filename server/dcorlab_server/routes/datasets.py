@@ -1,23 +1,39 @@
-"""Image datasets: built in, registered or uploaded."""
+"""Datasets of pictures, text or sound: built in, registered or uploaded."""
 
+import re
+from pathlib import PurePosixPath
 from typing import Annotated, Any
 
 import numpy as np
+from dcorlab.data.previews import thumbnail_of, wav_of
 from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import PlainTextResponse
 from starlette.concurrency import run_in_threadpool
 
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.catalogue import BUILT_IN
 from dcorlab.data.limits import Limits, current_limits
 from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples, balanced_order
-from dcorlab.service.input_schemas import Dataset, DatasetEntry, FolderRegistration, LabelCounts, Sample
+from dcorlab.data.tables import TABLE_SUFFIXES
+from dcorlab.service.input_schemas import (
+    Dataset,
+    DatasetEntry,
+    FolderRegistration,
+    LabelCounts,
+    Rereading,
+    Sample,
+)
 from dcorlab.service.store import inputs, intake, trash
+from dcorlab.service.store.errors import ConflictError
 from dcorlab.service.store.inputs import Input
 from dcorlab_server.dependencies import Force, StoreDep
 from dcorlab_server.open_datasets import OpenDatasets
-from dcorlab_server.uploads import UPLOAD, CheckSize, check_upload, received
+from dcorlab_server.uploads import UPLOAD_WITH_OPTIONS, CheckSize, Options, check_upload, received
 
 router = APIRouter(tags=["datasets"])
+
+_TEXT_START = 1000
+_BRIEFLY_CACHED = {"Cache-Control": "private, max-age=60"}
 
 
 async def _open_datasets(request: Request) -> OpenDatasets:
@@ -35,24 +51,42 @@ def list_datasets(store: StoreDep) -> list[DatasetEntry]:
 
 @router.post("/datasets", status_code=201)
 def register_dataset(folder: FolderRegistration, store: StoreDep, datasets: DatasetsDep) -> Dataset:
-    """Name a folder under a data root. Nothing is copied, and later changes to it are followed."""
-    entry, images = intake.register_folder(store, folder.name, folder.path)
+    """Name a folder or a table under a data root. Nothing is copied, and later changes to it are followed."""
+    entry, images = intake.register_folder(store, folder.name, folder.path, folder.options)
     datasets.remember(entry, images)
     return _describe(entry.name, entry, images)
 
 
-@router.put("/datasets/{name}", response_model=Dataset, **UPLOAD)
+@router.put("/datasets/{name}", response_model=Dataset, **UPLOAD_WITH_OPTIONS)
 async def upload_dataset(
-    name: str, request: Request, store: StoreDep, datasets: DatasetsDep, check_size: CheckSize = None
+    name: str,
+    request: Request,
+    store: StoreDep,
+    datasets: DatasetsDep,
+    options: Options,
+    filename: Annotated[
+        str | None, Query(description="A table's, for its suffix; by default `name`.")
+    ] = None,
+    check_size: CheckSize = None,
 ) -> Any:
-    """The body is a zip or tar archive. The answer comes once the dataset is ready to use."""
+    """The body is a zip or tar archive, or a table of texts. The answer comes once it is ready to use."""
     await check_upload(request, store, "dataset", name, check_size)
     if check_size is not None:
         return Response(status_code=204)
-    async with received(request, store) as file:
-        entry, images = await run_in_threadpool(intake.add_archive, store, name, file)
+    async with received(request, store, _stored_name(filename or name)) as file:
+        entry, images = await run_in_threadpool(intake.add_dataset, store, name, file, options)
     datasets.remember(entry, images)
     return await run_in_threadpool(_describe, entry.name, entry, images)
+
+
+@router.patch("/datasets/{name}")
+def reread_dataset(name: str, change: Rereading, store: StoreDep, datasets: DatasetsDep) -> Dataset:
+    """Read the files with other options. If that is refused, the earlier ones stay."""
+    if (entry := datasets.find(name)) is None:
+        raise ConflictError(f"{name} is built in, and takes no reading options.")
+    entry, images = intake.read_dataset(store, entry, change.options)
+    datasets.remember(entry, images)
+    return _describe(entry.name, entry, images)
 
 
 @router.get("/datasets/{name}")
@@ -94,6 +128,7 @@ def list_samples(
             id=images.ids[at],
             labels={title: each.class_of(at) for title, each in images.labels.items()},
             held_out=bool(images.held_out[at]),
+            text=images.text(at)[:_TEXT_START] if "text" in images.modalities else None,
         )
         for at in order[:count].tolist()
     ]
@@ -106,13 +141,39 @@ def get_thumbnail(
     name: str, id: str, datasets: DatasetsDep, size: Annotated[int, Query(ge=16, le=1024)] = 160
 ) -> Response:
     """The sample `id` as a JPEG whose longer side is `size`."""
-    headers = {"Cache-Control": "private, max-age=60"}
-    return Response(datasets.thumbnail(name, id, size), media_type="image/jpeg", headers=headers)
+    with datasets.decoding(name, id) as (samples, position):
+        return Response(
+            thumbnail_of(samples, position, size), headers=_BRIEFLY_CACHED, media_type="image/jpeg"
+        )
+
+
+@router.get(
+    "/datasets/{name}/sound", response_class=Response, responses={200: {"content": {"audio/wav": {}}}}
+)
+def get_sound(name: str, id: str, datasets: DatasetsDep) -> Response:
+    """The sample `id` as a mono WAV."""
+    with datasets.decoding(name, id) as (samples, position):
+        return Response(wav_of(samples, position), headers=_BRIEFLY_CACHED, media_type="audio/wav")
+
+
+@router.get("/datasets/{name}/text", response_class=PlainTextResponse)
+def get_text(name: str, id: str, datasets: DatasetsDep) -> str:
+    """The whole sentence or caption of the sample `id`."""
+    samples, position = datasets.locate(name, id)
+    return samples.text(position)
 
 
 @router.get("/limits")
 def get_limits() -> Limits:
     return current_limits()
+
+
+def _stored_name(filename: str) -> str:
+    """A table keeps its suffix and, for the option `table`, as much of its name as is safe."""
+    file = PurePosixPath(filename)
+    if file.suffix.lower() not in TABLE_SUFFIXES:
+        return "dataset"
+    return (re.sub(r"[^\w .-]", "_", file.stem).lstrip("._ ")[:50] or "table") + file.suffix
 
 
 def _entry(name: str, entry: Input | None) -> DatasetEntry:
@@ -121,19 +182,23 @@ def _entry(name: str, entry: Input | None) -> DatasetEntry:
     return DatasetEntry(
         name=entry.name,
         source="folder" if entry.path else "upload",
-        description=entry.path or "An uploaded archive.",
-        images=entry.details["images"],
+        description=entry.path
+        or f"An uploaded {'archive' if str(entry.key).endswith('/dataset') else 'table'}.",
+        **entry.details,
     )
 
 
 def _describe(name: str, entry: Input | None, images: Samples | None) -> Dataset:
-    known = _entry(name, entry).model_dump(exclude={"images"})
+    known = _entry(name, entry).model_dump(exclude={"images", "modalities"})
     if images is None:
         return Dataset(**known)
     held_out = int(images.held_out.sum())
     return Dataset(
         **known,
         images=len(images),
+        modalities=list(images.modalities),
+        facts=images.facts,
+        group_columns=[*images.other_columns, *images.labels],
         layout=images.layout,
         splits={"train": len(images) - held_out, "held_out": held_out},
         split_source=images.split_source,

@@ -7,12 +7,12 @@ from starlette.concurrency import run_in_threadpool
 
 from dcorlab.data.embeddings import SUFFIXES, check_suffix
 from dcorlab.models.names import RANDOM_SUFFIX, check_architecture
-from dcorlab.service.input_schemas import EmbeddingsEntry, WeightsEntry
+from dcorlab.service.input_schemas import EmbeddingsEntry, Rereading, WeightsEntry
 from dcorlab.service.store import inputs, intake, trash
 from dcorlab.service.store.errors import ConflictError
 from dcorlab_server.dependencies import CatalogueDep, Force, StoreDep
 from dcorlab_server.model_catalogue import ModelCatalogue
-from dcorlab_server.uploads import UPLOAD, CheckSize, check_upload, received
+from dcorlab_server.uploads import UPLOAD, UPLOAD_WITH_OPTIONS, CheckSize, Options, check_upload, received
 
 router = APIRouter(tags=["embeddings and weights"])
 
@@ -27,12 +27,13 @@ def list_embeddings(store: StoreDep) -> list[EmbeddingsEntry]:
     return [EmbeddingsEntry(name=entry.name, **entry.details) for entry in inputs.every(store, "embeddings")]
 
 
-@router.put("/embeddings/{name}", response_model=EmbeddingsEntry, **UPLOAD)
+@router.put("/embeddings/{name}", response_model=EmbeddingsEntry, **UPLOAD_WITH_OPTIONS)
 async def upload_embeddings(
     name: str,
     request: Request,
     store: StoreDep,
     catalogue: CatalogueDep,
+    options: Options,
     filename: Filename = None,
     check_size: CheckSize = None,
 ) -> Any:
@@ -42,8 +43,14 @@ async def upload_embeddings(
     await run_in_threadpool(check_against_timm, catalogue, name)
     if check_size is not None:
         return Response(status_code=204)
-    async with received(request, store, suffix) as file:
-        return await run_in_threadpool(intake.add_embeddings, store, name, file)
+    async with received(request, store, f"embeddings{suffix}") as file:
+        return await run_in_threadpool(intake.add_embeddings, store, name, file, options)
+
+
+@router.patch("/embeddings/{name}")
+def reread_embeddings(name: str, change: Rereading, store: StoreDep) -> EmbeddingsEntry:
+    """Read the file with other options. If that is refused, the earlier ones stay."""
+    return intake.reread_embeddings(store, name, change.options)
 
 
 @router.delete("/embeddings/{name}", status_code=204)
@@ -70,7 +77,7 @@ async def upload_weights(
     await run_in_threadpool(check_against_timm, catalogue, name, architecture)
     if check_size is not None:
         return Response(status_code=204)
-    async with received(request, store, ".safetensors") as file:
+    async with received(request, store, "weights.safetensors") as file:
         return await run_in_threadpool(intake.add_weights, store, name, file, architecture)
 
 

@@ -1,6 +1,6 @@
 """Users' named datasets, embeddings and weights: their rows, and their files on this machine.
 
-An upload is stored as it came. Each machine that needs an archive's images unpacks it into its own cache.
+An upload is stored as it came. Each machine that needs an archive's samples unpacks it into its own cache.
 """
 
 import shutil
@@ -21,6 +21,7 @@ from dcorlab.data.weights_file import WeightsFile
 from dcorlab.service.store import Store, jobs, tables
 from dcorlab.service.store.database import Now
 from dcorlab.service.store.errors import ConflictError, NotFoundError
+from dcorlab.specs.reading import NO_OPTIONS, ReadOptions
 
 InputType = Literal["dataset", "embeddings", "weights"]
 
@@ -39,6 +40,10 @@ class Input:
     def roots(self) -> list[Path] | None:
         """The data roots when the folder was registered; a worker is not told the server's."""
         return [Path(root) for root in self.details["roots"]] if self.path else None
+
+    @property
+    def options(self) -> ReadOptions:
+        return ReadOptions(**self.details.get("options", {}))
 
     @property
     def is_row(self) -> tuple[Any, ...]:
@@ -99,9 +104,9 @@ def insert(store: Store, connection: Connection, entry: Input) -> None:
         raise _taken(entry.type, entry.name)
 
 
-def save_details(store: Store, entry: Input, details: dict[str, Any]) -> None:
+def save_details(store: Store, entry: Input) -> None:
     with store.database.write() as connection:
-        connection.execute(update(_inputs).where(*entry.is_row).values(details=details))
+        connection.execute(update(_inputs).where(*entry.is_row).values(details=entry.details))
 
 
 def is_stored(store: Store, upload: str) -> bool:
@@ -127,16 +132,16 @@ def unpacked_folder(store: Store, key: str) -> Path:
 
 
 def dataset_folder(store: Store, entry: Input) -> Path:
-    """Where a dataset's images are on this machine, fetched and unpacked if need be."""
+    """Where a dataset's files are on this machine, fetched and unpacked if need be."""
     if entry.path:
         if not is_within(entry.path, entry.roots or []):
             raise InputError(f"The folder of {entry.name!r} now leads outside the data roots.")
-        if not Path(entry.path).is_dir():
+        if not Path(entry.path).exists():
             raise InputError(f"The folder of {entry.name!r}, {entry.path}, is gone or not on this machine.")
         return Path(entry.path)
     assert entry.key
     folder = unpacked_folder(store, entry.key)
-    return unpack_once(lambda scratch: _fetch(store, entry, scratch), folder, current_limits())
+    return unpack_once(lambda scratch: fetch(store, entry, scratch), folder, current_limits())
 
 
 def find_dataset(store: Store, name: str) -> Path | None:
@@ -144,19 +149,23 @@ def find_dataset(store: Store, name: str) -> Path | None:
     if entry is None:
         return None
     folder = dataset_folder(store, entry)
-    if entry.path:
+    if entry.path and folder.is_dir():
         list_files(folder, current_limits(), entry.roots)  # links may have been added since
     return folder
 
 
 def find_embeddings(store: Store, name: str) -> Path | None:
     entry = find(store, "embeddings", name)
-    return _fetch(store, entry) if entry else None
+    return fetch(store, entry) if entry else None
 
 
 def find_weights(store: Store, name: str) -> WeightsFile | None:
     entry = find(store, "weights", name)
-    return WeightsFile(_fetch(store, entry), entry.details["architecture"]) if entry else None
+    return WeightsFile(fetch(store, entry), entry.details["architecture"]) if entry else None
+
+
+def find_options(store: Store, type: InputType, name: str) -> ReadOptions:
+    return entry.options if (entry := find(store, type, name)) else NO_OPTIONS
 
 
 def normal_name(name: str) -> str:
@@ -164,15 +173,15 @@ def normal_name(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def _fetch(store: Store, entry: Input, staging: Path | None = None) -> Path:
+def fetch(store: Store, entry: Input, staging: Path | None = None) -> Path:
     """The upload on this machine. With `staging`, a remote one is copied there, not into the cache."""
     assert entry.key
     if store.files.size(entry.key) is None:
         raise InputError(f"The stored file of {entry.name!r} is missing. Delete it and upload it again.")
     if staging is None or store.files.is_local:
         return store.files.local(entry.key)
-    store.files.download(entry.key, staging / "upload")
-    return staging / "upload"
+    store.files.download(entry.key, copy := staging / entry.key.rpartition("/")[2])
+    return copy
 
 
 def _is(type: InputType, name: str) -> tuple[Any, ...]:

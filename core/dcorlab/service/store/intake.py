@@ -4,6 +4,7 @@ import math
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from uuid import uuid4
 
@@ -16,31 +17,50 @@ from dcorlab.data.files import is_within
 from dcorlab.data.folders import read_folder
 from dcorlab.data.limits import current_limits
 from dcorlab.data.samples import Samples
+from dcorlab.data.tables import TABLE_SUFFIXES
 from dcorlab.service.input_schemas import EmbeddingsEntry, WeightsEntry
 from dcorlab.service.store import Store, inputs, scratch
 from dcorlab.service.store.inputs import Input, InputType
+from dcorlab.specs.reading import NO_OPTIONS, ReadOptions
 
 # A request should not wait for a million images to decode. The first job checks the rest.
 _CHECK_SECONDS = 20
 _STAGING = "upload-"
 
 
-def register_folder(store: Store, name: str, path: str) -> tuple[Input, Samples]:
-    """Registering the same folder under the same name again changes nothing."""
+def register_folder(store: Store, name: str, path: str, options: ReadOptions) -> tuple[Input, Samples]:
+    """The same folder may be registered under the same name again. It keeps its options unless given some."""
     roots = store.settings.data_roots
     folder = _resolve(path, roots)
     earlier = inputs.find(store, "dataset", name)
     repeated = earlier if earlier and earlier.path == str(folder) else None
     if not repeated:
         inputs.check_name(store, "dataset", name)
-    images = read_folder(folder, name, store.settings.cache_dir, roots=roots, check_seconds=_CHECK_SECONDS)
-    details = {"images": len(images), "roots": [str(root) for root in roots]}
-    entry = Input("dataset", inputs.normal_name(name), details, path=str(folder))
-    if repeated:
-        inputs.save_details(store, entry, details)
-    else:
-        inputs.add(store, entry)
-    return entry, images
+    elif options == NO_OPTIONS:
+        options = repeated.options
+    entry = Input("dataset", inputs.normal_name(name), {"roots": list(map(str, roots))}, path=str(folder))
+    samples = _read_dataset(store, entry, folder, options)
+    (inputs.save_details if repeated else inputs.add)(store, entry)
+    return entry, samples
+
+
+def read_dataset(
+    store: Store, entry: Input, options: ReadOptions, check_seconds: float = _CHECK_SECONDS
+) -> tuple[Input, Samples]:
+    """Read a dataset as its files are now. Only if that works do `options` become its own."""
+    now = replace(entry, details=dict(entry.details))
+    samples = _read_dataset(store, now, inputs.dataset_folder(store, entry), options, check_seconds)
+    # A slow reading must not put back options that were changed meanwhile.
+    if now != entry and (options != entry.options or inputs.find(store, "dataset", entry.name) == entry):
+        inputs.save_details(store, now)
+    return now, samples
+
+
+def reread_embeddings(store: Store, name: str, options: ReadOptions) -> EmbeddingsEntry:
+    entry = inputs.get(store, "embeddings", name)
+    _read_embeddings(entry, inputs.fetch(store, entry), options)
+    inputs.save_details(store, entry)
+    return EmbeddingsEntry(name=entry.name, **entry.details)
 
 
 def staging_folder(store: Store) -> AbstractContextManager[Path]:
@@ -61,28 +81,20 @@ def discard_partial(store: Store, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def add_archive(store: Store, name: str, file: Path) -> tuple[Input, Samples]:
+def add_dataset(store: Store, name: str, file: Path, options: ReadOptions) -> tuple[Input, Samples]:
+    """`file` is an archive, or a table with its suffix."""
     with _upload(store, "dataset", name, file) as entry:
         assert entry.key
         folder = inputs.unpacked_folder(store, entry.key)
         unpack(file, folder, current_limits())
-        images = read_folder(folder, name, store.settings.cache_dir)
-        entry.details.update(images=len(images), size=file.stat().st_size)
-    return entry, images
+        samples = _read_dataset(store, entry, folder, options)
+    return entry, samples
 
 
-def add_embeddings(store: Store, name: str, file: Path) -> EmbeddingsEntry:
+def add_embeddings(store: Store, name: str, file: Path, options: ReadOptions) -> EmbeddingsEntry:
     """`file` has the suffix of its format."""
     with _upload(store, "embeddings", name, file) as entry:
-        embeddings = read_embeddings(file, name)
-        entry.details.update(
-            rows=len(embeddings),
-            dimensions=embeddings.values.shape[1],
-            has_ids=embeddings.ids is not None,
-            label_columns=list(embeddings.labels),
-            size=file.stat().st_size,
-            warnings=list(embeddings.warnings),
-        )
+        _read_embeddings(entry, file, options)
     return EmbeddingsEntry(name=entry.name, **entry.details)
 
 
@@ -100,15 +112,47 @@ def add_weights(store: Store, name: str, file: Path, architecture: str) -> Weigh
             ) from error
         if not parameters:
             raise InputError("The safetensors file holds no tensors.")
-        entry.details.update(architecture=architecture, parameters=parameters, size=file.stat().st_size)
+        entry.details.update(architecture=architecture, parameters=parameters)
     return WeightsEntry(name=entry.name, **entry.details)
+
+
+def _read_dataset(
+    store: Store, entry: Input, folder: Path, options: ReadOptions, check_seconds: float = _CHECK_SECONDS
+) -> Samples:
+    """Fills in the entry's details, as `_read_embeddings` does."""
+    seconds = check_seconds if entry.path else None
+    cache_dir = store.settings.cache_dir
+    samples = read_folder(
+        folder, entry.name, cache_dir, roots=entry.roots, check_seconds=seconds, options=options
+    )
+    entry.details.update(
+        images=len(samples),
+        modalities=list(samples.modalities),
+        options=options.model_dump(exclude_defaults=True),
+    )
+    return samples
+
+
+def _read_embeddings(entry: Input, file: Path, options: ReadOptions) -> None:
+    embeddings = read_embeddings(file, entry.name, options=options)
+    entry.details.update(
+        rows=len(embeddings),
+        dimensions=embeddings.values.shape[1],
+        has_ids=embeddings.ids is not None,
+        label_columns=list(embeddings.labels),
+        group_columns=[*embeddings.other_columns, *embeddings.labels],
+        layers=list(embeddings.layers),
+        warnings=list(embeddings.warnings),
+        facts=embeddings.facts,
+        options=options.model_dump(exclude_defaults=True),
+    )
 
 
 @contextmanager
 def _upload(store: Store, type: InputType, name: str, file: Path) -> Iterator[Input]:
     """Once the block has filled in the details, store `file` and add its row."""
-    key = f"{_stored_folder(file.parent)}/{type}{file.suffix}"
-    entry = Input(type, inputs.normal_name(name), {}, key=key)
+    key = f"{_stored_folder(file.parent)}/{file.name}"
+    entry = Input(type, inputs.normal_name(name), {"size": file.stat().st_size}, key=key)
     try:
         yield entry
         store.files.take(file, key)
@@ -132,10 +176,10 @@ def _resolve(path: str, roots: list[Path]) -> Path:
         raise InputError(f"{path!r} is outside the data roots: {', '.join(map(str, roots))}.")
     try:
         for folder in inside:
-            if folder.is_dir():
+            if folder.is_dir() or (folder.is_file() and folder.suffix.lower() in TABLE_SUFFIXES):
                 return folder.resolve()
         if inside[0].exists():
-            raise InputError(f"{path!r} is a file, not a folder. To use an archive, upload it.")
+            raise InputError(f"{path!r} is a file, and no table. To use an archive, upload it.")
         parent = inside[0].parent
         beside = parent.iterdir() if parent.is_dir() and is_within(parent, roots) else ()
         hint = did_you_mean(inside[0].name, [folder.name for folder in beside if folder.is_dir()])
