@@ -66,6 +66,7 @@ def create_app(store: Store, dashboard: "streamlit.App | None" = None) -> FastAP
         app.mount("/ui", dashboard)
 
     @app.get("/", include_in_schema=False)
+    @app.get("/ui", include_in_schema=False)  # Starlette's own redirect would drop a proxy's https
     async def front_door() -> Response:
         return RedirectResponse("/ui/" if dashboard else "/docs")
 

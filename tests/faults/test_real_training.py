@@ -1,11 +1,13 @@
 """Real training through a real worker, where the stand-in would prove too little."""
 
+import io
 from importlib.metadata import version
 
 import pytest
 
 from dcorlab.data.images.shapes4 import shapes4
 from tests.live import PATIENCE, live_service, wait_until
+from tests.service.test_input_routes import WEIGHTS
 
 SPEC = {
     "kind": "train",
@@ -65,9 +67,10 @@ def test_two_processes_report_as_one(service, undisturbed):
 
 def test_a_failed_job_says_what_it_ran_on(service):
     client = service.client
-    job = client.wait(client.submit({**SPEC, "batch_size": 128, "seed": 7}), timeout=PATIENCE)
+    client.upload_weights("wrong", io.BytesIO(WEIGHTS), "resnet18")
+    job = client.wait(client.submit({**SPEC, "model": "wrong", "seed": 7}), timeout=PATIENCE)
     assert job.state == "failed"
-    assert "batch_size" in job.error
+    assert "resnet18" in job.error
     assert (job.provenance["device"], job.provenance["seed"]) == ("cpu", 7)
     assert job.provenance["versions"]["torch"] == version("torch")
     assert job.provenance["dataset_fingerprint"] == client.dataset("few").fingerprint

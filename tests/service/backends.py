@@ -1,4 +1,4 @@
-"""A private PostgreSQL and a private Redis, each on a free loopback port."""
+"""A private PostgreSQL, Redis and nginx, each on a free loopback port."""
 
 import os
 import shutil
@@ -136,3 +136,30 @@ class Redis:
         except redis.ConnectionError:
             assert self.process.poll() is None, "Redis did not start"
             return False
+
+
+class Nginx:
+    """HTTPS in front of `upstream`, set up as docs/deployment.md says."""
+
+    def __init__(self, upstream, folder):
+        if not (program := shutil.which("nginx") or shutil.which("/usr/sbin/nginx")):
+            pytest.fail("This test needs nginx: apt install nginx-light", pytrace=False)
+        port, (self.certificate, key) = free_port(), certificate(folder)
+        self.url = f"https://127.0.0.1:{port}"
+        manual = (Path(__file__).parents[2] / "docs" / "deployment.md").read_text()
+        location = (
+            manual.partition("```nginx")[2].partition("```")[0].replace("http://127.0.0.1:8000", upstream)
+        )
+        spools = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        (folder / "nginx.conf").write_text(
+            f"""daemon off; master_process off; pid nginx.pid; events {{}}
+            http {{ access_log off; {" ".join(f"{name}_temp_path {name};" for name in spools)}
+              server {{ listen 127.0.0.1:{port} ssl; ssl_certificate {self.certificate};
+                ssl_certificate_key {key}; {location} }} }}"""
+        )
+        self._process = subprocess.Popen([program, "-p", folder, "-c", "nginx.conf", "-e", "stderr"])
+        wait_until(lambda: (folder / "nginx.pid").exists() or self._process.poll() is not None, "nginx")
+
+    def close(self):
+        self._process.kill()
+        self._process.wait()

@@ -1,7 +1,9 @@
 """The token, the Host and Origin checks, and secrets in logs."""
 
+import ssl
 import subprocess
 import sys
+from contextlib import closing
 
 import httpx
 import pytest
@@ -11,7 +13,7 @@ from websockets.sync.client import connect
 from dcorlab.client import ApiError, Client
 from tests.live import clean_environment, live_service
 from tests.service import stand_in
-from tests.service.backends import PASSWORD, free_port
+from tests.service.backends import PASSWORD, Nginx, free_port
 
 TOKEN = "token-for-tests-5521"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
@@ -30,12 +32,13 @@ def browser(guarded):
         yield browser
 
 
-def open_websocket(url, **headers):
+def open_websocket(url, trust=None, **headers):
     address = f"{url.replace('http', 'ws', 1)}/ui/_stcore/stream"
-    with connect(address, additional_headers=headers, proxy=None, open_timeout=60) as socket:
+    with connect(address, additional_headers=headers, proxy=None, ssl=trust, open_timeout=60) as socket:
         return socket.response.status_code
 
 
+@pytest.mark.slow
 def test_the_token_guards_every_route_but_health(guarded, browser):
     routes = browser.get("/openapi.json", headers=BEARER).json()["paths"]
     requests = [(method, path) for path, methods in routes.items() for method in methods]
@@ -55,6 +58,7 @@ def test_the_token_guards_every_route_but_health(guarded, browser):
         Client(guarded.url).jobs()
 
 
+@pytest.mark.slow
 def test_a_browser_signs_in_and_returns_to_its_page(guarded, browser):
     login = browser.get("/ui/?job=j1", headers={"Accept": "text/html"}, follow_redirects=True)
     assert login.url.path == "/login"
@@ -75,11 +79,38 @@ def test_a_browser_signs_in_and_returns_to_its_page(guarded, browser):
 
 
 @pytest.mark.parametrize("destination", ["//other.example", "/\\other.example", "https://other.example"])
+@pytest.mark.slow
 def test_signing_in_leads_to_no_other_site(browser, destination):
     response = browser.post("/login", params={"next": destination}, data={"token": TOKEN})
     assert response.headers["Location"] == "/"
 
 
+@pytest.mark.slow
+def test_signing_in_and_out_behind_an_https_proxy(guarded, tmp_path):
+    with closing(Nginx(guarded.url, tmp_path)) as proxy:
+        trust = ssl.create_default_context(cafile=proxy.certificate)
+        with httpx.Client(base_url=proxy.url, verify=trust, trust_env=False, timeout=60) as browser:
+            page, form = {"Accept": "text/html"}, {"Origin": proxy.url}
+
+            def visit(path):
+                return str(browser.get(path, headers=page, follow_redirects=True).url)
+
+            login = visit("/ui/?job=j1")
+            signed_in = browser.post(login, data={"token": TOKEN}, headers=form, follow_redirects=True)
+            assert (signed_in.status_code, str(signed_in.url)) == (200, f"{proxy.url}/ui/?job=j1")
+            assert "Secure" in signed_in.history[0].headers["Set-Cookie"]
+            assert visit("/") == visit("/ui") == f"{proxy.url}/ui/"
+            cookie = f"dcorlab_session={browser.cookies['dcorlab_session']}"
+            assert open_websocket(proxy.url, trust, Cookie=cookie, Origin=proxy.url) == 101
+            assert (
+                browser.post("/api/v1/jobs/validate", json=stand_in.spec(), headers=form).status_code == 200
+            )
+
+            assert visit("/logout") == f"{proxy.url}/login"
+            assert browser.get("/api/v1/jobs").status_code == 401
+
+
+@pytest.mark.slow
 def test_jobs_and_logs_never_see_the_token(guarded):
     job = guarded.client.wait(guarded.client.submit(stand_in.spec()))
     assert job.provenance["DCORLAB_TOKEN"] is None
@@ -117,6 +148,7 @@ def test_a_web_page_cannot_drive_a_local_instance(make_store, serve):
         (["worker"], {"DCORLAB_LEASE_SECONDS": "soon"}, "DCORLAB_LEASE_SECONDS"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_set_up_is_refused_in_one_line(tmp_path, arguments, settings, words):
     settings = {name: value.format(password=PASSWORD, port=free_port()) for name, value in settings.items()}
     command = [sys.executable, "-m", "dcorlab.cli", *arguments, f"--home={tmp_path}"]

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 from dcorlab.cli import main
+from dcorlab.service.store import attempts
 from tests.live import clean_environment, live_service, wait_until
 from tests.service import stand_in
 
@@ -57,6 +59,7 @@ def test_help_imports_nothing_slow(tmp_path):
     assert "submit" in run.stdout
 
 
+@pytest.mark.slow
 def test_run_needs_no_service_package_and_gives_each_job_of_a_sweep_a_folder(tmp_path):
     values = np.random.default_rng(0).normal(size=(40, 3))
     np.save(tmp_path / "a.npy", values)
@@ -90,6 +93,7 @@ def test_a_bad_spec_file_is_named(dcorlab, tmp_path, name, content, words):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_submit_follows_a_sweep_and_jobs_manages_it(dcorlab, service, tmp_path, monkeypatch):
     monkeypatch.setenv("DCORLAB_URL", service.url)
     (tmp_path / "sweep.yaml").write_text(
@@ -109,8 +113,23 @@ def test_submit_follows_a_sweep_and_jobs_manages_it(dcorlab, service, tmp_path, 
     assert dcorlab("jobs", "delete", first, second)[0] == 0
     gone = f"Error: There is no job '{first}'. It was deleted, and can be restored."
     assert dcorlab("jobs", "show", first) == (1, "", gone)
+    assert first in dcorlab("deleted", "list")[1]
+    assert dcorlab("deleted", "restore", first)[0] == dcorlab("deleted", "purge", second)[0] == 0
+    assert (dcorlab("jobs", "show", first)[0], dcorlab("deleted", "list", "--json")[1]) == (0, "[]\n")
 
 
+def test_a_sweep_is_summarised_over_its_seeds(dcorlab, make_store, serve):
+    with serve(store := make_store()) as client:
+        group = client.group(client.submit(stand_in.spec(seeds=[0, 1, 2])))
+        for job, accuracy in zip(group, (0.5, 0.6, 0.7), strict=True):
+            attempts.claim(store, job.id, "worker").succeed({"accuracy": accuracy})
+        for command in (["sweep", job.id], ["list", f"--group={job.group}"]):
+            out = dcorlab("jobs", *command, f"--url={client.url}")[1]
+            # 0.6 ± 4.303 × 0.1 / √3
+            assert re.search(r"seed=2.*accuracy +3 +0\.60* \(0\.35\d* to 0\.8[45]\d*\)", out, re.DOTALL), out
+
+
+@pytest.mark.slow
 def test_submit_exits_1_on_failure_and_can_return_at_once(dcorlab, service, tmp_path, monkeypatch):
     monkeypatch.setenv("DCORLAB_URL", service.url)
     for tag in ("refuse", "hold"):

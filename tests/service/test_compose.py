@@ -5,6 +5,7 @@ import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import pytest
 import yaml
 
 from dcorlab.client import Client
@@ -15,6 +16,7 @@ from tests.service.backends import Redis, free_port
 SERVICES = yaml.safe_load((Path(__file__).parents[2] / "docker-compose.yml").read_text())["services"]
 
 
+@pytest.mark.slow
 def test_the_server_and_the_worker_of_the_compose_file_run_a_job(postgres, tmp_path):
     port = free_port()
     local = {"0.0.0.0": "127.0.0.1", "8000": str(port), "/data": str(tmp_path)}

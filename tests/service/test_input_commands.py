@@ -61,6 +61,7 @@ def test_compare_follows_its_folder_and_names_what_it_leaves_out(files, tmp_path
     assert compare()["similarity"]["values"] != first["similarity"]["values"]
 
 
+@pytest.mark.slow
 def test_uploads_reach_a_real_worker(files, tmp_path, monkeypatch):
     import timm
     from safetensors.torch import save_file

@@ -192,6 +192,7 @@ def test_embeddings_and_weights_share_the_names_of_models(client, store):
     assert users_files(store) == []
 
 
+@pytest.mark.slow
 def test_another_machine_gets_its_own_copies_from_s3(make_store, serve, tmp_path, database_url, s3):  # noqa: F811
     bucket = f"s3://lab/{tmp_path.name}"
     server = make_store(artifacts_url=bucket, database_url=database_url)

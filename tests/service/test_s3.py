@@ -31,6 +31,7 @@ def s3():
 
 
 @pytest.mark.parametrize("place", ["folder", "s3"])
+@pytest.mark.slow
 def test_files_behave_alike_in_a_folder_and_in_s3(s3, place, tmp_path):
     url = "s3://lab/files" if place == "s3" else str(tmp_path / "shared")
     files = Files(Settings(home=tmp_path / "home", artifacts_url=url))
@@ -54,6 +55,7 @@ def test_files_behave_alike_in_a_folder_and_in_s3(s3, place, tmp_path):
     assert (files.sizes("jobs/1"), len(files.sizes("jobs/10"))) == ({}, len(contents))
 
 
+@pytest.mark.slow
 def test_a_job_resumes_from_a_checkpoint_in_s3(s3, tmp_path):
     def stored():
         return [

@@ -69,7 +69,7 @@ def list_jobs(
         (
             job.id,
             job.kind,
-            job.name,
+            " ".join([job.name or "", *_variant(job)]).strip(),
             job.state,
             f"{job.progress:.0%}",
             f"{job.created_at.astimezone():%b %d %H:%M}",
@@ -78,6 +78,8 @@ def list_jobs(
     ]
     print_table(["id", "kind", "name", "state", "done", "submitted"], rows)
     notes.print(f"{len(rows)} of {page.total} jobs")
+    if group and len(rows) == page.total:
+        _print_over_seeds(page.jobs)
 
 
 @app.command()
@@ -89,7 +91,23 @@ def show(job_id: JobId, url: Url = None, as_json: AsJson = False) -> None:
     if as_json:
         print_json(job)
     else:
-        print_fields({name: value for name, value in job.model_dump().items() if value not in (None, "", [])})
+        print_fields(
+            {name: value for name, value in job.model_dump().items() if value not in (None, "", [], {})}
+        )
+
+
+@app.command()
+def sweep(job_id: JobId, url: Url = None, as_json: AsJson = False) -> None:
+    """Show all the jobs of this job's sweep, and their figures as means over the seeds."""
+    from dcorlab.cli.display import print_json, print_table
+    from dcorlab.results import seeds
+
+    jobs = connect(url).group(job_id)
+    if as_json:
+        print_json({"jobs": jobs, "seeds": seeds.summarize([(job.spec, job.summary) for job in jobs])})
+    else:
+        print_table(["id", "state", "settings"], [(job.id, job.state, _variant(job)) for job in jobs])
+        _print_over_seeds(jobs)
 
 
 @app.command()
@@ -202,7 +220,6 @@ def status(url: Url = None, as_json: AsJson = False) -> None:
 
 def _follow(client: "Client", jobs: Sequence["Job"], as_json: bool) -> None:
     from dcorlab.cli.display import console, notes, print_fields, print_json, progress_bar
-    from dcorlab.specs.sweep import differences
 
     ended: list[Job] = []
     with progress_bar() as update:
@@ -215,17 +232,30 @@ def _follow(client: "Client", jobs: Sequence["Job"], as_json: bool) -> None:
             ended.append(client.wait(job, on_update=show_progress))
     if as_json:
         print_json(ended[0] if len(ended) == 1 else ended)
-    is_sweep = len(ended) > 1 and all(job.group and job.group == ended[0].group for job in ended)
-    settings = differences([job.spec for job in ended]) if is_sweep else [{} for _ in ended]
-    for job, setting in zip(ended, settings, strict=True):
+    for job in ended:
         if not as_json:
-            console.print(job.id, job.state, *(f"{name}={value}" for name, value in setting.items()))
+            console.print(job.id, job.state, *_variant(job))
             if job.summary:
                 print_fields(job.summary)
         if job.error:
             notes.print(f"Error: {job.error}")
+    if not as_json and ended[0].group and all(job.group == ended[0].group for job in ended):
+        _print_over_seeds(ended)
     if any(job.state != "succeeded" for job in ended):
         raise typer.Exit(1)
+
+
+def _variant(job: "Job") -> list[str]:
+    return [f"{name}={value}" for name, value in job.variant.items()]
+
+
+def _print_over_seeds(jobs: Sequence["Job"]) -> None:
+    from dcorlab.cli.display import console, print_table
+    from dcorlab.results import seeds, tables
+
+    if table := seeds.summarize([(job.spec, job.summary) for job in jobs]):
+        console.print(f"\n{table.title}, with 95% intervals")
+        print_table(*tables.shown(table)[:2])
 
 
 def _print_states(jobs: Sequence["Job"], as_json: bool) -> None:
