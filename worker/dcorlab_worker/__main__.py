@@ -102,7 +102,7 @@ def _consumer(queue: Queue, queues: Sequence[str], supervisor: Supervisor) -> Ca
 
 def _poll(store: Store, queues: Sequence[str], supervisor: Supervisor) -> None:
     """Start the jobs whose messages do not come. Messages only make a start quicker."""
-    patience = store.settings.lease_seconds / 10
+    patience = min(3.0, store.settings.lease_seconds / 10)
     while True:
         time.sleep(patience)
         if supervisor.idle_seconds >= patience:

@@ -29,6 +29,10 @@ def mark_published(store: Store, rows: Sequence[Row]) -> None:
 
 def oldest_ready(store: Store, queues: Sequence[str]) -> str | None:
     """The job that a worker of `queues` should run next."""
-    query = select(jobs.c.id).where(parts.READY, jobs.c.queue.in_(queues))
+    query = select(jobs.c.number, jobs.c.id).where(parts.READY).order_by(jobs.c.number).limit(1)
     with store.database.read() as connection:
-        return connection.scalar(query.order_by(jobs.c.number).limit(1))
+        # Queue by queue, so that the cost does not grow with the jobs that wait for other workers.
+        first = [
+            tuple(row) for name in queues for row in connection.execute(query.where(jobs.c.queue == name))
+        ]
+    return min(first)[1] if first else None

@@ -16,6 +16,7 @@ from sqlalchemy import (
     String,
     Table,
     Text,
+    text,
 )
 
 metadata = MetaData()
@@ -66,7 +67,10 @@ jobs = Table(
     Column("earlier_seconds", Double),  # of those, in the attempts before the latest
     Index("ix_jobs_state_number", "state", "number"),
     Index("ix_jobs_state_published_at", "state", "published_at"),
-    Index("ix_jobs_parent_state", "parent", "state"),
+    Index("ix_jobs_state_queue", "state", "queue", "number"),
+    # Partial, or SQLite would find the users' own jobs through it and then sort them all.
+    Index("ix_jobs_parent_state", "parent", "state", sqlite_where=text("parent IS NOT NULL")),
+    Index("ix_jobs_listed", "deleted_at", "parent", "number"),
 )
 
 # An index of the names in `jobs.spec` that may be those of inputs or of other jobs.

@@ -29,7 +29,11 @@ def upgrade() -> None:
     ):
         op.add_column("jobs", column)
     op.drop_column("jobs", "publishes")
-    op.create_index("ix_jobs_parent_state", "jobs", ["parent", "state"])
+    op.create_index(
+        "ix_jobs_parent_state", "jobs", ["parent", "state"], sqlite_where=sa.text("parent IS NOT NULL")
+    )
+    op.create_index("ix_jobs_listed", "jobs", ["deleted_at", "parent", "number"])
+    op.create_index("ix_jobs_state_queue", "jobs", ["state", "queue", "number"])
     op.create_index("ix_jobs_state_published_at", "jobs", ["state", "published_at"])
     op.execute("UPDATE jobs SET queued_at = created_at, seconds = finished_at - started_at")
     uses = op.create_table(
