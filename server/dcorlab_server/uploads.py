@@ -45,8 +45,6 @@ _OPTION_PARAMETERS = [
 ]
 UPLOAD_WITH_OPTIONS = UPLOAD | {"openapi_extra": UPLOAD["openapi_extra"] | {"parameters": _OPTION_PARAMETERS}}
 
-_BLOCK_BYTES = 2**20
-
 
 async def check_upload(request: Request, store: Store, type: InputType, name: str, size: int | None) -> None:
     """All that can be refused before the body is read."""
@@ -63,16 +61,12 @@ async def received(request: Request, store: Store, file_name: str) -> AsyncItera
     limits, cleanup = current_limits(), ExitStack()
     try:
         file = await run_in_threadpool(cleanup.enter_context, intake.staging_folder(store)) / file_name
-        size, block = 0, bytearray()
+        size = 0
         async with await anyio.open_file(file, "wb") as output:
             async for chunk in request.stream():
                 size += len(chunk)
                 limits.check("upload_bytes", size, "The upload")
-                block += chunk
-                if len(block) >= _BLOCK_BYTES:
-                    await output.write(block)
-                    block.clear()
-            await output.write(block)
+                await output.write(chunk)
         if not size:
             raise InputError("The upload is empty.")
         yield file

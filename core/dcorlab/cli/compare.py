@@ -18,10 +18,11 @@ def compare(
     first: Annotated[str, typer.Argument(metavar="A", help=_MODEL)],
     second: Annotated[str, typer.Argument(metavar="B", help="Likewise.")],
     data: Annotated[
-        str | None, typer.Option(metavar="DIR", help="The images: a folder, an archive or a built-in set.")
+        str | None,
+        typer.Option(metavar="DIR", help="A folder, an archive, a table of texts or a built-in set."),
     ] = None,
     samples: Annotated[
-        int | None, typer.Option(help="At most this many samples.", show_default="2000 images, or every row")
+        int | None, typer.Option(help="At most this many samples.", show_default="2000, or every row")
     ] = None,
     measure: Annotated[str, typer.Option(help="dcor, cka_linear, cka_rbf or mutual_knn.")] = "dcor",
     pooling: Annotated[str, typer.Option(help="auto, mean, max or flatten.")] = "auto",
@@ -33,15 +34,16 @@ def compare(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
 ) -> None:
-    """Compare two files of embeddings, or two models on the images of --data."""
+    """Compare two files of embeddings, or two models on the samples of --data."""
     from dcorlab.cli import display
     from dcorlab.results import Matrix, Text
+    from dcorlab.specs.reading import split_options
     from dcorlab.specs.sweep import expand
 
     if data is None:
         for name in (first, second):
-            if not Path(name).expanduser().is_file():
-                raise InputError(f"There is no file {name!r}. To run a model, give its images with --data.")
+            if not Path(split_options(name)[0]).expanduser().is_file():
+                raise InputError(f"There is no file {name!r}. To run a model, give its samples with --data.")
     given: dict[str, Any] = {"kind": "compare", "dataset": data, "models": [first, second], "seed": seed}
     given |= {"measure": measure, "pooling": pooling} | ({} if samples is None else {"samples": samples})
     (spec,) = expand(given)

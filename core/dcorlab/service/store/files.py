@@ -8,13 +8,13 @@ import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from filelock import FileLock
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
+from dcorlab.base.atomic import replacing
 from dcorlab.base.errors import InputError
 from dcorlab.service.store.settings import Settings
 
@@ -97,9 +97,8 @@ class Files:
         copy.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{copy}.lock"):
             if not copy.exists():
-                with TemporaryDirectory(dir=self._copies) as staging:
-                    self.download(key, Path(staging, "copy"))
-                    Path(staging, "copy").replace(copy)
+                with replacing(copy) as part:
+                    self.download(key, part)
         return copy
 
     def download(self, key: str, target: Path) -> None:
