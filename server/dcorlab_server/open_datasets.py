@@ -8,11 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from dcorlab.data.previews import file_of
-
 from dcorlab.base.errors import InputError
 from dcorlab.data.catalogue import BUILT_IN, open_built_in
 from dcorlab.data.files import is_within
+from dcorlab.data.previews import file_of
 from dcorlab.data.samples import Samples
 from dcorlab.service.store import Store, inputs, intake
 from dcorlab.service.store.errors import NotFoundError

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from dcorlab.client import ApiError
-from dcorlab.service.store import jobs, parts
+from dcorlab.service.store import jobs, outbox, parts
 from dcorlab.service.store.queue import Queue
 from dcorlab.specs.kinds import parse_spec
 from dcorlab.specs.sweep import expand
@@ -204,7 +204,7 @@ def test_an_outage_of_redis_at_each_step_of_a_job(cluster, outage, step):
     first = cluster.submit_held() if step != "submission" else None
     if step == "waiting":
         job = client.submit(stand_in.spec())
-        wait_until(lambda: redis.client.llen("training.any"), "its message")
+        wait_until(lambda: not outbox.due(cluster.store), "its message to be sent")
     redis.close() if outage == "emptied" else redis.process.send_signal(signal.SIGSTOP)
     try:
         with pytest.raises(ApiError, match="broker"):

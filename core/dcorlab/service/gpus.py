@@ -49,6 +49,11 @@ def installed_cards() -> list[Card]:
     return cards
 
 
+def driver_version() -> str:
+    """Empty if nvidia-smi is not installed."""
+    return _nvidia_smi("--query-gpu=driver_version", "--format=csv,noheader").strip().rpartition("\n")[2]
+
+
 def visible_cards() -> list[Card]:
     """The cards that `CUDA_VISIBLE_DEVICES` leaves to us, by nvidia-smi's numbers or by UUID."""
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:

@@ -5,7 +5,6 @@ from pathlib import PurePosixPath
 from typing import Annotated, Any
 
 import numpy as np
-from dcorlab.data.previews import thumbnail_of, wav_of
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from starlette.concurrency import run_in_threadpool
@@ -13,6 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.catalogue import BUILT_IN
 from dcorlab.data.limits import Limits, current_limits
+from dcorlab.data.previews import thumbnail_of, wav_of
 from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples, balanced_order
 from dcorlab.data.tables import TABLE_SUFFIXES
 from dcorlab.service.input_schemas import (
