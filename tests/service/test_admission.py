@@ -16,7 +16,7 @@ SENTENCES = "text,label\n" + "".join(f"Sentence {row} is short.,{'ab'[row % 2]}\
 
 @pytest.fixture
 def root(tmp_path):
-    unlabelled = {f"loose/{number}.png": encoded(picture(number)) for number in range(10)}
+    unlabelled = {f"loose/{number}.png": encoded(picture(str(number))) for number in range(10)}
     return write(tmp_path / "root", pets("pets/") | unlabelled | {"sentences.csv": SENTENCES.encode()})
 
 

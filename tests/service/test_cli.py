@@ -126,7 +126,7 @@ def test_a_sweep_is_summarised_over_its_seeds(dcorlab, make_store, serve):
         for command in (["sweep", job.id], ["list", f"--group={job.group}"]):
             out = dcorlab("jobs", *command, f"--url={client.url}")[1]
             # 0.6 ± 4.303 × 0.1 / √3
-            assert re.search(r"seed=2.*accuracy +3 +0\.60* \(0\.35\d* to 0\.8[45]\d*\)", out, re.DOTALL), out
+            assert re.search(r"seed=2.*Accuracy +3 +0\.600 \(0\.352 to 0\.848\)", out, re.DOTALL), out
 
 
 @pytest.mark.slow
