@@ -68,7 +68,7 @@ def test_specs_that_do_not_fit_their_data(client):
 def test_specs_that_do(client):
     for given in [
         analysis("compare", "pets", ["resnet18", "rows6"]),
-        analysis("compare", "sentences.csv", ["distilbert/distilbert-base-uncased", "gpt2"]),
+        analysis("compare", "sentences.csv", ["distilbert/distilbert-base-uncased", "openai-community/gpt2"]),
         analysis("compare", "pets", [f"owner/model-{number}" for number in range(200)]),
         analysis("neighbors", "loose"),
         analysis("information", "loose", targets="rows10"),
