@@ -13,9 +13,10 @@ from dcorlab.stats._ridge import standardized
 
 ASSUMPTIONS = (
     "Samples, or their groups, are independent. How the mean and the spread of x or of y depend on z is "
-    "captured by smooth functions of single columns of z, of its linear predictions of x and y, and of "
-    "distances in z. Confounding that these miss, as by interactions among many columns of z, can cause a "
-    "false rejection: no test of conditional independence is valid for every distribution."
+    "captured by smooth functions of single columns of z, of distances in z and of its linear predictions "
+    "of x and y, and by products of its leading components. Confounding that these miss, as by interactions "
+    "among dozens of columns, causes false rejections: no test of conditional independence is valid "
+    "for every distribution."
 )
 MIN_UNITS = 20
 
@@ -37,10 +38,14 @@ def conditional_statistics(
         raise InputError(f"A conditional test needs {MIN_UNITS} independent samples, but there are {units}.")
     basis = _Basis(z, units, random)
     x, y = _leading(x), _leading(y)
-    basis.add_indices(torch.cat([x, y], dim=1))
-    for family in z.square(), z.tanh(), (2 * z).cos(), (2 * z).sin():
-        basis.offer(family, torch.cat([x, y], dim=1))
-    basis.learn(torch.cat([x, y], dim=1), share=0.9)
+    both = torch.cat([x, y], dim=1)
+    basis.add_indices(both)
+    if z.shape[1] <= basis.room:
+        basis.offer(basis.shared_curve(z, both), both, evidence=2)
+    basis.offer(_products(z, basis.room), both, evidence=3)
+    for sharpness in 1, 3:
+        basis.offer(_bumps(z, basis.room // 3, sharpness, random), both, evidence=2)
+    basis.learn(both, share=0.9)
     # A function of a residual is a function of x and z, so it too is unrelated to y under the null.
     shapes = [_nonlinear(basis.scaled_residuals(side), random) for side in (x, y)]
     basis.learn(torch.cat(shapes, dim=1), share=1.0)
@@ -70,22 +75,44 @@ class _Basis:
         self._curves = _splines(torch.cat([z, z.norm(dim=1, keepdim=True)], dim=1))
         if self._curves.shape[0] * self._curves.shape[2] <= units / 4:
             self._add(self._curves.transpose(0, 1).flatten(1))
-        centres = z[torch.randperm(len(z), generator=random)[: min(int(2 * units**0.5), units // 8)]]
-        self._add((-torch.cdist(z, centres).square() / max(rank, 1)).exp())
+        if rank <= units / 8:  # a wider z needs the room for its own columns
+            self._add(_bumps(z, min(int(2 * units**0.5), units // 8), 1, random))
+
+    @property
+    def room(self) -> int:
+        return max(self._limit - self.axes.shape[1], 0)
 
     def add_indices(self, values: Tensor) -> None:
         """Also offer curves in each column's linear prediction, for a z that acts through its mixtures."""
         if self._linear.shape[1] > 2:
             self._curves = torch.cat([self._curves, _splines(self._linear @ (self._linear.T @ values))])
 
-    def offer(self, functions: Tensor, values: Tensor) -> None:
-        """Add all of `functions` if together they beat noise: many weak effects add up to confounding."""
+    def shared_curve(self, z: Tensor, values: Tensor) -> Tensor:
+        """[n, d]: the one curve that explains most of `values` when it is applied to every column of z."""
+        pooled = torch.linalg.svd(_splines(z.reshape(-1, 1))[0], full_matrices=False).U
+        shapes, left = self._project(pooled.T.view(-1, *z.shape)), self.residuals(values)
+
+        def solve(gram: Tensor, moments: Tensor) -> Tensor:
+            return torch.linalg.pinv(gram, atol=1e-12, rtol=1e-9, hermitian=True) @ moments
+
+        flat, fits = shapes.flatten(1), (shapes.mT @ left).flatten(1)
+        squares, turns = torch.linalg.eigh(flat @ flat.T)
+        turns = turns * torch.where(squares > 1e-8, squares, torch.inf).rsqrt()
+        mixture = turns @ torch.linalg.eigh(turns.T @ fits @ fits.T @ turns).eigenvectors[:, -1]
+        for _ in range(_ROUNDS // 2):  # alternating least squares, over the weights and the curve
+            curves = torch.tensordot(mixture, shapes, dims=1)
+            parts = (shapes @ solve(curves.T @ curves, curves.T @ left)).flatten(1)
+            mixture = solve(parts @ parts.T, parts @ left.flatten())
+        return (pooled @ mixture).view(z.shape)
+
+    def offer(self, functions: Tensor, values: Tensor, evidence: float) -> None:
+        """Add all of `functions` if together they beat noise by `evidence` standard deviations."""
         before, left = self.axes, self.residuals(values)
         self._add(functions)
         added, count = self.axes[:, before.shape[1] :], max(int(left.any(dim=0).sum()), 1)
         terms = max(added.shape[1], 1) * count
         ratio = (added.T @ left).square().sum() / terms * (1 - before.shape[1] / len(left))
-        if ratio < 1 + (2 / terms) ** 0.5 or self.axes.shape[1] > self._limit:
+        if ratio < 1 + evidence * (2 / terms) ** 0.5 or self.axes.shape[1] > self._limit:
             self.axes = before
 
     def learn(self, values: Tensor, share: float) -> None:
@@ -101,7 +128,11 @@ class _Basis:
             curves = curves @ (turns * torch.where(squares > 1e-8, squares, torch.inf).rsqrt()[:, None])
             fits = curves.mT @ left
             strengths, mixtures = torch.linalg.eigh(fits @ fits.mT)
-            noise = (curves.shape[2] ** 0.5 + count**0.5) ** 2 * len(left) / (len(left) - self.axes.shape[1])
+            noise = (
+                (curves.shape[2] ** 0.5 + count**0.5 + 0.5) ** 2
+                * len(left)
+                / (len(left) - self.axes.shape[1])
+            )
             best = strengths[:, -1].topk(min(len(curves), (room + 1) // 2))
             chosen = best.indices[best.values > max(noise, best.values[0].item() / 4)]
             if not len(chosen):
@@ -133,6 +164,19 @@ def _splines(variables: Tensor) -> Tensor:
     knots = columns.sort(dim=1).values[:, (_KNOTS * len(variables)).long()].mT
     curves = torch.cat([columns, columns**2, columns**3, (columns - knots).relu() ** 3], dim=2)
     return curves / curves.norm(dim=1, keepdim=True).clamp(min=1e-300)
+
+
+def _bumps(z: Tensor, count: int, sharpness: float, random: torch.Generator) -> Tensor:
+    centres = z[torch.randperm(len(z), generator=random)[: max(count, 1)]]
+    return (-sharpness * torch.cdist(z, centres).square() / z.shape[1]).exp()
+
+
+def _products(z: Tensor, room: int) -> Tensor:
+    """Of every two of z's principal components, or of as many leading ones as fill half the room."""
+    count = z.shape[1] if z.shape[1] * (z.shape[1] + 1) <= 2 * room else max(1, int(room**0.5 - 0.5))
+    components = torch.linalg.svd(z, full_matrices=False).U
+    first, second = torch.triu_indices(count, count)
+    return components[:, first] * components[:, second]
 
 
 def _leading(values: Tensor) -> Tensor:
