@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dcorlab import stats as stats
     from dcorlab.analysis.comparison import compare_models as compare_models
+    from dcorlab.analysis.information import measure_information as measure_information
     from dcorlab.analysis.neighbors import find_neighbors as find_neighbors
+    from dcorlab.analysis.redundancy import measure_redundancy as measure_redundancy
     from dcorlab.client import Client as Client
     from dcorlab.features.extraction import extract_features as extract_features
     from dcorlab.jobs.local import run as run
+    from dcorlab.nn.dcor_loss import DCorLoss as DCorLoss
     from dcorlab.nn.dependence_game import DependenceGame as DependenceGame
     from dcorlab.nn.dependence_networks import DependenceNetworks as DependenceNetworks
     from dcorlab.results import Report as Report
@@ -28,6 +31,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Client": "dcorlab.client",
+    "DCorLoss": "dcorlab.nn.dcor_loss",
     "DependenceGame": "dcorlab.nn.dependence_game",
     "DependenceNetworks": "dcorlab.nn.dependence_networks",
     "Report": "dcorlab.results",
@@ -38,6 +42,8 @@ _HOMES = {
     "extract_features": "dcorlab.features.extraction",
     "find_neighbors": "dcorlab.analysis.neighbors",
     "independence_test": "dcorlab.stats",
+    "measure_information": "dcorlab.analysis.information",
+    "measure_redundancy": "dcorlab.analysis.redundancy",
     "partial_distance_correlation": "dcorlab.stats",
     "run": "dcorlab.jobs.local",
     "similarity_matrix": "dcorlab.stats",

@@ -17,7 +17,7 @@ from dcorlab.specs.kinds import parse_spec
 from dcorlab.specs.reading import NO_OPTIONS, ReadOptions, split_options
 
 # Fields that do not change what a run computes, so a resumed run may set them anew.
-_FREE_TO_CHANGE = ("name", "tags", "device", "processes", "loader_workers", "checkpoint_seconds")
+_FREE_TO_CHANGE = ("name", "tags", "device", "processes", "loader_workers", "checkpoint_seconds", "compile")
 
 
 @dataclass
