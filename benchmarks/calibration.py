@@ -104,7 +104,7 @@ def says_knows(d: int, other: str, seed: int) -> bool:
     return probes.gain(first, second, both).clear or probes.gain(second, first, both).clear
 
 
-EFFECTS = {1: 0.25, 64: 0.2}
+EFFECTS = {1: 0.35, 64: 0.25}
 SIZES = {"plain": "plain", "equal": "groups of 3", "unequal": "groups of 1 to 6"}
 ROWS: dict[str, Callable[[int], bool]] = {
     **{

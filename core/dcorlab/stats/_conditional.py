@@ -50,7 +50,7 @@ def conditional_statistics(
     shapes = [_nonlinear(basis.scaled_residuals(side), random) for side in (x, y)]
     basis.learn(torch.cat(shapes, dim=1), share=1.0)
     x, y = (
-        torch.cat([basis.residuals(side), basis.residuals(shape) * 0.5], dim=1)
+        torch.cat([basis.residuals(side), basis.residuals(shape) * 0.7], dim=1)
         for side, shape in zip((x, y), shapes, strict=True)
     )
     signs = torch.randint(2, (resamples + 1, units), generator=random, dtype=torch.int8) * 2 - 1
@@ -73,7 +73,7 @@ class _Basis:
             )
         self._linear, self._limit = self.axes, rank + min((units - rank) * 2 // 3, _MAX_BASIS)
         self._curves = _splines(torch.cat([z, z.norm(dim=1, keepdim=True)], dim=1))
-        if self._curves.shape[0] * self._curves.shape[2] <= units / 4:
+        if self._curves.shape[0] * self._curves.shape[2] <= units / 8:
             self._add(self._curves.transpose(0, 1).flatten(1))
         if rank <= units / 8:  # a wider z needs the room for its own columns
             self._add(_bumps(z, min(int(2 * units**0.5), units // 8), 1, random))
