@@ -1,7 +1,7 @@
 """Turn an image file, however it was saved, into upright 8-bit RGB."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from io import BytesIO
 from pathlib import Path
 from threading import Lock
@@ -108,11 +108,16 @@ def _loaded(
         limits.check("pixels", image.width * image.height, subject)
         if at_least:
             image.draft(None, (at_least, at_least))
-        # Checks and thumbnails come from many threads at once.
-        with _ONE_LARGE_IMAGE if at_least and image.width * image.height > _LARGE_PIXELS else nullcontext():
+        with _one_at_a_time() if at_least and image.width * image.height > _LARGE_PIXELS else nullcontext():
             image.load()
             yield image
             image.close()  # frees the pixels
+
+
+def _one_at_a_time() -> AbstractContextManager[bool]:
+    """Checks and thumbnails come from many threads, and glibc lets each keep freed blocks of up to 32 MiB."""
+    Image.core.set_block_size(2**26)
+    return _ONE_LARGE_IMAGE
 
 
 def _to_rgb(image: Image.Image, at_least: int | None, window: Window | None) -> Image.Image:
