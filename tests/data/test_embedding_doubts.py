@@ -117,6 +117,7 @@ WARNED = {
     "layers-first.npy": (saved(np.save, np.stack([X, X])), "first axis of [2, 12, 4]"),
     "bytes.parquet": (parquet(out=[row.tobytes() for row in X], **SIZES), "'out'"),
     "two.parquet": (parquet(embedding=X.tolist(), logits=X.tolist()), "'logits'"),
+    "encoded.csv": (pd.DataFrame({"embedding": KINDS, **SIZES}).to_csv(), "'embedding' holds no plain"),
     "gaps.csv": (pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "c": [0.5] + [None] * 11}).to_csv(), "'c'"),
 }
 
@@ -203,3 +204,15 @@ def test_unused_parquet_columns_are_not_read(tmp_path):
     embeddings = read(tmp_path, "e.parquet", bytes(content))
     np.testing.assert_array_equal(embeddings.values, X)
     assert all(name in embeddings.facts["left out"] for name in ("tokens", "image", "page"))
+
+
+def test_rows_follow_a_table_of_text_by_their_sentences(tmp_path):
+    frame = NUMBERS.assign(text=[f"Line {at}, and so on " for at in range(12)])
+    texts = read_folder(write(tmp_path / "set", {"a.csv": frame[["text"]].to_csv(index=False)}))
+    aligned = align([read(tmp_path, "e.csv", frame.iloc[SHUFFLE].to_csv(index=False))], texts)
+    np.testing.assert_array_equal(aligned.values[0], X)
+
+
+def test_ids_are_the_column_that_tells_the_rows_apart(tmp_path):
+    embeddings = read(tmp_path, "e.npz", saved(np.savez, x=X, id=SHUFFLE // 2, ids=SHUFFLE))
+    assert (embeddings.ids, list(embeddings.labels)) == (tuple(map(str, SHUFFLE)), ["id"])

@@ -176,3 +176,11 @@ def test_a_cut_pixel_cache_is_rebuilt(tmp_path, kept):
     pixels = resident_pixels(images, View(8), 0, tmp_path)
     np.testing.assert_array_equal(pixels[0], np.asarray(picture("cat/0.png"))[:, 2:10])
     assert file.read_bytes() == whole
+
+
+@pytest.mark.parametrize("format", ["TIFF", "GIF"])
+def test_further_pages_are_missed_aloud(tmp_path, format):
+    stack = encoded(GREY, format, save_all=True, append_images=[picture("next").convert("L")])
+    images = read_folder(write(tmp_path, pets() | {"cat/-": stack}))
+    assert "first frame or page is read of 'cat/-'" in said(images)
+    assert images.image(0).tobytes() == GREY.convert("RGB").tobytes()

@@ -12,6 +12,7 @@ from dcorlab.base.errors import InputError
 from dcorlab.data import _checks
 from dcorlab.data.catalogue import open_dataset
 from dcorlab.data.folders import read_folder
+from dcorlab.specs.reading import ReadOptions
 from tests.data.fixtures import encoded, held_out_ids, labels_of, pets, picture, write, zipped
 
 PETS = {f"{kind}/{number}.png": kind for kind in ("cat", "dog") for number in range(3)}
@@ -121,6 +122,11 @@ def test_tiny_imagenet(tmp_path):
     assert labels_of(images) == training | validation
     assert held_out_ids(images) == set(validation)
     assert "Left out 1 image with no label" in images.warnings[0]
+
+    write(folder, {"mine.csv": "file,text\nval_0.JPEG,A fish\n"})
+    assert "mine.csv" in read_folder(folder).facts["left out"]
+    captioned = read_folder(folder, options=ReadOptions(table="mine.csv"))
+    assert (labels_of(captioned), captioned.text(4)) == (training | validation, "A fish")
 
 
 VALIDATION = {f"ILSVRC2012_val_{n:08d}.JPEG": wnid for n, wnid in enumerate(["n03", "n01", "n03", "n02"], 1)}

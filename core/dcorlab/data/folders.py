@@ -28,7 +28,7 @@ from dcorlab.data.media import ImageFiles, SoundFiles
 from dcorlab.data.samples import MIN_SAMPLES, Samples
 from dcorlab.data.tables import LOOSE_SUFFIXES, TABLE_SUFFIXES, table_files
 from dcorlab.data.text import read_texts
-from dcorlab.specs.reading import NO_OPTIONS, ReadOptions
+from dcorlab.specs.reading import NO_OPTIONS, NONE, ReadOptions
 
 _MOST_NAMED = 20
 _ANNOTATIONS = (*TABLE_SUFFIXES, ".xml", ".mat")
@@ -120,13 +120,19 @@ def _read_media(
     ids = [path[len(wrapper) :] for path in paths]
     if twins := [sample for sample, following in pairwise(ids) if sample == following]:
         raise InputError(f"Two files are called {quoted(twins[0])}, with accents stored in different ways.")
-    layout = None if notes.options.table else published_layout(folder, paths, others, limits, notes)
-    if layout is None:
-        layout = folder_layout(ids, noun, notes)
-        unused = set(others) - add_label_tables(layout, folder, paths, noun, tables, limits, notes)
-    else:
-        unused = {file for file in others if not file.lower().endswith(_ANNOTATIONS)}
-        notes.facts["tables"] = f"only those of {layout.name}'s own layout"
+    published = notes.options.table != NONE and published_layout(folder, paths, others, limits, notes)
+    layout, unused = published or folder_layout(ids, noun, notes), set(others)
+    if published:
+        unused = {file for file in unused if as_text(file) != notes.facts["annotations"]}
+        beside = {
+            file
+            for file in unused - set(tables if notes.options.table else ())
+            if file.lower().endswith(_ANNOTATIONS)
+        }
+        notes.leave_out(_by_folder(beside), f"not needed for {layout.name}")
+        unused -= beside
+    if notes.options.table or not published:
+        unused -= add_label_tables(layout, folder, paths, noun, tables, limits, notes)
     _leave_out(unused, notes, is_labelled=bool(layout.folders or layout.columns))
 
     wanted = [position for position in range(len(files)) if position not in layout.ignored]
@@ -146,6 +152,8 @@ def _read_media(
         if measures:
             notes.facts["sounds"] = describe_sounds(list(measures.values()))
         return replace(samples, unreadable=tuple(unreadable), sounds=SoundFiles(folder, kept, digests))
+    if animated := [sample for sample, each in measures.items() if each[3]]:
+        notes.warnings.append(f"Only the first frame or page is read of {some_of(animated)}.")
     window = shared_window(measures, notes.warnings)
     # The pixels of a picture of more than 8 bits depend on the window too.
     digests = [

@@ -157,6 +157,10 @@ class Samples:
 
     def column_name(self, name: str | None = None) -> str:
         """The key in `labels` that a user's `name` means, or the first one."""
+        if name and name.lower() in self.other_columns and name.lower() not in self.labels:
+            raise InputError(
+                f"In {self.name}, {name!r} is no label column until the reading option 'labels' names it."
+            )
         if not self.labels:
             raise InputError(f"{self.name} has no labels. Use class folders or add a label table.")
         if name is None:

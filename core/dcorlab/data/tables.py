@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes, plain
 from dcorlab.data.delimited import Row, find_separator, open_text, read_rows
-from dcorlab.data.files import as_text, is_document
+from dcorlab.data.files import is_document
 from dcorlab.data.limits import Limits
 from dcorlab.specs.reading import NONE
 
@@ -87,12 +87,12 @@ def text_of(value: object) -> str:
     if isinstance(value, list) and len(value) < 2:
         return text_of(value[0]) if value else ""
     if isinstance(value, list | dict):
-        return as_text(json.dumps(value, ensure_ascii=False))
+        value = json.dumps(value, ensure_ascii=False)
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     if value is None or value != value:
         return ""
-    return as_text(value.decode("utf-8") if isinstance(value, bytes) else str(value))
+    return (value if isinstance(value, bytes) else str(value).encode(errors="backslashreplace")).decode()
 
 
 def open_parquet(path: Path) -> "pq.ParquetFile":
@@ -194,8 +194,12 @@ def _json_rows(path: Path, name: str) -> list[Row]:
         records[at] = (line, record := {plain(str(key)): value for key, value in record.items()})
         columns |= dict.fromkeys(record)
         _check_width(len(columns), name)
-    rows = [Row.of(line, [text_of(record.get(key)) for key in columns]) for line, record in records]
+    rows = [Row.of(line, [_json_text(record.get(key)) for key in columns]) for line, record in records]
     return [Row.of(0, list(columns)), *rows] if rows else []
+
+
+def _json_text(value: object) -> str:
+    return json.dumps(value) if isinstance(value, bool) else text_of(value)
 
 
 def _records_of(document: Any) -> list[Any]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import numpy as np
 
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes, plain
 from dcorlab.data._wording import counted, shortened, some_of
-from dcorlab.data.delimited import Row, column_names, columns_of
+from dcorlab.data.delimited import column_names, columns_of
 from dcorlab.data.files import as_text
 from dcorlab.data.labels.classes import LONGEST_ID, choose_split, sort_columns, take_split
 from dcorlab.data.labels.layouts import split_word, wrapping_folder
@@ -24,11 +25,19 @@ _ROWS_TO_JUDGE_BY = 60
 _Columns = dict[str, list[str]]
 
 
+class _Part(NamedTuple):
+    """One table's rows."""
+
+    lines: list[int]
+    texts: list[str]
+    columns: _Columns
+
+
 def read_texts(folder: Path, files: Sequence[str], limits: Limits, notes: Notes) -> Samples | None:
     """The rows of all `files` with a column of text, in order; None if there is no such table."""
     names = [plain(notes.options.text)] if notes.options.text else _TEXT_NAMES
     wrapper = len(wrapping_folder(files))
-    parts: dict[str, tuple[list[int], list[str], _Columns]] = {}
+    parts: dict[str, _Part] = {}
     for file in files:
         try:
             tables = read_tables(folder / file, as_text(file[wrapper:]), limits, notes, names)
@@ -40,20 +49,20 @@ def read_texts(folder: Path, files: Sequence[str], limits: Limits, notes: Notes)
         for table in tables:
             if part := _read(table, names, notes):
                 parts[table.name] = part
-        limits.check("table_bytes", sum(sum(map(len, part[1])) for part in parts.values()), notes.name)
+        limits.check("table_bytes", sum(sum(map(len, part.texts)) for part in parts.values()), notes.name)
     if not parts:
         return None
 
-    texts = [text for _, some, _ in parts.values() for text in some]
-    columns = _joined({name: columns for name, (_, _, columns) in parts.items()}, parts, notes)
-    places = [f"{name}, line {line}" for name, (lines, _, _) in parts.items() for line in lines]
+    texts = [text for part in parts.values() for text in part.texts]
+    columns = _joined(parts, notes)
+    places = [f"{name}, line {line}" for name, part in parts.items() for line in part.lines]
     ids = _ids(columns, len(texts), notes)
     blank = [at for at, text in enumerate(texts) if not text.strip()]
     notes.leave_out([places[at] for at in blank], "no text", warn=True)
     kept = [at for at, text in enumerate(texts) if text.strip()]
     if len(kept) < MIN_SAMPLES:
         raise InputError(f"{notes.name} has {counted(len(kept), 'text')}; at least {MIN_SAMPLES} are needed.")
-    if shared := sum(len(set(some)) for _, some, _ in parts.values()) - len(set(texts)):
+    if shared := sum(len(set(part.texts)) for part in parts.values()) - len(set(texts)):
         notes.warnings.append(
             f"{counted(shared, 'text')} stand in more than one of {some_of(list(parts))}. "
             "If a table is a copy, name the right one in the reading option 'table'."
@@ -79,10 +88,10 @@ def read_texts(folder: Path, files: Sequence[str], limits: Limits, notes: Notes)
     )
 
 
-def _read(table: Table, names: Sequence[str], notes: Notes) -> tuple[list[int], list[str], _Columns] | None:
-    """The lines, texts and other columns of a table that has a column with one of these `names`."""
+def _read(table: Table, names: Sequence[str], notes: Notes) -> _Part | None:
+    """None unless the table has a column with one of these `names`."""
     top = table.rows[: _ROWS_TO_JUDGE_BY if table.rows[0].line else 1]
-    found = _header(top, names)
+    found = next(((row, name) for row in top for name in names if name in map(plain, row.cells)), None)
     if found is None:
         titles = some_of(max(top[:5], key=lambda row: len(row.cells)).cells, 8)
         reason = f"none of {titles} is called {names[0]!r}; the reading option 'text' names another column"
@@ -93,8 +102,11 @@ def _read(table: Table, names: Sequence[str], notes: Notes) -> tuple[list[int], 
     notes.named("text", titles)
     notes.facts["text column"] = title
     body = [row for row in table.rows if row.line > header.line and row.cells != header.cells]
-    above = [f"line {row.line}" for row in table.rows if row.line < header.line]
-    notes.leave_out(above, f"above the header of {table.name}")
+    above = [row for row in table.rows if row.line < header.line]
+    is_doubtful = sum(len(row.cells) >= len(header.cells) for row in above) > 1
+    notes.leave_out(
+        [f"line {row.line}" for row in above], f"above the header of {table.name}", warn=is_doubtful
+    )
     key = titles.index(title)
     texts = [row.exact[key] if key < len(row.exact) else "" for row in body]
     if table.separator == "\t" and (
@@ -103,20 +115,17 @@ def _read(table: Table, names: Sequence[str], notes: Notes) -> tuple[list[int], 
         notes.warnings.append(
             f"In {table.name}, a quotation mark on line {merged[0]} may have joined several rows into one."
         )
-    return [row.line for row in body], texts, columns_of(table.name, body, titles, key, table.separator)
+    return _Part(
+        [row.line for row in body], texts, columns_of(table.name, body, titles, key, table.separator)
+    )
 
 
-def _header(rows: Sequence[Row], names: Sequence[str]) -> tuple[Row, str] | None:
-    return next(((row, name) for row in rows for name in names if name in map(plain, row.cells)), None)
-
-
-def _joined(
-    tables: dict[str, _Columns], parts: dict[str, tuple[list[int], list[str], _Columns]], notes: Notes
-) -> _Columns:
+def _joined(parts: dict[str, _Part], notes: Notes) -> _Columns:
     """Each column over all tables. Their names give the split, or else the column `table`."""
+    tables = {name: part.columns for name, part in parts.items()}
     held_out = notes.named("held_out", tables)
     for name, columns in tables.items():
-        path, count = PurePosixPath(name.replace(":", "/")), len(parts[name][0])
+        path, count = PurePosixPath(name.replace(":", "/")), len(parts[name].lines)
         split = split_word(path.name) or split_word(path.parent.name)
         if held_out:
             columns["split"] = ["test" if name in held_out else "train"] * count
@@ -126,7 +135,7 @@ def _joined(
     if uneven := [title for title in titles if any(title not in columns for columns in tables.values())]:
         notes.warnings.append(f"Only some of {some_of(list(tables))} have {some_of(uneven)}.")
     return {
-        title: [cell for name in tables for cell in tables[name].get(title, [""] * len(parts[name][0]))]
+        title: [cell for name in tables for cell in tables[name].get(title, [""] * len(parts[name].lines))]
         for title in titles
     }
 

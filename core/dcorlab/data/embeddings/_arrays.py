@@ -109,7 +109,7 @@ def _from_arrays(given: dict[str, np.ndarray], name: str, notes: Notes) -> Conte
     notes.facts["values"] = f"the array {spelled[main]!r}"
     for key, array in arrays.items():
         if array.shape in ((rows,), (rows, 1)):
-            contents.columns[key] = [text_of(value).strip() for value in array.ravel().tolist()]
+            contents.columns[key] = list(map(text_of, array.ravel().tolist()))
         elif key in ID_NAMES:
             raise InputError(f"{name} has {rows:,} rows, but {array.size:,} entries in {quoted(key)}.")
         else:

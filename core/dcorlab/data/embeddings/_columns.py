@@ -91,6 +91,11 @@ def choose_dimensions(
     if rivals:
         unused = [title for title in titles if title in series or (title in vectors and title not in chosen)]
         notes.leave_out(unused, f"{quoted(chosen[0])} is taken as the embeddings", warn=True)
+    worded = [title for title in free if title not in numeric and title not in (*vectors, *opaque)]
+    if not (likely or series) and (worded := list(filter(_LIKELY_VALUES.fullmatch, worded))):
+        notes.warnings.append(
+            f"{quoted(worded[0])} holds no plain numbers, so the embeddings are {some_of(chosen)}."
+        )
     notes.leave_out(list(opaque), "neither numbers nor labels", warn=not (likely or series))
     return chosen
 
@@ -181,18 +186,20 @@ def _id_title(columns: dict[str, list[str]], notes: Notes) -> str | None:
         return None if notes.options.id == NONE else next(iter(notes.named("id", columns)), None)
     labels = notes.named("labels", columns)
     distinct = [key for key, texts in columns.items() if len(set(texts) - {""}) == len(texts)]
-    named = {key.replace(" ", "_"): key for key in columns if key in distinct or key not in notes.kept}
-    if title := next((named[key] for key in ID_NAMES if key in named and key not in labels), None):
-        return title
+    spelled = {key.replace(" ", "_"): key for key in columns if key not in labels}
+    named = [spelled[key] for key in ID_NAMES if key in spelled]
+    # One with repeated values is groups if a job says so, and else an error.
+    if named := [key for key in named if key in distinct] or [key for key in named if key not in notes.kept]:
+        return named[0]
     distinct = [
         key for key in distinct if key not in (*LABEL_NAMES, *labels) and not key.startswith("label_")
     ]
     in_words = [key for key in distinct if key and not re.fullmatch(r"[-+.,\deE]+", columns[key][0])]
     likely = [key for key in distinct if key not in INDEX_NAMES and is_id_name(key)]
     indexes = [key for key in INDEX_NAMES[::-1] if key in distinct]
-    # An index that only counts the rows says less than words do.
-    shuffled = [key for key in indexes if key and not counts_rows(columns[key])]
-    if len(likely := likely or shuffled or in_words) > 1:
+    # An index that only counts the rows says less than a lone column of words.
+    named = [key for key in indexes if key and (len(in_words) > 1 or not counts_rows(columns[key]))]
+    if len(likely := likely or named[:1] or in_words) > 1:
         raise InputError(
             f"In {notes.name}, any of {some_of(likely)} could identify the rows. "
             "Call one 'id', or name it in the reading option 'id'."

@@ -3,8 +3,8 @@
 import re
 from array import array
 from collections import Counter
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import dropwhile, islice
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +21,6 @@ from dcorlab.data.embeddings._columns import (
     is_id_name,
     odd_column,
 )
-from dcorlab.data.files import as_text
 from dcorlab.data.labels.classes import LABEL_NAMES
 from dcorlab.data.limits import Limits
 
@@ -31,7 +30,7 @@ _NUMBER = r"[-+]?\.?\d[\d.]*+(?:e[-+]?\d+)?"
 # [0.1, 0.2], [[0.1 0.2]], tensor([0.1, 0.2]), {0.1,0.2}, or three bare numbers of which one has a point
 _VECTOR = re.compile(
     rf"(\w+\()?\[[\[\s]*+(np\.\w+\()?{_NUMBER}|[({{]\s*{_NUMBER}\s*,"
-    rf"|(?=\S*\.)({_NUMBER}[,;\s]++){{2}}{_NUMBER}(?![^,;\s])"
+    rf"|(?=\S*\.)({_NUMBER}[,;|\s]++){{2}}{_NUMBER}(?![^,;|\s])"
 )
 _WRAPPING = re.compile(r",\s*(dtype|device|grad_fn)=.*|[\w.]++\(|[][(){}]", re.DOTALL)
 _LONGEST_LABEL = 256
@@ -60,21 +59,21 @@ def read_csv(path: Path, name: str, limits: Limits, notes: Notes) -> Contents:
     chosen = choose_dimensions(kept, numbered, vectors, opaque, notes)
     dimensions, is_packed = [positions[title] for title in chosen], chosen[0] in vectors
 
-    numbers, taken = _Numbers(name), {*chosen, *vectors, *opaque}
+    taken = {*chosen, *vectors, *opaque}
     columns: dict[str, list[str]] = {title: [] for title in kept if title not in taken}
-    for row in read_rows(path, name, separator):
-        if row.line < start:
-            continue
-        if len(row.cells) > len(titles):
-            raise InputError(f"{name}, line {row.line} has {len(row.cells)} cells, not {len(titles)}.")
-        if header and row.cells == header.cells:
-            raise InputError(f"{name}, line {row.line} repeats the header. Remove it.")
-        cells = [row.cell(at) for at in dimensions]
-        numbers.add(_unpacked(cells[0]) if is_packed else cells, row.line)
-        limits.check("embedding_values", len(numbers.values), name)
-        for title, column in columns.items():
-            column.append(as_text(row.cell(positions[title])))
-    values = numbers.finish()
+
+    def cells_of_dimensions() -> Iterator[tuple[int, list[str]]]:
+        for row in dropwhile(lambda row: row.line < start, read_rows(path, name, separator)):
+            if len(row.cells) > len(titles):
+                raise InputError(f"{name}, line {row.line} has {len(row.cells)} cells, not {len(titles)}.")
+            if header and row.cells == header.cells:
+                raise InputError(f"{name}, line {row.line} repeats the header. Remove it.")
+            for title, column in columns.items():
+                column.append(row.cell(positions[title]))
+            cells = [row.cell(at) for at in dimensions]
+            yield row.line, _unpacked(cells[0]) if is_packed else cells
+
+    values = _parsed(cells_of_dimensions(), name, limits)
     above = [f"line {row.line}" for row in sample if row.line < (header.line if header else start)]
     notes.leave_out(above, "taken as a title", warn=not header)
     if is_packed:
@@ -103,7 +102,7 @@ def is_vector(cell: str) -> bool:
 
 
 def _unpacked(cell: str) -> list[str]:
-    return re.split(r"\s*[,;]\s*|\s+", _WRAPPING.sub("", cell).strip())
+    return re.split(r"\s*[,;|]\s*|\s+", _WRAPPING.sub("", cell).strip())
 
 
 def _is_opaque(cell: str) -> bool:
@@ -117,47 +116,34 @@ def _has_fractions(cells: Sequence[str]) -> bool:
     return any(re.fullmatch(r"[-+]?\d+[.,]\d+ ?[^\d.]{,3}", cell) for cell in cells[:_ROWS_TO_JUDGE_BY])
 
 
-class _Numbers:
-    """Collects rows of numbers, written with decimal points or with decimal commas throughout."""
-
-    def __init__(self, name: str) -> None:
-        self.values = array("d")
-        self._name = name
-        self._width = 0
-        self._first_with: dict[str, str] = {}
-        self._commas_are_decimal = False
-
-    def add(self, cells: list[str], line: int) -> None:
-        self._width = self._width or len(cells)
-        if len(cells) != self._width:
-            raise InputError(f"{self._name}, line {line} has {len(cells)} numbers, not {self._width}.")
+def _parsed(rows: Iterable[tuple[int, list[str]]], name: str, limits: Limits) -> np.ndarray:
+    """Numbers written with decimal points, or with decimal commas throughout."""
+    values, width, commas_are_decimal = array("d"), 0, False
+    first_with: dict[str, str] = {}
+    for line, cells in rows:
+        if len(cells) != (width := width or len(cells)):
+            raise InputError(f"{name}, line {line} has {len(cells)} numbers, not {width}.")
         joined = "".join(cells)
         for mark in ".,":
-            if mark in joined and mark not in self._first_with:
-                self._first_with[mark] = (
-                    f"{quoted(next(cell for cell in cells if mark in cell))} on line {line}"
-                )
-        if "," in joined and not self._commas_are_decimal:
-            self._commas_are_decimal = any(
-                "," in cell and not _MAY_BE_THOUSANDS.fullmatch(cell) for cell in cells
-            )
+            if mark in joined and mark not in first_with:
+                first_with[mark] = f"{quoted(next(cell for cell in cells if mark in cell))} on line {line}"
+        if "," in joined and not commas_are_decimal:
+            commas_are_decimal = any("," in cell and not _MAY_BE_THOUSANDS.fullmatch(cell) for cell in cells)
         try:
-            self.values.extend(map(float if joined.isascii() and "," not in joined else _number, cells))
+            values.extend(map(float if joined.isascii() and "," not in joined else _number, cells))
         except ValueError:
             wrong = next(cell for cell in cells if not _is_number(cell))
             problem = f"{quoted(wrong)} is not a plain number" if wrong else "a number is missing"
-            raise InputError(f"{self._name}, line {line}: {problem}.") from None
-
-    def finish(self) -> np.ndarray:
-        if not self.values:
-            raise InputError(f"{self._name} has a header, but no rows.")
-        if "," in self._first_with and ("." in self._first_with or not self._commas_are_decimal):
-            examples = " and ".join(self._first_with.values())
-            raise InputError(
-                f"In {self._name}, a comma may mark decimals or thousands: {examples}. "
-                "Save it with decimal points and no thousands separators."
-            )
-        return np.frombuffer(self.values).reshape(-1, self._width)
+            raise InputError(f"{name}, line {line}: {problem}.") from None
+        limits.check("embedding_values", len(values), name)
+    if not values:
+        raise InputError(f"{name} has a header, but no rows.")
+    if "," in first_with and ("." in first_with or not commas_are_decimal):
+        raise InputError(
+            f"In {name}, a comma may mark decimals or thousands: {' and '.join(first_with.values())}. "
+            "Save it with decimal points and no thousands separators."
+        )
+    return np.frombuffer(values).reshape(-1, width)
 
 
 def _find_header(name: str, sample: Sequence[Row], numeric: Sequence[int]) -> tuple[Row | None, int]:

@@ -18,6 +18,7 @@ from dcorlab.data.embeddings._arrays import read_npy, read_npz, read_safetensors
 from dcorlab.data.embeddings._columns import INDEX_NAMES, counts_rows, odd_column, take_ids
 from dcorlab.data.embeddings._csv import read_csv
 from dcorlab.data.embeddings._parquet import read_parquet
+from dcorlab.data.files import as_text
 from dcorlab.data.labels.classes import sort_columns, take_split
 from dcorlab.data.limits import current_limits
 from dcorlab.data.samples import LabelColumn, describe_columns
@@ -107,6 +108,9 @@ def read_embeddings(
     layers = {
         layer: values if array is contents.values else _matrix(array, f"{quoted(layer)} in {name}")
         for layer, array in contents.layers.items()
+    }
+    contents.columns = {
+        key: [as_text(cell.strip()) for cell in cells] for key, cells in contents.columns.items()
     }
     title, ids = take_ids(contents.columns, notes) or (None, None)
     for layer, array in (layers or {"": values}).items():

@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dcorlab.base.errors import InputError
-from dcorlab.data._wording import counted, quoted, some_of
+from dcorlab.data._wording import counted, quoted, shortened, some_of
 from dcorlab.data.embeddings._columns import counts_rows
 from dcorlab.data.embeddings._files import Embeddings
+from dcorlab.data.files import as_text
 from dcorlab.data.labels.classes import (
     LABEL_NAMES,
+    LONGEST_ID,
     SEEDED_SPLIT,
     disagreements,
     is_usable_split,
@@ -167,7 +169,10 @@ def _row_order(file: Embeddings, lead: Embeddings | Samples) -> np.ndarray:
     found = np.array([positions.get(sample, NOT_FOUND) for sample in file.ids])
     if isinstance(lead, Samples) and np.any(found == NOT_FOUND):
         finder = ImageFinder(known)
-        found = np.array([finder.find(sample) for sample in file.ids])
+        texts = [lead.text(at).strip() for at in range(len(lead))] if lead.texts else []
+        by_text = {shortened(as_text(text), LONGEST_ID): at for at, text in enumerate(texts)}
+        by_text = by_text if by_text.keys() >= set(file.ids) else {}
+        found = np.array([by_text[sample] if by_text else finder.find(sample) for sample in file.ids])
     matched = np.flatnonzero((found >= 0) & (found < len(lead)))
     rows_per_sample = np.bincount(found[matched], minlength=len(lead))
     problems = {

@@ -39,8 +39,7 @@ def read_parquet(path: Path, name: str, limits: Limits, notes: Notes) -> Content
             return file.read([spelled[title] for title in titles]).columns
 
         def texts(titles: list[str]) -> dict[str, list[str]]:
-            found = zip(titles, map(column_texts, read(titles)), strict=True)
-            return {title: list(map(str.strip, column)) for title, column in found}
+            return dict(zip(titles, map(column_texts, read(titles)), strict=True))
 
         columns = {key: some for key, some in texts(worded).items() if not (some and is_vector(some[0]))}
         opaque = [title for title in titles if depths[title] is None and title not in columns]

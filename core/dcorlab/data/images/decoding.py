@@ -54,13 +54,15 @@ def decode(file: Path | IO[bytes], at_least: int | None = None, window: Window |
 
 
 def measure_image(stream: IO[bytes], subject: str, limits: Limits) -> tuple[float, ...]:
-    """The lowest and highest value as shares of the type's range, and the type's `full_scale`."""
+    """The lowest and highest share of the type's range, its `full_scale`, and 1 if it has further frames."""
     with _loaded(stream, subject, limits, at_least=32) as image:
+        # A phone's JPEG may carry a preview or a depth map.
+        is_animated = int(image.format != "MPO" and getattr(image, "is_animated", False))
         if scale := full_scale(image):
-            return *used_range(image, scale), scale
+            return *used_range(image, scale), scale, is_animated
         lows, highs = np.array(_to_rgb(image, 32, None).getextrema()).T.tolist()
         low = max(highs) if lows == highs else min(lows)  # one flat colour has no range
-        return round(low / 255, 3), round(max(highs) / 255, 3), 0
+        return round(low / 255, 3), round(max(highs) / 255, 3), 0, is_animated
 
 
 def central_part(image: Image.Image) -> Image.Image:

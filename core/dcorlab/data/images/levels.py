@@ -61,7 +61,7 @@ def shared_window(measures: Mapping[str, tuple[float, ...]], warnings: list[str]
         )
     dark = [
         name
-        for name, (low, high, scale) in measures.items()
+        for name, (low, high, scale, *_) in measures.items()
         if low < high and ((high - low) / (window.white - window.black) if scale else high) < _DARK
     ]
     if dark:

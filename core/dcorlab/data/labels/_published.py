@@ -35,6 +35,7 @@ def published_layout(
         if files and (path := folder / files[0]).exists():
             limits.check("table_bytes", path.stat().st_size, as_text(files[0]))
             if layout := read(path, as_text(files[0]), paths):
+                notes.facts["annotations"] = as_text(files[0])
                 if left_out := [paths[at] for at in sorted(layout.ignored)]:
                     notes.leave_out(left_out, "no label")
                     count, example = counted(len(left_out), "image"), quoted(left_out[0])
