@@ -51,7 +51,7 @@ def test_a_second_question_runs_no_forward_pass(opened, passes):
     features = first.features(first.models[0], first.models[0].blocks)
     second = opened(dataset="shapes4", samples=34)
     assert torch.equal(second.features(second.models[0], ["layer2"])["layer2"], features["layer2"])
-    assert passes == [16, 16, 2]
+    assert passes == [2, 16, 16, 2]  # the first is the self-check
 
 
 def test_the_cache_follows_weights_pooling_preprocessing_and_files(opened, folder, passes):
@@ -67,14 +67,15 @@ def test_the_cache_follows_weights_pooling_preprocessing_and_files(opened, folde
         assert not torch.equal(changed, original)
     draw(folder / "a" / "0.png", seed=99)
     assert (embed() != original).any(dim=1).sum() == 1
-    assert len(passes) == 5
+    assert passes.count(10) == 5
 
 
 def test_a_damaged_cache_is_computed_again(opened, tmp_path):
     inputs = opened(dataset="shapes4", samples=8)
     expected = inputs.embedding(inputs.models[0]).clone()
-    (file,) = (tmp_path / "cache" / "features").iterdir()
-    file.write_bytes(file.read_bytes()[:100])
+    for file in (tmp_path / "cache" / "features").iterdir():
+        file.write_bytes(file.read_bytes()[:100])
+    inputs = opened(dataset="shapes4", samples=8)
     assert torch.equal(inputs.embedding(inputs.models[0]), expected)
 
 

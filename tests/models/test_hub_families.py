@@ -5,8 +5,9 @@ import torch
 import transformers
 
 from dcorlab.analysis.gradcam import Trace
+from dcorlab.features.extraction import extract_features
 from dcorlab.models.backbones import load_backbone
-from dcorlab.training.export import save_encoder
+from tests.models.saving import save_backbone
 
 VIT = {
     "image_size": 32,
@@ -44,7 +45,7 @@ def test_blocks_maps_and_saved_weights(family, monkeypatch, tmp_path):
         torch.rand(2, 3, 32, 32),
     )
     assert len(backbone.blocks) == 2
-    features = backbone.read(images, [(backbone.blocks[-1], "mean"), ("embedding", "auto")])
+    features = extract_features(backbone, [images], [backbone.blocks[-1], "embedding"], "mean")
     assert [values.shape for values in features.values()] == [(2, 24)] * 2
 
     trace = Trace(backbone, images)
@@ -52,6 +53,6 @@ def test_blocks_maps_and_saved_weights(family, monkeypatch, tmp_path):
     assert (trace.layer.rpartition(".")[2], signed.shape) == (layer, (2, side, side))
     assert reached.all()
 
-    save_encoder(backbone.module, backbone.architecture, backbone.preprocessing, tmp_path / "w.safetensors")
+    save_backbone(backbone, tmp_path / "w.safetensors")
     saved = load_backbone("", weights=tmp_path / "w.safetensors")
     torch.testing.assert_close(saved.classify(images)[1], trace.logits)

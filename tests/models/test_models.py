@@ -12,9 +12,10 @@ from safetensors.torch import save_file
 from timm.data import create_transform, resolve_model_data_config
 
 from dcorlab.base.errors import InputError
+from dcorlab.features.extraction import extract_features
 from dcorlab.models.backbones import load_backbone
 from dcorlab.models.names import catalogue
-from dcorlab.training.export import save_encoder
+from tests.models.saving import save_backbone
 
 PICTURE = Image.fromarray(np.random.default_rng(0).integers(256, size=(90, 130, 3), dtype=np.uint8))
 
@@ -42,7 +43,8 @@ def test_a_hugging_face_encoder_equals_transformers():
     inputs = inputs[..., :56, :56]
     expected = AutoModel.from_pretrained(name)(inputs, output_hidden_states=True)
     assert len(backbone.blocks) == 12
-    first, last = backbone.read(inputs, [(backbone.blocks[0], "mean"), ("embedding", "auto")]).values()
+    (first,) = extract_features(backbone, [inputs], backbone.blocks[:1], "mean").values()
+    (last,) = extract_features(backbone, [inputs], ["embedding"]).values()
     torch.testing.assert_close(first, expected.hidden_states[1][:, 1:].mean(dim=1))
     torch.testing.assert_close(last, expected.pooler_output)
 
@@ -56,7 +58,7 @@ def test_a_hugging_face_classifier_keeps_its_logits_and_can_be_saved(tmp_path):
     embedding, logits = backbone.classify(inputs)
     torch.testing.assert_close(logits, AutoModelForImageClassification.from_pretrained(name)(inputs).logits)
     assert (embedding.shape, len(backbone.blocks)) == ((1, 2048), 16)
-    save_encoder(backbone.module, name, backbone.preprocessing, tmp_path / "saved.safetensors")
+    save_backbone(backbone, tmp_path / "saved.safetensors")
     saved = load_backbone("", weights=tmp_path / "saved.safetensors")
     torch.testing.assert_close(saved.classify(inputs)[1], logits)
 

@@ -1,216 +1,135 @@
-"""Run a model over images, and collect what its layers output."""
+"""Run models over a loader, and collect what their layers output."""
 
-import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from dcorlab.base.errors import InputError
-from dcorlab.data.samples import Samples
-from dcorlab.features.store import TensorCache
-from dcorlab.models.backbones import Backbone, Reading, as_backbone
-from dcorlab.models.layouts import Pooling
+from dcorlab.base.progress import progress_bar
+from dcorlab.features._arithmetic import evaluating
+from dcorlab.features._loaders import Mask, as_batch, in_stable_order
+from dcorlab.features._passes import AnyPooling, AxesArgument, Found
+from dcorlab.features.datasets import image_features, input_batches, shuffled_batches
+from dcorlab.features.reader import Reader, in_order, joined
+from dcorlab.features.sets import FeatureSet, notes_of
+from dcorlab.models.backbones import Backbone, as_backbone
+from dcorlab.specs.analysis import Precision
 
-_log = logging.getLogger(__name__)
+__all__ = [
+    "evaluating",
+    "extract_features",
+    "extract_together",
+    "image_features",
+    "in_order",
+    "input_batches",
+    "shuffled_batches",
+]
 
-MAX_FEATURE_BYTES = 16 * 2**30
+Forward = Callable[[Any, Any], Any]
 
 
 def extract_features(
     model: nn.Module | Backbone,
     loader: Iterable[Any],
     layers: Sequence[str] | None = None,
-    pooling: Pooling = "auto",
-) -> dict[str, Tensor]:
-    """Each layer's [n, d] features over `loader`, on the CPU. `layers` defaults to every block.
-
-    A batch is a tensor, a tuple or list that starts with one, or a mapping with `pixel_values` or `image`.
-    The model runs in eval mode on its own device, and is left as it was. To compare two models, both
-    loaders must give the same samples in the same order, so shuffling loaders are refused.
-    """
-    if isinstance(getattr(loader, "sampler", None), _SHUFFLING):
-        raise InputError(
-            "loader shuffles, so its rows would not line up with another pass. Use shuffle=False."
-        )
-    backbone = as_backbone(model)
-    layers = [layers] if isinstance(layers, str) else list(layers or backbone.blocks)
-    backbone.check_layers(layers)
-    readings: list[Reading] = [(layer, pooling) for layer in dict.fromkeys(layers)]
-    with evaluating(backbone.module):
-        batches = [
-            {
-                reading: values.cpu()
-                for reading, values in read_batch(backbone, _inputs_of(batch), readings).items()
-            }
-            for batch in loader
-        ]
-    if not batches:
-        raise InputError("loader gives no batches.")
-    return {reading[0]: torch.cat([batch.pop(reading) for batch in batches]) for reading in readings}
-
-
-_SHUFFLING = (
-    torch.utils.data.RandomSampler,
-    torch.utils.data.SubsetRandomSampler,
-    torch.utils.data.WeightedRandomSampler,
-)
-
-
-def _inputs_of(batch: Any) -> Tensor:
-    if isinstance(batch, Mapping):
-        batch = batch.get("pixel_values", batch.get("image"))
-    elif isinstance(batch, tuple | list):
-        batch = batch[0]
-    if not isinstance(batch, Tensor):
-        raise InputError("A batch must be a tensor, start with one, or map 'pixel_values' or 'image' to one.")
-    return batch
-
-
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """Put `model` in eval mode, then give each part its own mode back."""
-    modes = [(part, part.training) for part in model.modules()]
-    model.eval()
-    try:
-        yield
-    finally:
-        for part, training in modes:
-            part.training = training
-
-
-@torch.no_grad()
-def read_batch(backbone: Backbone, inputs: Tensor, readings: Sequence[Reading]) -> dict[Reading, Tensor]:
-    return backbone.read(inputs.to(backbone.device, non_blocking=True), readings)
-
-
-def input_batches(backbone: Backbone, images: Samples, batches: Iterable[Sequence[int]]) -> Iterator[Tensor]:
-    """The model's inputs for each list of indices. Threads decode the next batch while the caller works."""
-    preprocessing = backbone.preprocessing
-    if preprocessing is None:
-        raise InputError(f"{backbone.name} needs a preprocessing to read images.")
-
-    def stacked(futures: list[Future[Tensor]]) -> Tensor:
-        inputs = [future.result() for future in futures]
-        if len({tensor.shape for tensor in inputs}) > 1:
-            raise InputError(f"The preprocessing of {backbone.name} gives images of differing sizes.")
-        return torch.stack(inputs)
-
-    def load(index: int) -> Tensor:
-        return preprocessing(images.image(index))
-
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        pending = None
-        for indices in batches:
-            ready, pending = pending, [pool.submit(load, index) for index in indices]
-            if ready:
-                yield stacked(ready)
-        if pending:
-            yield stacked(pending)
-
-
-def in_order(count: int, batch_size: int) -> list[range]:
-    return [range(start, min(start + batch_size, count)) for start in range(0, count, batch_size)]
-
-
-def image_features(
-    backbone: Backbone,
-    images: Samples,
-    readings: Sequence[Reading],
+    pooling: AnyPooling = "auto",
     *,
-    batch_size: int = 32,
-    cache: TensorCache | None = None,
-    progress: Callable[[float], None] | None = None,
-) -> dict[Reading, Tensor]:
-    """[n, d] features on the CPU for each layer and pooling. Those not in `cache` take one pass together."""
-    backbone.check_layers([layer for layer, _ in readings])
-    source = (backbone.fingerprint(), images.fingerprint) if cache else ()
-    features = {
-        reading: kept for reading in readings if cache and (kept := cache.get(*source, *reading)) is not None
-    }
-    if missing := [reading for reading in dict.fromkeys(readings) if reading not in features]:
-        _log.info("Running %s over %d images", backbone.name, len(images))
-        features.update(_run(backbone, images, missing, batch_size, progress))
-        if cache:
-            for reading in missing:
-                cache.put(features[reading], *source, *reading)
-    else:
-        _log.info("Features of %s come from the cache", backbone.name)
-    if progress:
-        progress(1.0)
-    return {reading: features[reading] for reading in readings}
+    forward: Forward | None = None,
+    mask: Mask | None = None,
+    axes: AxesArgument = None,
+    precision: Precision = "float32",
+) -> FeatureSet:
+    """Each layer's [n, d] features over `loader`, as a dict of tensors on the CPU.
+
+    The model runs in eval mode on its own device, and is left as it was. One whose features depend on the
+    batch or on chance is refused, and so is a loader that changes its order. `.facts` says how it was read.
+
+    Args:
+        model: any module, also in DataParallel, DDP or `torch.compile`.
+        loader: gives tensors or mappings, or tuples that start with one. A mapping's keys become keywords.
+        layers: names from `named_modules()`, or `embedding`. Every block by default.
+        pooling: `auto`, `mean`, `max`, `last`, `flatten`, or a function from a layer's output, and the mask
+            if it takes a second argument, to [n, d].
+        forward: `forward(model, batch)` calls the model, for any other kind of batch or call.
+        mask: `mask(batch)` gives [n, positions], true at real ones. By default, the `attention_mask`.
+        axes: letters such as `NHWC` or `TNC`, or a mapping of layer to those, where nothing declares them.
+        precision: `bfloat16` or `float16` runs the model under autocast.
+
+    Example:
+        >>> batch = tokenizer(sentences, padding=True, return_tensors="pt")
+        >>> extract_features(gpt2, [batch], ["h.3"], pooling="last")["h.3"]  # [len(sentences), 768]
+    """
+    options: dict[str, Any] = {"forward": forward, "mask": mask, "axes": axes, "precision": precision}
+    return extract_together(
+        [model], [in_stable_order(loader)], [layers], pooling, **options, batches=_length(loader)
+    )[0]
 
 
-def _run(
-    backbone: Backbone,
-    images: Samples,
-    readings: list[Reading],
-    batch_size: int,
-    progress: Callable[[float], None] | None,
-) -> dict[Reading, Tensor]:
-    batches = in_order(len(images), batch_size)
-    features: dict[Reading, Tensor] = {}
-    with evaluating(backbone.module):
-        for rows, inputs in zip(batches, input_batches(backbone, images, batches), strict=True):
-            batch = read_batch(backbone, inputs, readings)
-            features = features or _allocate(batch, len(images), backbone.name)
-            for reading, values in batch.items():
-                features[reading][rows.start : rows.stop] = values
-            if progress:
-                progress(rows.stop / len(images))
-    for (layer, _), values in features.items():
-        check_finite(values, layer, backbone.name)
-    return features
+def extract_together(
+    models: Sequence[nn.Module | Backbone],
+    loaders: Sequence[Iterable[Any]],
+    layers: Sequence[Sequence[str] | None] | None = None,
+    pooling: AnyPooling = "auto",
+    *,
+    forward: Forward | None = None,
+    mask: Mask | None = None,
+    axes: AxesArgument = None,
+    precision: Precision = "float32",
+    batches: int = 0,
+) -> list[FeatureSet]:
+    """As `extract_features` for several models, with rows that line up.
 
+    One loader is read once for all of them, so it may shuffle. A loader for each must keep its order.
+    `batches` is for the progress bar, if the loader has no length.
+    """
+    layers = list(layers or [None] * len(models))
+    if len(layers) != len(models):
+        raise InputError(f"'layers' needs one list for each of the {len(models)} models, not {len(layers)}.")
+    options: dict[str, Any] = {"forward": forward, "mask": mask, "axes": axes, "precision": precision}
+    if any(loader is not loaders[0] for loader in loaders):
+        sets = [
+            extract_features(*each, pooling, **options) for each in zip(models, loaders, layers, strict=True)
+        ]
+        if len(counts := {len(values) for found in sets for values in found.values()}) > 1:
+            raise InputError(f"The loaders give {' and '.join(map(str, counts))} samples, not the same ones.")
+        return sets
 
-def _allocate(batch: dict[Reading, Tensor], count: int, owner: str) -> dict[Reading, Tensor]:
-    size = count * sum(values.shape[1] * values.element_size() for values in batch.values())
-    if size > MAX_FEATURE_BYTES:
-        raise InputError(
-            f"These features of {owner} would take {size / 2**30:.0f} GiB; the limit is "
-            f"{MAX_FEATURE_BYTES // 2**30} GiB. Lower 'samples', name fewer layers, or pool them."
+    readers = []
+    for model, named in zip(models, layers, strict=True):
+        backbone, named = (
+            as_backbone(model, forward),
+            [named] if isinstance(named, str) else list(named or ()),
         )
-    return {
-        reading: torch.empty(count, values.shape[1], dtype=values.dtype) for reading, values in batch.items()
-    }
+        readings = [(layer, pooling) for layer in named or backbone.blocks]
+        readers.append(Reader(backbone, readings, precision, axes, all_run=bool(named)))
+    parts: list[list[Found]] = [[] for _ in readers]
+    batches = batches or _length(loaders[0])
+    with ExitStack() as stack, progress_bar("Extracting features") as progress:
+        for reader in readers:
+            stack.enter_context(reader)
+        for done, item in enumerate(loaders[0], start=1):
+            for reader, found in zip(readers, parts, strict=True):
+                batch = as_batch(item, reader.backbone, mask)
+                if reader is not readers[-1]:
+                    batch = batch.map(torch.clone)  # a model may change its input in place
+                found.append({reading: values.cpu() for reading, values in reader.read(batch).items()})
+            progress(done / batches if batches else 0)
+    if not parts[0]:
+        raise InputError("loader gives no batches.")
+    return [_feature_set(reader, found) for reader, found in zip(readers, parts, strict=True)]
 
 
-def check_finite(values: Tensor, layer: str, owner: str) -> None:
-    if not torch.stack(torch.aminmax(values)).isfinite().all():
-        raise InputError(
-            f"Layer {layer!r} of {owner} gives NaN or infinite values. Its weights may be damaged."
-        )
+def _feature_set(reader: Reader, parts: list[Found]) -> FeatureSet:
+    found = joined(parts, reader.backbone.name).items()
+    noted = {reading[0]: (values, notes_of(reader, reading, len(values))) for reading, values in found}
+    return FeatureSet(reader.backbone.name, noted)
 
 
-def shuffled_batches(count: int, batch_size: int, seed: int, min_rows: int = 5) -> list[Tensor]:
-    """Seeded batches of indices. A last batch too small for an interval joins the one before."""
-    batches = list(torch.randperm(count, generator=torch.Generator().manual_seed(seed)).split(batch_size))
-    if len(batches) > 1 and len(batches[-1]) < min_rows:
-        batches[-2:] = [torch.cat(batches[-2:])]
-    return batches
-
-
-def stream_features(
-    backbone: Backbone,
-    images: Samples,
-    readings: Sequence[Reading],
-    batches: Sequence[Tensor],
-    batch_size: int,
-) -> Iterator[dict[Reading, Tensor]]:
-    """The features of each batch in turn, on the model's device, from forward passes of `batch_size`."""
-    passes = [part.tolist() for batch in batches for part in batch.split(batch_size)]
-    inputs = input_batches(backbone, images, passes)
-    with evaluating(backbone.module):
-        for batch in batches:
-            features: dict[Reading, Tensor] = {}
-            for rows in in_order(len(batch), batch_size):
-                for reading, values in read_batch(backbone, next(inputs), readings).items():
-                    if reading not in features:
-                        features[reading] = values.new_empty(len(batch), values.shape[1])
-                    features[reading][rows.start : rows.stop] = values
-            for reading in features:
-                check_finite(features[reading], reading[0], backbone.name)
-            yield features
+def _length(loader: Any) -> int:
+    try:
+        return len(loader)
+    except TypeError:  # also of a DataLoader whose dataset has none
+        return 0

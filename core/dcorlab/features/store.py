@@ -4,48 +4,68 @@ import hashlib
 import json
 import logging
 import os
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from uuid import uuid4
+from typing import Any
 
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 from torch import Tensor
+
+from dcorlab.base.atomic import replacing
+from dcorlab.features.sets import Notes
+from dcorlab.models.modules import Reading
 
 _log = logging.getLogger(__name__)
 
 # Raise this when the same key would give other values, as after a change to pooling.
-_FORMAT = 1
+_FORMAT = 2
 
 
 @dataclass(frozen=True)
-class TensorCache:
-    """One file per tensor. A file that vanishes or is damaged is computed again."""
+class FeatureStore:
+    """A flat folder with one file for each key. A file that vanishes or is damaged is computed again.
+
+    The `source` of features is the model's fingerprint, that of the samples' content, and the precision.
+    """
 
     folder: Path
 
-    def get(self, *key: str) -> Tensor | None:
-        file = self._file(key)
-        try:
-            values = load_file(file)["values"]
-            os.utime(file)  # pruning takes the longest unused first
-        except (OSError, SafetensorError):
-            return None
-        return values
+    def find(self, source: Sequence[str], readings: Iterable[Reading]) -> dict[Reading, tuple[Tensor, Notes]]:
+        """Those of the readings that are here."""
+        entries = {reading: self._load(*source, *reading) for reading in readings}
+        return {reading: (entry[0], Notes(**entry[1])) for reading, entry in entries.items() if entry}
 
-    def put(self, values: Tensor, *key: str) -> None:
-        file = self._file(key)
-        partial = file.with_suffix(f".{uuid4().hex}.part")
+    def keep(self, source: Sequence[str], reading: Reading, values: Tensor, notes: Notes) -> None:
+        self.put(values, *source, *reading, record=asdict(notes))
+
+    def get(self, *key: str) -> Tensor | None:
+        return entry[0] if (entry := self._load(*key)) else None
+
+    def get_record(self, *key: str) -> dict[str, Any] | None:
+        return entry[1] if (entry := self._load(*key)) else None
+
+    def put(self, values: Tensor | None, *key: str, record: dict[str, Any] | None = None) -> None:
+        tensors = {"values": torch.empty(0) if values is None else values.contiguous()}
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            save_file({"values": values.contiguous()}, partial)
-            partial.replace(file)
+            with replacing(self.file(*key)) as partial:
+                save_file(tensors, partial, {"record": json.dumps(record or {})})
         except (OSError, SafetensorError) as error:
             _log.warning("Could not write to the feature cache: %s", error)
-            partial.unlink(missing_ok=True)
 
-    def _file(self, key: tuple[str, ...]) -> Path:
-        return (
-            self.folder
-            / f"{hashlib.sha256(json.dumps([_FORMAT, *key]).encode()).hexdigest()[:40]}.safetensors"
-        )
+    def file(self, *key: str) -> Path:
+        digest = hashlib.sha256(json.dumps([_FORMAT, *key]).encode())
+        return self.folder / f"{digest.hexdigest()[:40]}.safetensors"
+
+    def _load(self, *key: str) -> tuple[Tensor, dict[str, Any]] | None:
+        try:
+            os.utime(file := self.file(*key))  # pruning takes the longest unused first
+            with safe_open(file, "pt") as entry:
+                return entry.get_tensor("values"), json.loads(entry.metadata()["record"])
+        except (OSError, SafetensorError, ValueError):
+            return None
+
+
+TensorCache = FeatureStore

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -33,16 +33,22 @@ class JobContext:
         self.provenance.update(facts)
         self.host.report_provenance(self.provenance)
 
+    def record_fingerprint(self, kind: Literal["model", "file"], name: str, fingerprint: str) -> None:
+        if (earlier := self.provenance.get(f"{kind}_fingerprints", {})).get(name) != fingerprint:
+            self.record(**{f"{kind}_fingerprints": {**earlier, name: fingerprint}})
+
     def dataset(self, name: str) -> Samples:
-        """Open a dataset by name, and record its fingerprint and the files that it leaves out."""
+        """Open a dataset by name, and record its fingerprint, how it was read and what it leaves out."""
 
         def report(checked: float) -> None:
-            self.host.report_progress(0.0, f"Checking images: {checked:.0%}")
+            self.host.report_progress(0.0, f"Checking files: {checked:.0%}")
 
-        images = open_dataset(name, self.host.find_dataset(name), self.host.cache_dir, report)
-        self.record(dataset_fingerprint=images.fingerprint)
-        self.warnings.extend(images.warnings)
-        return images
+        path, options = self.host.find_dataset(name), self.host.find_options("dataset", name)
+        samples = open_dataset(name, path, self.host.cache_dir, report, options)
+        self.record(dataset_fingerprint=samples.fingerprint)
+        self.describe(samples.name, samples.facts)
+        self.warnings.extend(samples.warnings)
+        return samples
 
     def artifact(self, path: str) -> Path:
         """Where to write the artifact `path`."""

@@ -17,9 +17,11 @@ from pydantic_core import from_json, to_json
 
 import dcorlab
 from dcorlab.base.errors import InputError
+from dcorlab.features.reader import is_out_of_memory
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.host import Host
 from dcorlab.results import Report
+from dcorlab.service.torch_probe import torch_problem
 from dcorlab.specs.base import Spec
 from dcorlab.specs.kinds import KINDS
 from dcorlab.training.distributed import is_main_rank, launched_processes, process_group
@@ -49,7 +51,7 @@ def _run(spec: Spec, context: JobContext) -> dict[str, Any]:
     try:
         report: Report = resolve_name(KINDS[spec.kind].runner)(spec, context)
     except (MemoryError, RuntimeError) as error:
-        if _is_out_of_memory(error):
+        if is_out_of_memory(error):
             settings = [repr(name) for name in _MEMORY_SETTINGS if name in type(spec).model_fields]
             raise InputError(f"Out of memory on {context.device}. Lower {' or '.join(settings)}.") from error
         raise
@@ -87,26 +89,28 @@ def _check_launch(spec: Spec) -> None:
 
 
 def _choose_device(spec: Spec) -> torch.device:
+    # A worker that was given GPUs sets this, so that its jobs never fall back to the CPU unseen.
+    is_meant_for_gpu = spec.device == "gpu" or (spec.device == "auto" and os.environ.get("DCORLAB_NEEDS_GPU"))
+    if is_meant_for_gpu and not torch.cuda.is_available():
+        raise InputError(
+            f"The job is meant for a GPU, but torch finds no GPU that it can use. {torch_problem(1) or ''} "
+            "Set 'device: cpu' to run without one."
+        )
     if spec.device != "cpu" and torch.cuda.is_available():
         if launched_processes() > 1:
             if int(os.environ["LOCAL_WORLD_SIZE"]) > (gpus := torch.cuda.device_count()):
                 raise InputError(f"Each process needs a GPU, and there are {gpus} here. Lower 'processes'.")
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         return torch.device("cuda", torch.cuda.current_device())
-    if spec.device == "gpu":
-        raise InputError("The job asks for 'device: gpu', but torch finds no GPU here.")
     return torch.device("cpu")
 
 
 def _environment(device: torch.device) -> dict[str, Any]:
-    versions = {name: version(name) for name in ("torch", "torchvision", "timm", "numpy", "pillow")}
+    versions = {
+        name: version(name) for name in ("torch", "torchvision", "timm", "transformers", "numpy", "pillow")
+    }
     return {
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         "processes": launched_processes(),
         "versions": {"dcorlab": dcorlab.__version__, "python": platform.python_version(), **versions},
     }
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    # The CPU allocator raises a plain RuntimeError.
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)

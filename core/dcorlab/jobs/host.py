@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from dcorlab.data.weights_file import WeightsFile
+from dcorlab.specs.reading import ReadOptions
 
 
 class Host(Protocol):
@@ -44,3 +45,9 @@ class Host(Protocol):
 
     def find_embeddings(self, name: str) -> Path | None:
         """A user's file of embeddings, with its own suffix."""
+
+    def find_options(self, type: Literal["dataset", "embeddings"], name: str) -> ReadOptions:
+        """What the user has said about reading that dataset or file."""
+
+    def find_parts(self) -> list[Path | str]:
+        """For each part of the job that ran elsewhere, the folder of its artifacts, or why it failed."""

@@ -1,60 +1,43 @@
 """From a spec's dataset and models to features whose rows line up."""
 
-import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NoReturn
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dcorlab.base.errors import InputError, did_you_mean
+from dcorlab.base.errors import InputError
 from dcorlab.base.progress import Progress
-from dcorlab.data.embeddings import SUFFIXES, Embeddings, align, read_embeddings, write_embeddings
-from dcorlab.data.samples import MIN_SAMPLES, LabelColumn, Samples
-from dcorlab.features.extraction import image_features, shuffled_batches, stream_features
-from dcorlab.features.store import TensorCache
+from dcorlab.data.embeddings import SUFFIXES, Embeddings, align, write_embeddings
+from dcorlab.data.samples import MIN_SAMPLES, LabelColumn, Modality, Samples
+from dcorlab.features.datasets import shuffled_batches
+from dcorlab.features.representers import Network, Representer, Workbench
+from dcorlab.features.sets import FeatureSet
+from dcorlab.features.store import FeatureStore
+from dcorlab.jobs._files import open_files, unusable
+from dcorlab.jobs._model_names import display_names, file_name
+from dcorlab.jobs._splits import training_samples, with_groups_together, without_seen
 from dcorlab.jobs.context import JobContext
 from dcorlab.models.backbones import EMBEDDING, Backbone, Reading, load_backbone
-from dcorlab.models.layouts import Pooling
+from dcorlab.models.pooling import Pooling
 from dcorlab.specs.analysis import AnalysisSpec
+from dcorlab.specs.reading import split_options
 
-
-@dataclass(eq=False)
-class Model:
-    """A network, or a file of embeddings that stands in for one."""
-
-    name: str  # unique within the job
-    backbone: Backbone | None = None
-    values: Tensor | None = None
-    columns: Sequence[str] | None = None  # a file's own names for its columns
-    trained_on: frozenset[str] = frozenset()  # ids of the samples that a model trained here has seen
-
-    @property
-    def blocks(self) -> list[str]:
-        return self.backbone.blocks if self.backbone else [EMBEDDING]
-
-    def check_layers(self, layers: Sequence[str]) -> None:
-        if self.backbone:
-            self.backbone.check_layers(layers)
-        elif other := [layer for layer in layers if layer != EMBEDDING]:
-            raise InputError(f"{self.name} has no layer {other[0]!r}.{did_you_mean(other[0], [EMBEDDING])}")
+Model = Representer
 
 
 @dataclass(eq=False)
 class Inputs:
-    """Row i of every feature tensor belongs to `ids[i]`."""
+    """Row i of every feature tensor belongs to `ids[i]`. At most one network is in memory, unless lent."""
 
     context: JobContext
     population: Samples  # all that `samples` was drawn from
     samples: Samples
-    has_images: bool
     models: list[Model]
-    batch_size: int = 32
     group_column: str | None = None
+    _references: dict[str, str] = field(default_factory=dict)  # each model's name in the spec
     _saved: set[tuple[str, str]] = field(default_factory=set)
 
     def __len__(self) -> int:
@@ -75,14 +58,18 @@ class Inputs:
     @property
     def groups(self) -> np.ndarray | None:
         """[n] codes, equal for samples that belong together."""
-        return self.samples.column(self.group_column).codes if self.group_column else None
+        return self.samples.group_codes(self.group_column) if self.group_column else None
+
+    @property
+    def modality(self) -> Modality | None:
+        return next(iter(self.samples.modalities), None)
 
     @property
     def images(self) -> Samples | None:
-        return self.samples if self.has_images else None
+        return self.samples if self.modality == "image" else None
 
     def column(self, name: str | None = None) -> LabelColumn:
-        if not self.labels and not self.has_images:
+        if not self.labels and not self.modality:
             raise InputError(f"{self.samples.name} has no labels. Add a label column, or name a 'dataset'.")
         return self.samples.column(name)
 
@@ -90,30 +77,24 @@ class Inputs:
         """The samples' rows of another file that covers the same population."""
         aligned = align([file], self.population)
         self.context.warnings.extend(aligned.warnings)
-        return _sampled(aligned.values[0], self.population, self.samples)
+        self.context.describe(file.name, aligned.facts[0])
+        self.context.record_fingerprint("file", file.name, file.fingerprint)
+        return torch.from_numpy(aligned.values[0][_rows(self.samples, self.population)])
 
     def select(self, rows: np.ndarray) -> "Inputs":
         """The same models on some of the samples."""
         if np.array_equal(rows, np.arange(len(self))):
             return self
-        models = [m if m.values is None else replace(m, values=m.values[rows]) for m in self.models]
-        return replace(self, samples=self.samples.select(rows), models=models)
-
-    def read(
-        self, model: Model, readings: Sequence[Reading], progress: Progress | None = None
-    ) -> dict[Reading, Tensor]:
-        """[n, d] features on the CPU for each layer and pooling, from the cache or from one pass."""
-        model.check_layers([layer for layer, _ in readings])
-        if model.values is not None:
-            return dict.fromkeys(readings, model.values)
-        assert model.backbone
-        cache = TensorCache(self.context.host.cache_dir / "features")
-        model.backbone.module.to(self.context.device)
-        features = image_features(
-            model.backbone, self.samples, readings, batch_size=self.batch_size, cache=cache, progress=progress
+        return replace(
+            self, samples=self.samples.select(rows), models=[each.select(rows) for each in self.models]
         )
-        model.backbone.module.cpu()  # leave the GPU to the next model
-        return features
+
+    def read(self, model: Model, readings: Sequence[Reading], progress: Progress | None = None) -> FeatureSet:
+        """[n, d] features on the CPU for each layer and pooling, from the store or from one pass."""
+        model.check_layers([layer for layer, _ in readings])
+        found = model.read(self.samples, readings, progress)
+        self._note(model, found)
+        return found
 
     def features(
         self, model: Model, layers: Sequence[str], pooling: Pooling = "auto", progress: Progress | None = None
@@ -123,11 +104,18 @@ class Inputs:
         for (layer, _), values in found.items():
             if (model.name, layer) not in self._saved:
                 self._saved.add((model.name, layer))
-                save_features(self.context, model.name, layer, values, self.ids, self.labels)
+                columns = dict(self.labels)
+                if self.group_column in self.samples.other_columns:
+                    columns[self.group_column] = self.samples.other_columns[self.group_column]
+                save_features(self.context, model.name, layer, values, self.ids, columns)
         return {layer: values for (layer, _), values in found.items()}
 
     def embedding(self, model: Model, pooling: Pooling = "auto", progress: Progress | None = None) -> Tensor:
         return self.features(model, [EMBEDDING], pooling, progress)[EMBEDDING]
+
+    def stored_files(self, model: Model, layers: Sequence[str], pooling: Pooling) -> list[Path]:
+        """The files that let another machine's store answer the same question without loading the model."""
+        return model.stored_files(self.samples, [(layer, pooling) for layer in layers])
 
     def each_model(self, start: float, end: float) -> Iterator[tuple[Model, Progress]]:
         """Each model in turn, with an equal share of the job's progress from `start` to `end`."""
@@ -147,94 +135,102 @@ class Inputs:
     ) -> Iterator[tuple[Tensor, list[dict[str, Tensor]]]]:
         """Shuffled batches as (rows, each model's features by layer), on the job's device.
 
-        A batch is emptied when the next is asked for, so that memory holds one at a time.
+        All the models are in memory. A batch is emptied when the next is asked for.
         """
         batches = shuffled_batches(len(self), batch_size, seed, min_rows)
-        streams = []
-        for model, layers in zip(self.models, layers_per_model, strict=True):
-            model.check_layers(layers)
-            streams.append(self._stream(model, [(layer, pooling) for layer in layers], batches))
+        streams = [
+            model.stream(self.samples, [(layer, pooling) for layer in layers], batches)
+            for model, layers in zip(self.models, layers_per_model, strict=True)
+        ]
         for done, rows in enumerate(batches, start=1):
-            by_reading = [next(stream) for stream in streams]
-            by_layer = [{reading[0]: found.pop(reading) for reading in list(found)} for found in by_reading]
+            by_layer = []
+            for model, stream in zip(self.models, streams, strict=True):
+                found = next(stream)
+                by_layer.append({each[0]: found.pop(each).to(self.context.device) for each in list(found)})
+                if done == len(batches):
+                    self._note(model, found)
+                    next(stream, None)
+                    model.release()
             yield rows, by_layer
-            for found in by_layer:
-                found.clear()
+            for features in by_layer:
+                features.clear()
             if progress:
                 progress(done / len(batches))
 
-    def _stream(
-        self, model: Model, readings: list[Reading], batches: list[Tensor]
-    ) -> Iterator[dict[Reading, Tensor]]:
-        if (values := model.values) is not None:
-            return (dict.fromkeys(readings, values[rows].to(self.context.device)) for rows in batches)
-        assert model.backbone
-        model.backbone.module.to(self.context.device)
-        return stream_features(model.backbone, self.samples, readings, batches, self.batch_size)
+    def _note(self, model: Model, found: FeatureSet) -> None:
+        self.context.describe(model.name, found.facts)
+        self.context.warnings.extend(found.warnings)
+        if not model.is_file:
+            self.context.record_fingerprint("model", self._references[model.name], model.fingerprint)
 
 
-def open_inputs(spec: AnalysisSpec, context: JobContext, column: str | None = None) -> Inputs:
-    """Open the dataset and every model, and draw `spec.samples` evenly from the classes of `column`."""
+def open_inputs(
+    spec: AnalysisSpec, context: JobContext, column: str | None = None, unseen: bool = False
+) -> Inputs:
+    """Open the dataset and the files, and draw `spec.samples` evenly from the classes of `column`.
+
+    No network is loaded or checked yet. With `unseen`, no sample is drawn that a model was trained on.
+    """
     context.stage("Opening the data and the models", 0.0, 0.0)
-    images = context.dataset(spec.dataset) if spec.dataset else None
-    names = _display_names(spec.models)
-    paths = [None if context.host.find_weights(m) else context.host.find_embeddings(m) for m in spec.models]
-    if images is None and None in paths:
-        name = spec.models[paths.index(None)]
-        _refuse_missing_file(name)
-        raise InputError(f"{name!r} is not a file of embeddings, so the job needs a 'dataset' to run it on.")
+    host, dataset = context.host, context.dataset(spec.dataset) if spec.dataset else None
+    references = dict(zip(display_names(spec.models), spec.models, strict=True))
+    weights = {name: host.find_weights(given) for name, given in references.items()}
+    files = {
+        name: given for name, given in references.items() if not weights[name] and host.find_embeddings(given)
+    }
+    models: dict[str, Model] = {}
+    for name, given in references.items():
+        if name not in files and (dataset is None or (not weights[name] and _is_file_name(given))):
+            reason = f"{given!r} is not a file of embeddings, so the job needs a 'dataset' to run it on."
+            models[name] = unusable(name, _no_such_file(given) if _is_file_name(given) else reason, spec)
+    population = open_files(files, dataset, spec, column, context, models)
+    population = with_groups_together(population, spec.groups, context)
 
-    values: dict[str, np.ndarray] = {}
-    if files := {name: read_embeddings(path, name) for name, path in zip(names, paths, strict=True) if path}:
-        aligned = align(list(files.values()), images)
-        context.warnings.extend(aligned.warnings)
-        values = dict(zip(files, aligned.values, strict=True))
-        if images is None:
-            rows = np.arange(len(aligned.ids))
-            everything = Samples(names[0], aligned.ids, aligned.labels, aligned.held_out, _NoImages(), rows)
+    store = FeatureStore(host.cache_dir / "features")
+    bench = Workbench(store, context.device, population.modalities, spec.batch_size, spec.precision)
+    for place, (name, given) in enumerate(references.items()):
+        if saved := weights[name]:
+            network = models.setdefault(name, Network(name, bench, saved.architecture or "", saved.path))
+            network.trained_on = training_samples(name, saved.path, dataset or population, context)
         else:
-            everything = replace(images, labels=aligned.labels)
-    else:
-        assert images is not None
-        everything = images
+            # Two untrained copies of one architecture are a control only if they differ.
+            models.setdefault(
+                name, Network(name, bench, given, seed=spec.seed + spec.models[:place].count(given))
+            )
+    inputs = Inputs(
+        context, population, population, [models[name] for name in references], spec.groups, references
+    )
 
-    samples = everything.sample(spec.samples, spec.seed, column)
+    candidates = without_seen(population, inputs.models, spec.groups, context) if unseen else population
+    samples = candidates.sample(spec.samples, spec.seed, column)
     if len(samples) < MIN_SAMPLES:
-        unit = "images" if images else "rows"
+        unit = {"image": "images", "text": "texts", "sound": "sounds", None: "rows"}[inputs.modality]
         raise InputError(
             f"{samples.name} has {len(samples)} usable {unit}; at least {MIN_SAMPLES} are needed."
         )
     context.record(samples=len(samples))
-
-    models = []
-    for name, given in zip(names, spec.models, strict=True):
-        if name in values:
-            models.append(Model(name, values=_sampled(values[name], everything, samples)))
-        else:
-            # Two untrained copies of one architecture are a control only if they differ.
-            backbone = load_model(given, context, seed=spec.seed + spec.models[: len(models)].count(given))
-            backbone.name = name
-            models.append(Model(name, backbone))
-    return Inputs(context, everything, samples, images is not None, models, spec.batch_size, spec.groups)
+    if len(samples) < len(population):
+        context.describe(population.name, {"drawn": f"{len(samples):,} samples, with seed {spec.seed}"})
+    return inputs.select(_rows(samples, population))
 
 
 def load_model(name: str, context: JobContext, num_classes: int | None = None, seed: int = 0) -> Backbone:
-    """The network that a spec calls `name`, on the CPU. A `num_classes` gives it a new classifier."""
+    """The vision network that a spec calls `name`, on the CPU. A `num_classes` gives it a new classifier."""
     if saved := context.host.find_weights(name):
         backbone = load_backbone(
             saved.architecture or "", weights=saved.path, num_classes=num_classes, seed=seed
         )
-        backbone.name = _display_names([name])[0]
+        backbone.name = display_names([name])[0]
     elif context.host.find_embeddings(name):
         raise InputError(
             f"{name!r} is read as a file of embeddings, and this job needs a model that it can run. "
             "Name a file of weights as ARCHITECTURE=FILE."
         )
+    elif _is_file_name(name):
+        raise InputError(_no_such_file(name))
     else:
-        _refuse_missing_file(name)
         backbone = load_backbone(name, num_classes=num_classes, seed=seed)
-    earlier = context.provenance.get("model_fingerprints", {})
-    context.record(model_fingerprints={**earlier, name: backbone.fingerprint()})
+    context.record_fingerprint("model", name, backbone.fingerprint())
     return backbone
 
 
@@ -247,47 +243,20 @@ def save_features(
     labels: Mapping[str, LabelColumn] | None = None,
 ) -> None:
     """Write `features/<model>/<layer>.npz`, which also works as a file of embeddings."""
-    file = context.artifact(f"features/{_file_name(model)}/{_file_name(layer)}.npz")
+    file = context.artifact(f"features/{file_name(model)}/{file_name(layer)}.npz")
     write_embeddings(file, values.detach().cpu().numpy(), ids, labels)
 
 
-def _sampled(values: np.ndarray, population: Samples, samples: Samples) -> Tensor:
+def _rows(samples: Samples, population: Samples) -> np.ndarray:
     if samples is population:
-        return torch.from_numpy(values)
+        return np.arange(len(population))
     row_of = {sample: row for row, sample in enumerate(population.ids)}
-    return torch.from_numpy(values[[row_of[sample] for sample in samples.ids]])
+    return np.array([row_of[sample] for sample in samples.ids])
 
 
-def _refuse_missing_file(name: str) -> None:
-    if name.lower().endswith(SUFFIXES):
-        raise InputError(f"There is no file or upload called {name!r}.")
+def _is_file_name(name: str) -> bool:
+    return split_options(name)[0].lower().endswith(SUFFIXES)
 
 
-def _display_names(references: Sequence[str]) -> list[str]:
-    """Short names that differ as text and as file names. A path shows its last part, unless two share it."""
-    short = [
-        Path(name).name or name if name.startswith(("/", "~", "./", "../")) else name for name in references
-    ]
-    short = [re.sub(r"=.*/", "=", name) for name in short]
-    spellings = Counter(name for name, _ in set(zip(short, references, strict=True)))
-    names: list[str] = []
-    for name, reference in zip(short, references, strict=True):
-        base = name = name if spellings[name] == 1 else "/".join(Path(reference).parts[-2:])
-        copies = 1
-        while _file_name(name).lower() in [_file_name(other).lower() for other in names]:
-            copies += 1
-            name = f"{base} ({copies})"
-        names.append(name)
-    return names
-
-
-def _file_name(name: str) -> str:
-    return re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII)[-100:].strip("._") or "model"
-
-
-class _NoImages:
-    def read(self, position: int) -> NoReturn:
-        raise InputError("These embeddings came without images. Name a 'dataset'.")
-
-    def version(self, position: int) -> str:
-        return ""
+def _no_such_file(name: str) -> str:
+    return f"There is no file or upload called {name!r}."

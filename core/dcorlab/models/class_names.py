@@ -1,19 +1,16 @@
 """Class names as words, and as vectors from a text encoder."""
 
-import json
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
-from importlib.resources import files
-from pathlib import Path
-from typing import Any
+from importlib.metadata import distribution
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from dcorlab.base.errors import InputError
-from dcorlab.models.downloads import downloading
+from dcorlab.models.hub_models import SentenceRecipe
 
 _WORDNET_ID = re.compile(r"n\d{8}")
 _BATCH = 64
@@ -30,9 +27,21 @@ def in_words(class_name: str) -> str:
     return synonyms(class_name)[0]
 
 
+def distinct_words(class_names: Sequence[str]) -> list[str]:
+    """Each class in words. Two that would read the same, as ImageNet's cranes, keep their names too."""
+    words = [in_words(name) for name in class_names]
+    uses = Counter(word.lower() for word in words)
+    return [
+        word if uses[word.lower()] == 1 or word == name else f"{word} ({name})"
+        for word, name in zip(words, class_names, strict=True)
+    ]
+
+
 @cache
 def _lemmas() -> dict[str, str]:
-    table = files("timm.data").joinpath("_info/imagenet_synset_to_lemma.txt").read_text(encoding="utf-8")
+    # Found without importing timm, which takes seconds.
+    file = distribution("timm").locate_file("timm/data/_info/imagenet_synset_to_lemma.txt")
+    table = file.read_text(encoding="utf-8")
     return dict(line.split("\t", 1) for line in table.splitlines())
 
 
@@ -45,52 +54,27 @@ def encode_text(texts: Sequence[str], encoder: str) -> Tensor:
     """
     import transformers
 
-    from dcorlab.models.hugging_face import load_hub_config, load_hub_model
+    from dcorlab.models.hugging_face import load_hub_config, load_hub_model, load_tokenizer, sentence_recipe
 
     config = load_hub_config(encoder)
     if config.is_encoder_decoder or not hasattr(config, "vocab_size") or hasattr(config, "vision_config"):
         raise InputError(f"{encoder} is a {config.model_type} model, not a text encoder.")
-    model = load_hub_model(encoder, transformers.AutoModel, config)
-    with downloading(f"the tokenizer and pooling of {encoder}"):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(encoder, trust_remote_code=False)
-        pooling, normalized = _sentence_recipe(encoder)
-    if tokenizer.pad_token is None:
-        tokenizer.pad_token = tokenizer.eos_token
+    model, tokenizer = load_hub_model(encoder, transformers.AutoModel, config), load_tokenizer(encoder)
+    recipe = sentence_recipe(encoder, config)
+    if recipe and not recipe.pooling:
+        raise InputError(
+            f"{encoder} needs more than mean or class-token pooling. Encode the class names yourself, "
+            "and give the vectors as 'targets'."
+        )
 
     vectors = []
     for start in range(0, len(texts), _BATCH):
         batch = list(texts[start : start + _BATCH])
         tokens = tokenizer(batch, padding=True, truncation=True, max_length=128, return_tensors="pt")
         output = model(**tokens)
-        if pooling == "first":
-            vectors.append(output.last_hidden_state[:, 0])
-        elif pooling == "pooler" and getattr(output, "pooler_output", None) is not None:
+        if not recipe and getattr(output, "pooler_output", None) is not None:
             vectors.append(output.pooler_output)
         else:
-            present = tokens["attention_mask"][..., None]
-            vectors.append((output.last_hidden_state * present).sum(dim=1) / present.sum(dim=1))
-    return normalize(torch.cat(vectors), dim=1) if normalized else torch.cat(vectors)
-
-
-def _sentence_recipe(encoder: str) -> tuple[str, bool]:
-    """How to pool the tokens, and whether to normalize."""
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
-
-    def read(file: str) -> Any:
-        return json.loads(Path(hf_hub_download(encoder, file)).read_bytes())
-
-    try:
-        steps = {step["type"].rpartition(".")[2]: step["path"] for step in read("modules.json")}
-    except EntryNotFoundError:
-        return "pooler", False
-    settings = read(f"{steps['Pooling']}/config.json")
-    modes = [name.removeprefix("pooling_mode_") for name, used in settings.items() if used is True]
-    mode = settings.get("pooling_mode") or "+".join(mode for mode in modes if mode != "include_prompt")
-    pooling = {"mean": "mean", "mean_tokens": "mean", "cls": "first", "cls_token": "first"}.get(str(mode))
-    if pooling is None or set(steps) - {"Transformer", "Pooling", "Normalize"}:
-        raise InputError(
-            f"{encoder} needs more than mean or class-token pooling. Encode the class names yourself, "
-            "and give the vectors as 'targets'."
-        )
-    return pooling, "Normalize" in steps
+            real = tokens["attention_mask"].bool()
+            vectors.append((recipe or SentenceRecipe("mean")).embed(output.last_hidden_state, real))
+    return torch.cat(vectors)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from dcorlab.base.errors import InputError
 
@@ -24,13 +25,23 @@ def downloading(what: str) -> Iterator[None]:
         raise InputError(f"Could not load {what}: {_reason(error)}.") from error
 
 
-def _reason(error: BaseException) -> str:
-    # The hub's client reports a 404 as a connection problem; the truth is further down the chain.
-    chain = [error]
-    while chain[-1].__cause__ is not None:
-        chain.append(chain[-1].__cause__)
-    for link in chain:
-        if status := getattr(getattr(link, "response", None), "status_code", None):
-            return f"{_BY_STATUS.get(status, 'the hub answered with an error')} (HTTP {status})"
-    root = chain[-1]
+def http_status(error: BaseException) -> int | None:
+    """The hub's client reports a 404 as a connection problem; the truth is further down the chain."""
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    return status or (http_status(error.__cause__) if error.__cause__ else None)
+
+
+def cached_revision(repository: str) -> str:
+    """The commit of a hub model that this machine last fetched; empty if it has fetched none."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    file = Path(HF_HUB_CACHE, f"models--{repository.replace('/', '--')}", "refs", "main")
+    return file.read_text(encoding="utf-8") if file.is_file() else ""
+
+
+def _reason(root: BaseException) -> str:
+    if status := http_status(root):
+        return f"{_BY_STATUS.get(status, 'the hub answered with an error')} (HTTP {status})"
+    while root.__cause__ is not None:
+        root = root.__cause__
     return f"{type(root).__name__}: {' '.join(str(root).split())[:300].rstrip('.')}"

@@ -1,38 +1,68 @@
-"""Vision encoders from the Hugging Face hub: safetensors only, and never remote code."""
+"""Load a model from the Hugging Face hub or a folder: safetensors only, and never remote code."""
 
 import json
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import EntryNotFoundError
 from PIL import Image
-from torch import Tensor, nn
+from torch import nn
 
 from dcorlab.base.errors import InputError
-from dcorlab.models.backbones import Backbone, aspect_of
-from dcorlab.models.downloads import downloading
-from dcorlab.models.layouts import Pooling
+from dcorlab.data.samples import Modality
+from dcorlab.models.downloads import downloading, http_status
+from dcorlab.models.hub_inputs import MAX_TOKENS, HubPreprocessing, SoundPreparer, TextPreparer
+from dcorlab.models.hub_models import TOWERS, HubBackbone, SentenceRecipe, has_dense_pooler
 from dcorlab.models.weights import SavedModel, load_weights
 
-# transformers reports every unused head at length; `load_hub_model` checks what matters.
-transformers.logging.set_verbosity_error()
-transformers.logging.disable_progress_bar()
+Source = str | Path  # an id on the hub, or a folder that `save_pretrained` wrote
+
+_MODALITIES: dict[str, Modality] = {
+    "pixel_values": "image",
+    "input_ids": "text",
+    "input_values": "sound",
+    "input_features": "sound",
+}
+_KINDS = {"image": "a vision encoder", "text": "a text model", "sound": "a speech encoder"}
+_TEXT_TOWERS = ("clip", "metaclip_2")
+_UNUSED = re.compile(r"pooler\.|masked_spec_embed|mask_token")
 
 
-def load_hub_config(name: str) -> Any:
-    if Path(name).exists():  # transformers would read the folder instead
+@contextmanager
+def loading(what: str) -> Iterator[None]:
+    """As `downloading`, and quietly: transformers reports every unused head at length."""
+    logging = transformers.logging
+    verbosity, shows_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    if shows_bars:
+        logging.disable_progress_bar()
+    try:
+        with downloading(what):
+            yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if shows_bars:
+            logging.enable_progress_bar()
+
+
+def load_hub_config(name: Source) -> Any:
+    if isinstance(name, str) and Path(name).exists():  # transformers would read the folder instead
         raise InputError(f"{name!r} is a path here, but neither a training run, weights nor embeddings.")
-    with downloading(f"{name} from the Hugging Face hub"):
+    with loading(f"{name} from the Hugging Face hub"):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     if config.model_type.startswith("timm"):
         raise InputError(f"{name} is a timm model. Use its timm name, or upload its weights.")
     return config
 
 
-def load_hub_model(name: str, loader: Any, config: Any) -> Any:
-    with downloading(f"the weights of {name}"):
+def load_hub_model(name: Source, loader: Any, config: Any) -> Any:
+    with loading(f"the weights of {name}"):
         model, report = loader.from_pretrained(
             name,
             config=config,
@@ -42,99 +72,148 @@ def load_hub_model(name: str, loader: Any, config: Any) -> Any:
             output_loading_info=True,
         )
     # transformers fills missing weights with noise.
-    missing = sorted(report["missing_keys"])
-    if needed := [key for key in missing if "pooler." not in key]:
+    missing = [key for key in report["missing_keys"] if not (config.is_encoder_decoder and "decoder." in key)]
+    if needed := sorted(key for key in missing if not _UNUSED.search(key)):
         raise InputError(f"The weights of {name} lack {len(needed)} of its tensors, such as {needed[0]!r}.")
-    if missing:
-        model.base_model.pooler = None
+    for owner in {key.partition("pooler.")[0] for key in missing if "pooler." in key}:
+        model.get_submodule(owner.removesuffix(".")).pooler = None
     return model.eval()
 
 
-@dataclass(frozen=True)
-class HubPreprocessing:
-    processor: Any
-
-    @property
-    def mean(self) -> tuple[float, ...]:
-        return self._per_channel("image_mean", 0.0)
-
-    @property
-    def std(self) -> tuple[float, ...]:
-        return self._per_channel("image_std", 1.0)
-
-    def _per_channel(self, setting: str, neutral: float) -> tuple[float, ...]:
-        value = getattr(self.processor, setting) if self.processor.do_normalize else neutral
-        return tuple(torch.tensor(value, dtype=torch.float64).expand(3).tolist())
-
-    def __call__(self, image: Image.Image) -> Tensor:
-        return self.processor(images=image, return_tensors="pt")["pixel_values"][0]
-
-    def to_json(self) -> str:
-        return json.dumps(json.loads(self.processor.to_json_string()), sort_keys=True)
+def load_tokenizer(name: Source) -> Any:
+    with loading(f"the tokenizer of {name}"):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):  # transformers makes one up if it finds no files
+        raise InputError(f"{name} comes without a tokenizer. Save it beside the model.")
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
+    tokenizer.padding_side = "right"
+    return tokenizer
 
 
-class HubBackbone(Backbone):
-    """The module is the bare encoder, so layer names are the same with and without a classifier."""
+def sentence_recipe(name: Source, config: Any) -> SentenceRecipe | None:
+    """What a sentence-transformers model's own files say; None for any other model."""
 
-    module: Any
+    def read(file: str) -> Any:
+        return json.loads(
+            (name / file if isinstance(name, Path) else Path(hf_hub_download(name, file))).read_bytes()
+        )
 
-    @property
-    def _classifier(self) -> nn.Module | None:
-        return getattr(self.module, "dcorlab_classifier", None)
+    with downloading(f"the pooling that {name} declares"):
+        try:
+            steps = {step["type"].rpartition(".")[2]: step["path"] for step in read("modules.json")}
+        except (EntryNotFoundError, FileNotFoundError) as error:
+            if isinstance(name, Path) or http_status(error) == 404 or _has_no_recipe(name, config):
+                return None
+            raise
+        settings = read(f"{steps['Pooling']}/config.json") if "Pooling" in steps else {}
+    modes = [key.removeprefix("pooling_mode_") for key, used in settings.items() if used is True]
+    mode = settings.get("pooling_mode") or "+".join(mode for mode in modes if mode != "include_prompt")
+    pooling = {"mean": "mean", "mean_tokens": "mean", "cls": "first", "cls_token": "first"}.get(str(mode), "")
+    return SentenceRecipe(
+        "" if set(steps) - {"Transformer", "Pooling", "Normalize"} else pooling, "Normalize" in steps
+    )
 
-    @property
-    def class_names(self) -> list[str]:
-        return list(self.module.dcorlab_classes)
 
-    def classify(self, inputs: Tensor, pooling: Pooling = "auto") -> tuple[Tensor, Tensor | None]:
-        last_map, own = self._represent(inputs)
-        aspect = aspect_of(inputs)
-        logits = None
-        if self._classifier is not None:
-            logits = self._classifier(self._pool_last(last_map, own, "auto", aspect))
-        return self._pool_last(last_map, own, pooling, aspect), logits
-
-    def _represent(self, inputs: Tensor) -> tuple[Tensor, Tensor | None]:
-        output = self.module(pixel_values=inputs)
-        return output.last_hidden_state, getattr(output, "pooler_output", None)
+def _has_no_recipe(name: str, config: Any) -> bool:
+    """Whether that is plain without the hub. sentence-transformers saves bare encoders, with no head."""
+    if try_to_load_from_cache(name, "modules.json") is _CACHED_NO_EXIST:
+        return True
+    has_head = any(re.search("For[A-Z]|LMHead", kind) for kind in config.architectures or ())
+    return has_head and not name.startswith("sentence-transformers/")
 
 
 def load_hub_backbone(
-    name: str, pretrained: bool, saved: SavedModel | None, num_classes: int | None
+    name: Source,
+    pretrained: bool,
+    saved: SavedModel | None,
+    num_classes: int | None,
+    modalities: Sequence[Modality],
 ) -> HubBackbone:
+    """The model's encoder for the first of `modalities` that it reads."""
     config = load_hub_config(name)
-    classifies = any(kind.endswith("ForImageClassification") for kind in config.architectures or ())
+    modality = _choose_modality(name, config, modalities)
+    kinds = config.architectures or ()
+    classifies = any(kind.endswith("ForImageClassification") for kind in kinds)
     loader = transformers.AutoModelForImageClassification if classifies else transformers.AutoModel
+    projecting = next((getattr(transformers, kind, None) for kind in kinds if "WithProjection" in kind), None)
+    config.use_cache = False
     if pretrained:
-        model = load_hub_model(name, loader, config)
+        model = load_hub_model(name, projecting or loader, config)
     else:
-        with downloading(f"{name} from the Hugging Face hub"):
-            model = loader.from_config(config, trust_remote_code=False, dtype=torch.float32)
-    encoder = getattr(model.base_model, "vision_model", model.base_model)  # CLIP and its kin have two towers
-    if getattr(encoder, "main_input_name", "pixel_values") != "pixel_values" or config.is_encoder_decoder:
-        raise InputError(f"{name} is a {config.model_type} model, not a vision encoder.")
-    if isinstance(getattr(getattr(encoder, "pooler", None), "dense", None), nn.Linear):
-        encoder.pooler = None  # a dense layer over the class token, which image models leave untrained
-    if getattr(encoder.config, "mask_ratio", 0):
-        raise InputError(f"{name} drops and shuffles patches at random. Use its timm version instead.")
-    with downloading(f"the preprocessing of {name}"):
-        processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-    backbone = HubBackbone(name, encoder, HubPreprocessing(processor), name)
+        with loading(f"{name} from the Hugging Face hub"):
+            model = projecting(config) if projecting else loader.from_config(config, trust_remote_code=False)
+    whole = model.base_model if classifies else model
+    backbone = HubBackbone(str(name), _encoder(whole.float(), modality, saved), architecture=str(name))
+    backbone.repository = name if isinstance(name, str) else ""
+    _add_preparer(backbone, name, config, modality)
 
-    head, classes = _linear_head(model) if classifies else None, list(config.id2label.values())
+    head = _linear_head(model) if classifies else None
+    classes = [label for _, label in sorted(config.id2label.items())] if pretrained else []
     if saved:
         weight = saved.tensors.get("dcorlab_classifier.weight")
-        head = None if weight is None else nn.Linear(weight.shape[-1], len(weight))
-        classes = saved.classes
-    _attach_classifier(encoder, head, classes if pretrained or saved else [])
+        head, classes = None if weight is None else nn.Linear(weight.shape[-1], len(weight)), saved.classes
+    _attach_classifier(backbone.module, head, classes)
     if saved:
-        load_weights(encoder, saved)
+        load_weights(backbone.module, saved)
     if num_classes is not None:
+        assert backbone.preprocessing
         with torch.no_grad():
-            encoder.eval()
-            width = backbone.embed(HubPreprocessing(processor)(Image.new("RGB", (256, 256)))[None]).shape[1]
-        _attach_classifier(encoder, nn.Linear(width, num_classes) if num_classes else None, [])
+            backbone.module.eval()
+            width = backbone.embed(backbone.preprocessing(Image.new("RGB", (256, 256)))[None]).shape[1]
+        _attach_classifier(backbone.module, nn.Linear(width, num_classes) if num_classes else None, [])
     return backbone
+
+
+def _choose_modality(name: Source, config: Any, offered: Sequence[Modality]) -> Modality:
+    reads: list[Modality | None] = []
+    if hasattr(config, "vision_config"):
+        reads = ["image", "text"] if config.model_type in _TEXT_TOWERS else ["image"]
+    elif type(config) in transformers.MODEL_MAPPING:
+        kind = transformers.MODEL_MAPPING[type(config)]
+        reads = [_MODALITIES.get((kind[0] if isinstance(kind, tuple) else kind).main_input_name)]
+    if config.model_type == "vit_mae":
+        raise InputError(f"{name} drops and shuffles patches at random. Use its timm version instead.")
+    for modality in offered:
+        if modality in reads and not (modality == "image" and config.is_encoder_decoder):
+            return modality
+    advice = " To run it on captions, give the dataset a 'text' column." if "text" in reads else ""
+    wanted = " or ".join(_KINDS[modality] for modality in offered)
+    raise InputError(f"{name} is a {config.model_type} model, not {wanted}.{advice}")
+
+
+def _encoder(model: Any, modality: Modality, saved: SavedModel | None) -> Any:
+    if model.config.is_encoder_decoder:
+        return model.get_encoder()
+    tower = "vision_model" if modality == "image" else "text_model"
+    encoder = getattr(model, tower, model)
+    if encoder is model and hasattr(model.config, "vision_config"):
+        raise InputError(f"A {model.config.model_type} model has no vision encoder that runs on its own.")
+    if modality == "image" and has_dense_pooler(encoder):
+        encoder.pooler = None
+    projection = getattr(model, TOWERS[tower][1], None)
+    if isinstance(projection, nn.Linear) and (not saved or "dcorlab_projection.weight" in saved.tensors):
+        encoder.dcorlab_projection = projection
+    return encoder
+
+
+def _add_preparer(backbone: HubBackbone, name: Source, config: Any, modality: Modality) -> None:
+    with loading(f"the preprocessing of {name}"):
+        if modality == "image":
+            processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+            backbone.preprocessing = HubPreprocessing(processor)
+        elif modality == "sound":
+            extractor = transformers.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
+            backbone.sequences = SoundPreparer(extractor)
+        else:
+            tokenizer, encoder = load_tokenizer(name), backbone.module
+            positions = getattr(encoder.config, "max_position_embeddings", None) or -1
+            if (skipped := getattr(getattr(encoder, "embeddings", None), "padding_idx", None)) is not None:
+                positions -= skipped + 1  # RoBERTa counts its positions from there
+            limit = min(tokenizer.model_max_length, positions if positions > 0 else MAX_TOKENS, MAX_TOKENS)
+            backbone.sequences = TextPreparer(tokenizer, limit)
+            recipe = sentence_recipe(name, config)
+            backbone.recipe = recipe if recipe and recipe.pooling else None
 
 
 def _linear_head(model: Any) -> nn.Linear | None:

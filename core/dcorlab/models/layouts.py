@@ -1,89 +1,79 @@
-"""Which axes of a layer's output are positions and which are channels, and pooling over the positions."""
+"""A vision model's class tokens, and its activations as maps over the picture."""
 
+import re
 from dataclasses import dataclass
 from math import sqrt
-from typing import Literal, Self
+from typing import Self
 
 from torch import Tensor, nn
 
-from dcorlab.base.errors import InputError, did_you_mean
+from dcorlab.models.pooling import Axes
+from dcorlab.models.pooling import Pooling as Pooling
 
-# `flatten_maps` is the partial-DC paper's choice: the class token where there is one, else the whole map.
-Pooling = Literal["auto", "mean", "max", "flatten", "flatten_maps"]
-POOLINGS: tuple[Pooling, ...] = ("auto", "mean", "max", "flatten", "flatten_maps")
-
-_CLASS_TOKENS = {"cls_token", "class_token", "class_embedding"}
+# CoaT and CrossViT number theirs, one for each stage or branch.
+_CLASS_TOKEN = re.compile(r"(cls_token|class_token|class_embedding)_?\d*")
 _OTHER_TOKENS = {"dist_token", "distillation_token", "reg_token", "register_tokens"}
+
+
+def class_tokens(model: nn.Module) -> list[nn.Parameter]:
+    return [each for name, each in model.named_parameters() if _CLASS_TOKEN.fullmatch(name.split(".")[-1])]
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What a model declares about its activations. An activation's own shape overrules it."""
+    """What a model declares about its activations."""
 
     channels_last: bool = False
     class_token: bool = False
     prefix_tokens: int = 0  # class, distillation and register tokens, which stand before the patches
-    convolves_sequences: bool = False  # three axes mean [n, channels, length], not [n, tokens, channels]
 
     @classmethod
     def of(cls, model: nn.Module) -> Self:
-        tokens = {
-            short_name: parameter.numel() // parameter.shape[-1]
+        others = {
+            short_name: parameter
             for name, parameter in model.named_parameters()
-            if (short_name := name.rpartition(".")[2]) in _CLASS_TOKENS | _OTHER_TOKENS
+            if (short_name := name.split(".")[-1]) in _OTHER_TOKENS
         }
-        parts = list(model.modules())
+        own = class_tokens(model)[:1]
         return cls(
-            channels_last=any(getattr(part, "output_fmt", None) == "NHWC" for part in parts),
-            class_token=not _CLASS_TOKENS.isdisjoint(tokens),
-            prefix_tokens=sum(tokens.values()),
-            convolves_sequences=any(isinstance(part, nn.Conv1d) for part in parts)
-            and not any(isinstance(part, nn.LayerNorm) for part in parts),
+            channels_last=any(getattr(part, "output_fmt", None) == "NHWC" for part in model.modules()),
+            class_token=bool(own),
+            prefix_tokens=sum(each.numel() // each.shape[-1] for each in [*own, *others.values()]),
         )
 
-    def pool(self, activation: Tensor, pooling: Pooling, aspect: float = 1.0) -> Tensor:
-        """[n, ...] to [n, d]. `aspect` is the input's height over its width. May share memory."""
-        if pooling not in POOLINGS:
-            raise InputError(f"Unknown pooling {pooling!r}.{did_you_mean(pooling, POOLINGS)}")
-        if activation.ndim <= 2 or pooling == "flatten":
-            return activation.reshape(len(activation), -1)
-        if self._is_tokens(activation):
-            prefix = self._prefix(activation.shape[1], aspect)
-            if prefix and self.class_token and pooling in ("auto", "flatten_maps"):
-                return activation[:, 0]
-            positions = activation[:, prefix:].transpose(1, 2)
-        else:
-            positions = self._channels_first(activation, aspect).flatten(2)
-        if pooling == "flatten_maps":
-            return positions.flatten(1)
-        return positions.amax(dim=2) if pooling == "max" else positions.mean(dim=2)
+    def token_axes(self, tokens: int, aspect: float | None, sample: int = 0, channel: int = 2) -> Axes:
+        """Of a sequence of `tokens`. `aspect` is the picture's height over its width, if it is of one."""
+        # CaiT and XCiT have a class token, but add it only for their last blocks.
+        only_patches = aspect and _grid(tokens, aspect) and not _grid(tokens - self.prefix_tokens, aspect)
+        prefix = 0 if only_patches or tokens <= self.prefix_tokens else self.prefix_tokens
+        return Axes(sample, channel, prefix, self.class_token and prefix > 0)
+
+    def axes(self, activation: Tensor, aspect: float = 1.0) -> Axes:
+        """Of a feature map, or of patches as [n, tokens, channels]."""
+        if activation.ndim == 3:
+            return self.token_axes(activation.shape[1], aspect)
+        return Axes(channel=3 if activation.ndim == 4 and self._is_channels_last(activation, aspect) else 1)
 
     def as_map(self, activation: Tensor, aspect: float = 1.0) -> Tensor | None:
         """The activation as [n, channels, height, width], or None if it has no place in the image."""
+        axes = self.axes(activation, aspect)
         if activation.ndim == 4:
-            return self._channels_first(activation, aspect)
-        if self._is_tokens(activation):
-            patches = activation[:, self._prefix(activation.shape[1], aspect) :]
-            if grid := _grid(patches.shape[1], aspect):
-                return patches.transpose(1, 2).unflatten(2, grid)
+            found = activation.movedim(axes.channel, 1)
+            # Attention weights and blocks of tokens have four axes too. Only a square is sure to stay one.
+            return None if aspect == 1 and found.shape[2] != found.shape[3] else found
+        if activation.ndim == 3 and (grid := _grid(activation.shape[1] - axes.prefix, aspect)):
+            return activation[:, axes.prefix :].transpose(1, 2).unflatten(2, grid)
         return None
 
-    def _is_tokens(self, activation: Tensor) -> bool:
-        return activation.ndim == 3 and not self.convolves_sequences
-
-    def _prefix(self, tokens: int, aspect: float) -> int:
-        # CaiT and XCiT have a class token, but add it only for their last blocks.
-        only_patches = _grid(tokens, aspect) and not _grid(tokens - self.prefix_tokens, aspect)
-        return 0 if only_patches or tokens <= self.prefix_tokens else self.prefix_tokens
-
-    def _channels_first(self, activation: Tensor, aspect: float) -> Tensor:
-        if activation.ndim != 4:
-            return activation
+    def _is_channels_last(self, activation: Tensor, aspect: float) -> bool:
         # Models mix the two orders: ConvNeXt's norms are channels-last, and Swin's stem is not.
         _, first, second, third = activation.shape
         fits_last, fits_first = _has_aspect(first, second, aspect), _has_aspect(second, third, aspect)
-        channels_last = self.channels_last if fits_last == fits_first else fits_last
-        return activation.permute(0, 3, 1, 2) if channels_last else activation
+        return self.channels_last if fits_last == fits_first else fits_last
+
+
+def aspect_of(inputs: Tensor) -> float:
+    return inputs.shape[2] / inputs.shape[3] if inputs.ndim == 4 else 1.0
 
 
 def _has_aspect(height: int, width: int, aspect: float) -> bool:

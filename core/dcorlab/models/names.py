@@ -11,6 +11,20 @@ from dcorlab.base.errors import InputError, did_you_mean
 RANDOM_SUFFIX = ":random"
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]{0,95}/[A-Za-z0-9][\w.-]{0,95}", re.ASCII)
 
+# Models that the hub's own pages and papers call by a name without an owner.
+SHORT_NAMES = {
+    name: f"{owner}/{name}"
+    for owner, names in {
+        "google-bert": "bert-base-uncased bert-base-cased bert-large-uncased bert-base-multilingual-cased",
+        "distilbert": "distilbert-base-uncased distilbert-base-cased distilgpt2 distilroberta-base "
+        "distilbert-base-uncased-finetuned-sst-2-english",
+        "FacebookAI": "roberta-base roberta-large xlm-roberta-base xlm-roberta-large",
+        "openai-community": "gpt2 gpt2-medium gpt2-large gpt2-xl",
+        "google-t5": "t5-small t5-base t5-large",
+    }.items()
+    for name in names.split()
+} | {"minilm": "sentence-transformers/all-MiniLM-L6-v2", "bert": "google-bert/bert-base-uncased"}
+
 
 class Catalogue(TypedDict):
     pretrained: list[str]  # names with weights to download, with and without their tag
@@ -55,13 +69,13 @@ def check_pretrained(name: str, known: Catalogue | None = None) -> None:
         raise InputError(
             f"{name!r} has no pretrained weights. {choice}, or ask for '{name}{RANDOM_SUFFIX}', untrained."
         )
-    raise InputError(f"Unknown model {name!r}.{did_you_mean(name, known['pretrained'])}")
+    raise InputError(f"Unknown model {name!r}.{did_you_mean(name, [*known['pretrained'], *SHORT_NAMES])}")
 
 
 def check_model_name(name: str, known: Catalogue | None = None) -> None:
     """Refuse a name that is neither timm's nor shaped like a Hugging Face id."""
     base = name.removesuffix(RANDOM_SUFFIX)
-    if not is_hub_id(base):
+    if not is_hub_id(SHORT_NAMES.get(base, base)):
         (check_pretrained if base == name else check_architecture)(base, known)
 
 

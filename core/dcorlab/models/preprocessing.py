@@ -1,18 +1,35 @@
-"""From a picture to the tensor that one model expects."""
+"""From samples to the batch that one model expects, and the timm way of doing so for pictures."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import torch
 from PIL import Image
-from timm.data import create_transform
 from torch import Tensor
 
+from dcorlab.data.images.decoding import central_part
+from dcorlab.data.samples import Modality, Samples
+from dcorlab.models.batches import Batch
 
-class Preprocessor(Protocol):
+
+class Preparer(Protocol):
+    """It holds no weights, since loader processes receive it."""
+
+    @property
+    def modality(self) -> Modality: ...
+
+    def prepare(self, samples: Samples, rows: Sequence[int]) -> Batch: ...
+
+    def to_json(self) -> str:
+        """Every setting that the batch depends on."""
+
+
+class Preprocessor(Preparer, Protocol):
+    """A preparer of pictures."""
+
     @property
     def mean(self) -> tuple[float, ...]: ...
 
@@ -21,9 +38,6 @@ class Preprocessor(Protocol):
 
     def __call__(self, image: Image.Image) -> Tensor:
         """The normalized [3, height, width] input."""
-
-    def to_json(self) -> str:
-        """Every setting that the output depends on."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +51,8 @@ class Preprocessing:
     crop_pct: float = 1.0
     crop_mode: str = "center"
 
+    modality: ClassVar[Modality] = "image"
+
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         settings = {field.name: config[field.name] for field in fields(cls) if config.get(field.name)}
@@ -44,10 +60,15 @@ class Preprocessing:
 
     @cached_property
     def _transform(self) -> Callable[[Image.Image], Tensor]:
+        from timm.data import create_transform
+
         return create_transform(**asdict(self))
 
     def __call__(self, image: Image.Image) -> Tensor:
-        return self._transform(image)
+        return self._transform(central_part(image) if self.crop_mode == "center" else image)
+
+    def prepare(self, samples: Samples, rows: Sequence[int]) -> Batch:
+        return Batch((torch.stack([self(samples.image(row)) for row in rows]),))
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -56,4 +77,5 @@ class Preprocessing:
 def to_pixels(inputs: Tensor, preprocessing: Preprocessor) -> Tensor:
     """The [..., 3, height, width] inputs as the picture that the model saw, in 0 to 1."""
     mean, std = inputs.new_tensor([preprocessing.mean, preprocessing.std])[..., None, None]
-    return torch.clamp(inputs * std + mean, 0, 1)
+    pixels = torch.clamp(inputs * std + mean, 0, 1)
+    return pixels.flip(-3) if getattr(preprocessing, "is_bgr", False) else pixels

@@ -1,17 +1,26 @@
 """Find a model's layers, and read what they output during a forward pass."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 
 from dcorlab.base.errors import InputError, did_you_mean
 
-_WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+_WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.MultiheadAttention)
 _BLOCK_CLASS = re.compile(r"Block|Bottleneck|Cell|Layer|Inception")
+# These are one block even if they repeat smaller units, as DenseNet's do. MobileViT's run on patches.
+_WHOLE_CLASS = re.compile(r"(Block|MobileViT(V2)?Layer)$")
+# Blocks that return more than one stream, by class: which parts of their tuple are their output.
+_STREAMS = {
+    "timm.models.coat.ParallelBlock": slice(1, None),  # the first scale passes through unchanged
+    "timm.models.crossvit.MultiScaleBlock": slice(None),
+    "timm.models.tnt.Block": slice(1, None),  # the first has a row for each patch
+}
 
 
 def find_blocks(model: nn.Module) -> list[str]:
@@ -30,8 +39,7 @@ def _innermost_blocks(parent: nn.Module, prefix: str) -> Iterator[str]:
         if name.lower().startswith("aux"):  # auxiliary heads run in training only
             continue
         inner = list(_innermost_blocks(child, f"{prefix}{name}."))
-        # What a class calls a block is one, even if it repeats smaller units, as DenseNet's does.
-        if _is_block(name, child) and (not inner or type(child).__name__.endswith("Block")):
+        if _is_block(name, child) and (not inner or _WHOLE_CLASS.search(type(child).__name__)):
             yield prefix + name
         else:
             yield from inner
@@ -39,7 +47,10 @@ def _innermost_blocks(parent: nn.Module, prefix: str) -> Iterator[str]:
 
 def _is_block(name: str, module: nn.Module) -> bool:
     numbered = name.isdigit() or (re.search(r"\d", name) and _BLOCK_CLASS.search(type(module).__name__))
-    weighted = sum(isinstance(part, _WEIGHTED) for part in module.modules())
+    # GPT-2's linear layers are of a class of its own.
+    weighted = sum(
+        isinstance(part, _WEIGHTED) or type(part).__name__ == "Conv1D" for part in module.modules()
+    )
     return bool(numbered) and weighted >= 2 and not isinstance(module, nn.ModuleList)
 
 
@@ -51,12 +62,14 @@ def _parts_with_weights(parent: nn.Module, prefix: str) -> Iterator[str]:
             yield prefix + name
 
 
-def find_layer(model: nn.Module, layer: str, owner: str, others: Iterable[str] = ()) -> nn.Module:
-    """The submodule called `layer`. An error calls the model `owner`, and may suggest one of `others`."""
-    modules = {name: module for name, module in model.named_modules(remove_duplicate=False) if name}
-    if layer not in modules:
-        raise InputError(f"{owner} has no layer {layer!r}.{did_you_mean(layer, [*modules, *others])}")
-    return modules[layer]
+def named_layers(model: nn.Module) -> dict[str, nn.Module]:
+    return {name: module for name, module in model.named_modules(remove_duplicate=False) if name}
+
+
+def check_layers(layers: Iterable[str], known: Collection[str], owner: str) -> None:
+    for layer in layers:
+        if layer not in known:
+            raise InputError(f"{owner} has no layer {layer!r}.{did_you_mean(str(layer), known)}")
 
 
 @contextmanager
@@ -68,39 +81,54 @@ def tap(
     Later layers may overwrite `output` in place, so `read` must copy what it keeps. A tensor that it
     returns takes the output's place.
     """
-    modules = {layer: find_layer(model, layer, owner) for layer in layers}
+    layers, known = list(layers), named_layers(model)
+    check_layers(layers, known, owner)
+    modules = {layer: known[layer] for layer in layers}
+    with tap_streams(modules, lambda layer, streams: read(layer, streams[0]), owner):
+        yield
+
+
+@contextmanager
+def tap_streams(
+    modules: Mapping[str, nn.Module],
+    read: Callable[[str, list[Tensor]], Tensor | None],
+    owner: str,
+    all_run: bool = True,
+) -> Iterator[None]:
+    """As `tap`, but `read` gets every branch of a block that has several."""
     finished: set[str] = set()
 
-    def hook(layer: str, _module: nn.Module, _inputs: Any, output: Any) -> Any:
+    def hook(layer: str, module: nn.Module, _inputs: Any, output: Any) -> Any:
         if layer in finished:
             raise InputError(
-                f"{owner} runs layer {layer!r} more than once per image, so its output is ambiguous. "
+                f"{owner} runs layer {layer!r} more than once per sample, so its output is ambiguous. "
                 "Name the module that contains it."
             )
         finished.add(layer)
-        tensor = first_tensor(output, f"Layer {layer!r} of {owner}")
-        replacement = read(layer, tensor)
-        return None if replacement is None else _replaced(output, tensor, replacement)
+        parts = _STREAMS.get(f"{type(module).__module__}.{type(module).__name__}")
+        streams = list(output[parts]) if parts else [first_tensor(output, f"Layer {layer!r} of {owner}")]
+        replacement = read(layer, streams)
+        return None if replacement is None else _replaced(output, streams[0], replacement)
 
     with ExitStack() as hooks:
         for layer, module in modules.items():
             hooks.enter_context(module.register_forward_hook(partial(hook, layer)))
         yield
     for layer, module in modules.items():
-        if layer not in finished:
+        if all_run and layer not in finished:
             inside = [f"{layer}.{name}" for name, _ in module.named_children()]
             hint = f" Name a part of it, such as {inside[-1]!r}." if inside else ""
             raise InputError(f"{owner} never calls layer {layer!r}, so it has no output.{hint}")
 
 
 def first_tensor(output: Any, source: str) -> Tensor:
-    """The output proper. Tuples and mappings hold it first, before attention weights, states and the like."""
+    """The output proper. Tuples and mappings hold it after any loss, and before states and the like."""
     if isinstance(output, Tensor):
         return output
     parts = output.values() if isinstance(output, Mapping) else output
-    if isinstance(output, Mapping | tuple | list):
+    if isinstance(output, Mapping | tuple | list) and not isinstance(output, PackedSequence):
         for part in parts:
-            if part is not None:
+            if part is not None and getattr(part, "ndim", None) != 0:
                 return first_tensor(part, source)
     raise InputError(f"{source} returns {type(output).__name__}, not a tensor.")
 

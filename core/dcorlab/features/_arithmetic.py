@@ -1,0 +1,100 @@
+"""Where and in which number format a pass runs. Whatever is changed in a model is put back."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cache
+from typing import get_args
+
+import torch
+from torch import Tensor, nn
+
+from dcorlab.base.errors import InputError, did_you_mean
+from dcorlab.models.batches import Batch
+from dcorlab.specs.analysis import Precision
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Put `model` in eval mode, then give each part its own mode back."""
+    modes = [(part, part.training) for part in model.modules()]
+    model.eval()
+    try:
+        yield
+    finally:
+        for part, training in modes:
+            part.training = training
+
+
+def check_precision(precision: str, device: torch.device) -> None:
+    if precision not in get_args(Precision):
+        raise InputError(
+            f"Unknown precision {precision!r}.{did_you_mean(str(precision), get_args(Precision))}"
+        )
+    if precision == "float16" and device.type == "cpu":
+        raise InputError("'precision: float16' needs a GPU. On a CPU, use bfloat16 or float32.")
+
+
+@contextmanager
+def computing(precision: Precision, device: torch.device) -> Iterator[None]:
+    """For the length of one batch, so that a caller's own code between batches runs as it would."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.no_grad())
+        if precision != "float32":
+            stack.enter_context(torch.autocast(device.type, getattr(torch, precision)))
+        elif device.type == "cuda":  # by default, cuDNN rounds float32 to ten bits
+            convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+            stack.callback(setattr, convolutions, "fp32_precision", convolutions.fp32_precision)
+            convolutions.fp32_precision = "ieee"
+        if "torch._dynamo" in sys.modules:  # compiled parts would not call new hooks
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        yield
+
+
+@contextmanager
+def channels_last(model: nn.Module) -> Iterator[None]:
+    """Lend the convolutions' weights the order that is fastest, then give each its own memory back."""
+    own = {
+        weight: weight.data
+        for weight in model.parameters()
+        if weight.ndim == 4 and type(weight) is nn.Parameter and not weight.is_inference()
+    }
+    try:
+        for weight, values in own.items():
+            weight.data = values.contiguous(memory_format=torch.channels_last)
+        yield
+    finally:
+        for weight, values in own.items():
+            weight.data = values
+
+
+def placed(batch: Batch, device: torch.device, dtype: torch.dtype | None, reorder: bool) -> Batch:
+    """The batch on `device`, its real values as `dtype` and, to `reorder`, its pictures channels-last."""
+
+    def place(values: Tensor) -> Tensor:
+        values = _copied(values, device)
+        if values.is_floating_point() and values.ndim > 1:
+            values = values.to(dtype or values.dtype)
+            if reorder and values.ndim == 4:
+                values = values.contiguous(memory_format=torch.channels_last)
+        return values
+
+    return replace(batch.map(place), mask=None if batch.mask is None else _copied(batch.mask, device))
+
+
+def _copied(values: Tensor, device: torch.device) -> Tensor:
+    if device.type != "cuda" or values.device.type != "cpu" or not values.is_pinned():
+        return values.to(device)
+    # On a stream of its own, the copy runs while the GPU still works on the batch before.
+    working, copying = torch.cuda.current_stream(device), _copy_stream(device)
+    with torch.cuda.stream(copying):
+        values = values.to(device, non_blocking=True)
+    working.wait_stream(copying)
+    values.record_stream(working)
+    return values
+
+
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)

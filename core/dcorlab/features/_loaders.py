@@ -1,0 +1,135 @@
+"""From what a user's loader gives to a model's arguments, and whether its order can be trusted."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils import data
+
+from dcorlab.base.errors import InputError
+from dcorlab.models.batches import Batch, leaves
+from dcorlab.models.hub_models import HubBackbone
+from dcorlab.models.modules import Backbone
+
+Mask = Callable[[Any], Tensor | None]
+
+_PICTURES = ("pixel_values", "image")
+_MASKS = ("attention_mask", "pixel_attention_mask")
+_TARGETS = ("label", "labels", "start_positions", "end_positions")
+_TRIED_BATCHES = 1000
+_SHUFFLING = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
+
+
+def as_batch(item: Any, backbone: Backbone, mask: Mask | None) -> Batch:
+    inputs = item[0] if isinstance(item, tuple | list) and item else item
+    if backbone.forward:
+        batch = Batch((item,))
+    elif isinstance(inputs, Mapping):
+        batch = _call_with(inputs, backbone)
+    elif isinstance(inputs, Tensor | np.ndarray):
+        batch = Batch((torch.as_tensor(inputs),))
+        if not mask and inputs is not item and _drops_a_mask(item, backbone):
+            raise InputError(
+                f"A batch is a tuple that seems to hold a mask, which {backbone.name} would not get. "
+                "Make it a mapping with 'input_ids' and 'attention_mask', or give 'forward' and 'mask'."
+            )
+    else:
+        raise InputError(
+            "A batch must be a tensor or a mapping, or start with one. For any other, give 'forward'."
+        )
+    if mask:
+        real = mask(item)
+    else:
+        real = (
+            next((inputs[key] for key in _MASKS if key in inputs), None)
+            if isinstance(inputs, Mapping)
+            else None
+        )
+    if real is None:
+        return batch
+    real = torch.as_tensor(real)
+    if (
+        real.ndim < 2
+        or not ((real == 0) | (real == 1)).all()
+        or (not backbone.forward and len(real) != batch.size)
+    ):
+        raise InputError(
+            "A 'mask' must be [samples, positions]: true or 1 at real positions, and 0 at padding."
+        )
+    return batch.masked(real)
+
+
+def _call_with(inputs: Mapping[str, Any], backbone: Backbone) -> Batch:
+    """Keys become the keywords that the model takes. If it takes none, it gets the mapping itself."""
+    parameters = inspect.signature(backbone.module.forward).parameters.values()
+    named = [each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    keywords = {name: inputs[name] for name in named if name in inputs}
+    if isinstance(backbone, HubBackbone):  # with targets it would compute a loss
+        keywords = {name: value for name, value in keywords.items() if name not in _TARGETS}
+    elif any(each.kind == each.VAR_KEYWORD for each in parameters) and (not named or named[0] in inputs):
+        keywords |= inputs
+    picture = next((inputs[key] for key in _PICTURES if key in inputs and key not in keywords), None)
+    if picture is not None and named[:1] != ["batch"] and not (named and named[0] in keywords):
+        return Batch((picture,))
+    if not keywords:
+        return Batch((inputs,))
+    if any(isinstance(value, list) and isinstance(backbone, HubBackbone) for value in keywords.values()):
+        raise InputError(
+            "A batch holds lists where the model needs tensors. Tokenize with return_tensors='pt'."
+        )
+    return Batch(kwargs=keywords)
+
+
+def _drops_a_mask(item: Any, backbone: Backbone) -> bool:
+    return "attention_mask" in inspect.signature(backbone.module.forward).parameters and any(
+        isinstance(part, Tensor) and part.shape == item[0].shape and ((part == 0) | (part == 1)).all()
+        for part in item[1:]
+    )
+
+
+def in_stable_order(loader: Iterable[Any]) -> Iterator[Any]:
+    """The batches of a loader whose next pass will give the same samples in the same order."""
+    sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", getattr(loader, "sampler", None))
+    if isinstance(sampler, _SHUFFLING):
+        raise InputError(
+            "loader shuffles, so its rows would not line up with another pass. Use shuffle=False."
+        )
+    if isinstance(loader, data.DataLoader) and not isinstance(loader.dataset, data.IterableDataset):
+        # Its indices tell, so its samples may be augmented at random.
+        order = loader.batch_sampler or loader.sampler
+        if not isinstance(order, Iterator) and not isinstance(sampler, Iterator):
+            _check_same(
+                *([np.asarray(rows).tolist() for rows in islice(order, _TRIED_BATCHES)] for _ in "ab")
+            )
+        yield from loader
+        return
+    first = None
+    for index, item in enumerate(loader):
+        if index == 0:
+            first = _contents(item)
+        yield item
+    if not isinstance(loader, Iterator | list | tuple) and (again := next(iter(loader), None)) is not None:
+        _check_same(first, _contents(again))
+
+
+def _contents(item: Any) -> list[Any]:
+    def content(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            leaf = leaf.detach().to("cpu", torch.float64).numpy()
+        if isinstance(leaf, list | tuple):
+            return [content(each) for each in leaf]
+        return leaf if isinstance(leaf, str | int) else leaf.tobytes() if hasattr(leaf, "tobytes") else None
+
+    return [content(leaf) for leaf in leaves(item)]
+
+
+def _check_same(first: Any, second: Any) -> None:
+    if first != second:
+        raise InputError(
+            "loader gives another order, or other samples, at each pass, so its rows would not line up with "
+            "another pass. Do not shuffle it, or keep one pass with list(loader)."
+        )

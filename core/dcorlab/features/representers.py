@@ -1,0 +1,291 @@
+"""Whatever gives samples their features: a network that is loaded only when it must run, or stored arrays."""
+
+import gc
+import hashlib
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dcorlab.base.errors import InputError
+from dcorlab.base.progress import Progress
+from dcorlab.data.embeddings import Embeddings
+from dcorlab.data.samples import Modality, Samples
+from dcorlab.features.datasets import image_features, stream_features
+from dcorlab.features.sets import FeatureSet, Notes
+from dcorlab.features.store import FeatureStore
+from dcorlab.models.backbones import EMBEDDING, Backbone, Reading, load_backbone
+from dcorlab.models.downloads import cached_revision
+from dcorlab.models.names import RANDOM_SUFFIX
+from dcorlab.models.taps import check_layers
+from dcorlab.specs.analysis import Precision
+
+
+class Representer(ABC):
+    name: str  # unique within a job
+    is_file = False
+    columns: Sequence[str] | None = None  # a file's own names for its columns
+    trained_on: frozenset[str] = frozenset()  # ids of the samples that a model trained here has seen
+
+    @property
+    def backbone(self) -> Backbone | None:
+        """The network, which then stays in memory until `release`."""
+        return None
+
+    @property
+    def values(self) -> Tensor | None:
+        """The `embedding` of a file."""
+        return None
+
+    @property
+    @abstractmethod
+    def blocks(self) -> list[str]:
+        """The layers that are read if none is named."""
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str: ...
+
+    @abstractmethod
+    def check_layers(self, layers: Sequence[str]) -> None: ...
+
+    @abstractmethod
+    def read(
+        self, samples: Samples, readings: Sequence[Reading], progress: Progress | None = None
+    ) -> FeatureSet:
+        """[n, d] features on the CPU for each layer and pooling."""
+
+    @abstractmethod
+    def stream(
+        self, samples: Samples, readings: Sequence[Reading], batches: Sequence[Tensor]
+    ) -> Iterator[FeatureSet]:
+        """The features of each batch of rows in turn."""
+
+    def select(self, rows: np.ndarray) -> "Representer":
+        return self
+
+    def stored_files(self, samples: Samples, readings: Sequence[Reading]) -> list[Path]:
+        """The store's files that answer that `read` with no network in memory."""
+        return []
+
+    def release(self) -> None:  # noqa: B027
+        """Free the network."""
+
+
+@dataclass(eq=False)
+class Stored(Representer):
+    """A file of embeddings. `embedding` is its final layer, whatever the file calls that."""
+
+    name: str
+    open: Callable[[], Embeddings]  # may read the file again, so that many files need not be in memory
+    rows: np.ndarray  # each sample's row in the file
+    own_layers: list[str]
+    digest: str
+    columns: Sequence[str] | None = None
+    is_file = True
+
+    @property
+    def values(self) -> Tensor:
+        return torch.from_numpy(self.open().values[self.rows])
+
+    @property
+    def blocks(self) -> list[str]:
+        return self.own_layers
+
+    @property
+    def fingerprint(self) -> str:
+        return self.digest
+
+    def check_layers(self, layers: Sequence[str]) -> None:
+        check_layers(layers, [*self.own_layers, EMBEDDING], self.name)
+
+    def read(
+        self, samples: Samples, readings: Sequence[Reading], progress: Progress | None = None
+    ) -> FeatureSet:
+        return next(self.stream(samples, readings, [torch.arange(len(self.rows))]))
+
+    def stream(
+        self, samples: Samples, readings: Sequence[Reading], batches: Sequence[Tensor]
+    ) -> Iterator[FeatureSet]:
+        self.check_layers([layer for layer, _ in readings])
+        file = self.open()
+        arrays = {each: file.layers.get(each[0], file.values) for each in readings}
+        for batch in batches:
+            rows = self.rows[batch.numpy()]
+            found = {
+                each: (torch.from_numpy(values[rows]), Notes("as given")) for each, values in arrays.items()
+            }
+            yield FeatureSet(self.name, found)
+
+    def select(self, rows: np.ndarray) -> "Stored":
+        return replace(self, rows=self.rows[rows])
+
+
+@dataclass(eq=False)
+class Unusable(Representer):
+    """One of many models that could not be opened. It says why when it is asked, so the others can finish."""
+
+    name: str
+    reason: str
+
+    def _refuse(self, *arguments: object, **options: object) -> NoReturn:
+        raise InputError(self.reason)
+
+    check_layers = read = stream = _refuse
+    blocks = fingerprint = property(_refuse)
+
+
+@dataclass(eq=False)
+class Workbench:
+    """What the networks of one job share. It holds one of them at a time."""
+
+    store: FeatureStore
+    device: torch.device
+    modalities: Sequence[Modality]
+    batch_size: int = 32
+    precision: Precision = "float32"
+    free_resident: Callable[[], None] | None = None
+
+
+@dataclass(frozen=True)
+class _Card:
+    """All that is asked of a network when its features are in the store."""
+
+    fingerprint: str
+    modality: Modality
+    blocks: list[str]
+    layers: list[str]
+    repository: str
+    revision: str
+
+
+@dataclass(eq=False)
+class Network(Representer):
+    name: str
+    bench: Workbench
+    architecture: str  # as `load_backbone` takes it
+    weights: Path | None = None
+    seed: int = 0
+    _loaded: Backbone | None = field(default=None, init=False)
+    _is_lent: bool = field(default=False, init=False)  # a caller has it, and may have changed it
+    _known: _Card | None = field(default=None, init=False)
+
+    @property
+    def backbone(self) -> Backbone:
+        backbone, self._is_lent = self._load(), True
+        return backbone
+
+    @property
+    def blocks(self) -> list[str]:
+        return self._card.blocks
+
+    @property
+    def fingerprint(self) -> str:
+        return self._card.fingerprint
+
+    def check_layers(self, layers: Sequence[str]) -> None:
+        if named := [layer for layer in layers if layer != EMBEDDING]:
+            check_layers(named, [*self._card.layers, EMBEDDING], self.name)
+
+    def read(
+        self, samples: Samples, readings: Sequence[Reading], progress: Progress | None = None
+    ) -> FeatureSet:
+        bench = self.bench
+        if not self._is_lent:
+            found = bench.store.find(self._source(samples), readings)
+            if all(reading in found for reading in readings):
+                if progress:
+                    progress(1.0)
+                return FeatureSet(self.name, found, samples.ids)
+        backbone = self._load()
+        backbone.module.to(bench.device)
+        try:
+            return image_features(
+                backbone,
+                samples,
+                readings,
+                batch_size=bench.batch_size,
+                cache=bench.store,
+                progress=progress,
+                precision=bench.precision,
+                fingerprint="" if self._is_lent else self.fingerprint,
+            )
+        finally:
+            backbone.module.cpu()  # leave the GPU to what follows
+
+    def stream(
+        self, samples: Samples, readings: Sequence[Reading], batches: Sequence[Tensor]
+    ) -> Iterator[FeatureSet]:
+        backbone = self.backbone
+        backbone.module.to(self.bench.device)
+        return stream_features(
+            backbone, samples, readings, batches, self.bench.batch_size, self.bench.precision
+        )
+
+    def stored_files(self, samples: Samples, readings: Sequence[Reading]) -> list[Path]:
+        source = self._source(samples)
+        files = [self.bench.store.file(*key) for key in [self._key, *[(*source, *each) for each in readings]]]
+        return [file for file in files if file.exists()]
+
+    def release(self) -> None:
+        if self._loaded:
+            module, self._loaded, self._is_lent = weakref.ref(self._loaded.module), None, False
+            if module() is not None:  # it refers to itself
+                gc.collect()
+
+    def _source(self, samples: Samples) -> tuple[str, ...]:
+        return self.fingerprint, samples.content_fingerprint(self._card.modality), self.bench.precision
+
+    @cached_property
+    def _key(self) -> tuple[str, ...]:
+        """What is known of the network without loading it, and decides what loading would give."""
+        digest = hashlib.sha256()
+        if self.weights:
+            for file in sorted(self.weights.iterdir()) if self.weights.is_dir() else [self.weights]:
+                if file == self.weights or file.suffix in (".json", ".safetensors", ".txt", ".model"):
+                    with file.open("rb") as content:
+                        digest.update(hashlib.file_digest(content, "sha256").digest())
+        seed = str(self.seed) if self.architecture.endswith(RANDOM_SUFFIX) else ""
+        # A worker with a CUDA build of torch and one without give the same weights.
+        libraries = [version(name).partition("+")[0] for name in ("torch", "timm", "transformers")]
+        return "model", self.architecture, digest.hexdigest(), seed, *self.bench.modalities, *libraries
+
+    @property
+    def _card(self) -> _Card:
+        if not self._known and (record := self.bench.store.get_record(*self._key)):
+            card = _Card(**record)
+            if not card.repository or cached_revision(card.repository) in ("", card.revision):
+                self._known = card
+        if not self._known:
+            self._load()
+        assert self._known
+        return self._known
+
+    def _load(self) -> Backbone:
+        if self._loaded:
+            return self._loaded
+        if self.bench.free_resident:
+            self.bench.free_resident()
+        backbone = load_backbone(
+            self.architecture, weights=self.weights, seed=self.seed, modalities=self.bench.modalities
+        )
+        backbone.name, self._loaded, self.bench.free_resident = self.name, backbone, self._free_unless_lent
+        revision = cached_revision(backbone.repository) if backbone.repository else ""
+        modality, layers = backbone.preparer.modality, list(backbone.layers)
+        self._known = _Card(
+            backbone.fingerprint(), modality, backbone.blocks, layers, backbone.repository, revision
+        )
+        self.bench.store.put(None, *self._key, record=asdict(self._known))
+        return backbone
+
+    def _free_unless_lent(self) -> None:
+        if not self._is_lent:
+            self.release()

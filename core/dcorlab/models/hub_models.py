@@ -1,0 +1,119 @@
+"""transformers' models of pictures, text and sound. Only loading one imports transformers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from dcorlab.base.errors import InputError
+from dcorlab.models.batches import Batch
+from dcorlab.models.modules import Backbone, Output
+from dcorlab.models.pooling import Axes, Pooling, pool
+from dcorlab.models.preprocessing import Preparer
+from dcorlab.models.taps import find_blocks, first_tensor
+
+# For each tower of CLIP and its kin: the argument that calls for it, and its projection.
+TOWERS = {
+    "vision_model": ("pixel_values", "visual_projection"),
+    "text_model": ("input_ids", "text_projection"),
+}
+
+
+@dataclass(frozen=True)
+class SentenceRecipe:
+    """How a sentence-transformers model makes one vector of its tokens."""
+
+    pooling: str  # "mean" or "first"; empty if it does something else
+    normalized: bool = False
+
+    def embed(self, tokens: Tensor, mask: Tensor | None) -> Tensor:
+        vectors = tokens[:, 0] if self.pooling == "first" else pool(tokens, "mean", Axes(0, 2), mask)[0]
+        return normalize(vectors, dim=1) if self.normalized else vectors
+
+    def describe(self) -> str:
+        tokens = "first token" if self.pooling == "first" else "mean over tokens"
+        return f"the sentence embedding ({tokens}{', normalized' * self.normalized})"
+
+
+@dataclass(eq=False)
+class HubBackbone(Backbone):
+    """When loaded by name, the module is the bare encoder: layers have the same names under any head."""
+
+    module: Any
+    sequences: Preparer | None = None  # of text or sound
+    recipe: SentenceRecipe | None = None
+
+    @cached_property
+    def blocks(self) -> list[str]:
+        found = find_blocks(self.module)
+        # A speech model's convolutions and a pooling head are not among its repeated units.
+        inner = [name for name in found if not name.startswith(("feature_extractor.", "head."))]
+        return inner or found
+
+    @property
+    def preparer(self) -> Preparer:
+        return self.sequences or super().preparer
+
+    @property
+    def class_names(self) -> list[str]:
+        return list(getattr(self.module, "dcorlab_classes", ()))
+
+    def represent(self, batch: Batch) -> Output:
+        part, projection = self._part_for(batch)
+        output = part(*batch.args, **batch.kwargs)
+        embeds = next((output[key] for key in ("image_embeds", "text_embeds") if key in _keys(output)), None)
+        if "feature_maps" in _keys(output):
+            return Output([output.feature_maps[-1]], "the last feature map")
+        if "last_hidden_state" not in _keys(output) or "logits" in _keys(output):
+            return Output([first_tensor(output, self.name)], "the model's output")
+        last = output.last_hidden_state
+        if self.module.config.model_type == "dinov3_convnext":  # it puts the pooled map before the positions
+            last = last[:, 1:]
+        found = Output([last], "the last hidden state")
+        own = None if has_dense_pooler(part) else output.get("pooler_output")
+        if self.recipe:
+            return found._replace(own=self.recipe.embed(last, batch.mask), own_is=self.recipe.describe())
+        if embeds is not None or (projection and own is not None):
+            own = projection(own) if embeds is None else embeds
+            return found._replace(own=own, own_is="the output of CLIP's projection")
+        return found._replace(own=own, own_is="the pooler's output")
+
+    def classify(self, inputs: Tensor, pooling: Pooling = "auto") -> tuple[Tensor, Tensor | None]:
+        output, head = self.represent(Batch((inputs,))), getattr(self.module, "dcorlab_classifier", None)
+        logits = None if head is None else head(self._pooled(output, "auto", inputs))
+        return self._pooled(output, pooling, inputs), logits
+
+    def _part_for(self, batch: Batch) -> tuple[nn.Module, Any]:
+        """The tower or encoder that the batch is meant for, and the projection that follows it."""
+        model = self.module
+        if all(hasattr(model, tower) for tower in TOWERS):
+            positional = {"pixel_values" if batch.aspect else "input_ids"} if batch.args else set()
+            wanted = [tower for tower, (key, _) in TOWERS.items() if key in {*batch.kwargs, *positional}]
+            if len(wanted) != 1:
+                raise InputError(f"{self.name} has two towers. Give it pictures or text, or a 'forward'.")
+            return getattr(model, wanted[0]), getattr(model, TOWERS[wanted[0]][1], None)
+        decodes = any(key.startswith("decoder_input") for key in batch.kwargs)
+        if model.config.is_encoder_decoder and hasattr(model.base_model, "decoder") and not decodes:
+            return model.get_encoder(), None
+        return model, getattr(model, "dcorlab_projection", None)
+
+    def _settings(self) -> str:
+        preparation = self.sequences.to_json() if self.sequences else super()._settings()
+        return f"{preparation}\n{self.recipe}\n{self.module.config.to_json_string()}"
+
+
+def is_hub_model(model: nn.Module) -> bool:
+    """Whether it is one of transformers' whole models, with their own `forward`."""
+    return type(model).forward.__module__.startswith("transformers.") and hasattr(model, "main_input_name")
+
+
+def has_dense_pooler(model: nn.Module) -> bool:
+    """A dense layer over the first token serves BERT's pretraining; most checkpoints leave it untrained."""
+    pooler = getattr(model, "pooler", None)
+    return isinstance(getattr(pooler, "dense", pooler), nn.Linear)
+
+
+def _keys(output: Any) -> Any:
+    return output.keys() if isinstance(output, dict) else ()

@@ -1,0 +1,106 @@
+"""A module with its preprocessing. This class serves any module; each family of models has a subclass."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from dcorlab.base.errors import InputError
+from dcorlab.models.batches import Batch
+from dcorlab.models.layouts import Layout, aspect_of
+from dcorlab.models.pooling import Pooling, pool
+from dcorlab.models.preprocessing import Preparer, Preprocessor
+from dcorlab.models.taps import check_layers, find_blocks, first_tensor, named_layers
+
+# Stands for a model's final representation, whatever its modules are called.
+EMBEDDING = "embedding"
+
+Reading = tuple[str, Pooling]  # a layer, and how it is pooled
+
+
+class Output(NamedTuple):
+    """What `embedding` is made of. The texts are for the user."""
+
+    maps: list[Tensor]  # the last feature map, or one for each branch
+    maps_are: str
+    own: Tensor | None = None  # the model's own pooling of them
+    own_is: str = ""
+
+
+@dataclass(eq=False)
+class Backbone:
+    """Any module. Its embedding is its output; subclasses know where a classifier begins."""
+
+    name: str
+    module: nn.Module
+    preprocessing: Preprocessor | None = None  # of pictures
+    architecture: str = ""  # the name that rebuilds the module
+    trained_on: str | None = None  # the `training_record` in its file of weights
+    repository: str = ""  # where on the hub its weights came from
+    forward: Callable[[Any], Any] | None = None  # the user's own way to run a batch
+    prefix: str = ""  # what wrappers such as DataParallel put before every layer's name
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.of(self.module)
+
+    @cached_property
+    def blocks(self) -> list[str]:
+        return find_blocks(self.module) or [EMBEDDING]
+
+    @property
+    def layers(self) -> dict[str, nn.Module]:
+        """Every submodule, by each name that it goes by."""
+        bare = named_layers(self.module)
+        return bare | {self.prefix + name: module for name, module in bare.items()}
+
+    @property
+    def preparer(self) -> Preparer:
+        if self.preprocessing is None:
+            raise InputError(f"{self.name} needs a preprocessing to read images.")
+        return self.preprocessing
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.module.parameters(), torch.empty(0)).device
+
+    @property
+    def class_names(self) -> list[str]:
+        """What each logit means, where that is known."""
+        return []
+
+    def fingerprint(self) -> str:
+        """Changes with the architecture, the weights as they are now, or the preprocessing."""
+        digest = hashlib.sha256(f"{self.architecture}\n{self.module}\n{self._settings()}".encode())
+        for name, tensor in self.module.state_dict().items():
+            digest.update(name.encode())
+            digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        return digest.hexdigest()[:32]
+
+    def check_layers(self, layers: Sequence[str]) -> None:
+        check_layers(layers, [*self.layers, EMBEDDING], self.name)
+
+    def represent(self, batch: Batch) -> Output:
+        """One forward pass."""
+        output = (self.forward or self.module)(*batch.args, **batch.kwargs)
+        return Output([first_tensor(output, self.name)], "the model's output")
+
+    def embed(self, inputs: Tensor, pooling: Pooling = "auto") -> Tensor:
+        """The [n, d] embedding of pictures, with gradients."""
+        return self._pooled(self.represent(Batch((inputs,))), pooling, inputs)
+
+    def classify(self, inputs: Tensor, pooling: Pooling = "auto") -> tuple[Tensor, Tensor | None]:
+        """The embedding and, if the model has a classifier, its logits, from one pass."""
+        return self.embed(inputs, pooling), None
+
+    def _pooled(self, output: Output, pooling: Pooling, inputs: Tensor) -> Tensor:
+        maps = [output.own] if pooling == "auto" and output.own is not None else output.maps
+        parts = [pool(each, pooling, self.layout.axes(each, aspect_of(inputs)))[0] for each in maps]
+        return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
+
+    def _settings(self) -> str:
+        return self.preprocessing.to_json() if self.preprocessing else ""
