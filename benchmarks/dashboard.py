@@ -57,7 +57,7 @@ def _menu(page: Page, title: str, coming_from: str | None = None) -> Locator:
 def _job_link(page: Page, job_id: str) -> Locator:
     _menu(page, "Jobs").click()
     page.wait_for_function(_SHOWN, arg="Jobs")
-    return page.locator(f"[data-pick='{job_id}']")
+    return page.locator(f"a[href$='id={job_id}']")
 
 
 def _gallery_tab(page: Page, job_id: str, heading: str) -> Locator:
@@ -79,7 +79,7 @@ def main(url: str | None = None) -> None:
         print(f"{'first visit, empty browser cache':34} {time.perf_counter() - started:.2f} s")
 
         forms = [kind.question for kind in client.kinds() if kind.name in ("compare", "train")]
-        for title in ["Workers", "dcorlab", "Jobs", "Data and models", *forms]:
+        for title in ["Workers", "dcorlab", "Jobs", "Data and models", "Trash", *forms]:
             link = partial(_menu, page, title, "Jobs" if title == "Workers" else "Workers")
             _report(page, title, link, title)
         for kind, job in newest.items():

@@ -1,34 +1,102 @@
-"""Buttons that act on one job or on several."""
+"""Buttons that change something.
 
-from collections.abc import Callable
-from typing import Any
+Each one's key holds the ids of what it acts on. A click that arrives after the page has changed then finds
+no button, in place of another object's.
+"""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
 
 import streamlit as st
 
+from dcorlab.client import ApiError, naming
+from dcorlab.results import markup
 from dcorlab.service.schemas import Job
-from dcorlab_dashboard import api, drafts, navigation
+from dcorlab_dashboard import api, drafts, elements, navigation
+
+_MOST_NAMED = 12
 
 
-def buttons(jobs: list[Job]) -> None:
+def run(spec: Mapping[str, Any], asked_by: str | None = None, **query: str) -> NoReturn:
+    """Submit a spec and open its page. The same spec from the same visit, or `asked_by`, makes one job."""
+    asked_by = asked_by or st.session_state.setdefault("visit", uuid.uuid4().hex)
+    job = api.client().submit(spec, idempotency_key=_digest(asked_by, spec))
+    if job.group:
+        navigation.go("runs", group=job.group)
+    navigation.go("job", id=job.id, **query)
+
+
+def buttons(jobs: Sequence[Job]) -> None:
     """Only the actions that some of `jobs` allow."""
     client = api.client()
-    _apply("Cancel", ":material/stop:", client.cancel, [job for job in jobs if not job.done])
+    _apply("Cancel", ":material/stop:", client.cancel, [job for job in jobs if not job.done], jobs)
     stopped = [job for job in jobs if job.state in ("failed", "cancelled")]
-    _apply("Resume", ":material/play_arrow:", client.resume, stopped)
-    if len(jobs) == 1 and st.button("Clone and edit", icon=":material/content_copy:"):
+    _apply("Resume", ":material/play_arrow:", client.resume, stopped, stopped)
+    if len(jobs) == 1 and st.button("Clone and edit", f"clone-{jobs[0].id}", icon=":material/content_copy:"):
         navigation.edit(drafts.overrides(api.kinds()[jobs[0].kind], jobs[0].spec))
-    if ended := [job for job in jobs if job.done]:
-        with st.popover("Delete", icon=":material/delete:"):
-            which = "this job" if len(ended) == 1 else f"these {len(ended)} jobs"
-            st.text(f"Delete {which}, with results, weights and checkpoints? This cannot be undone.")
-            if st.button("Delete for good", type="primary"):
-                for job in ended:
-                    client.delete(job)
-                navigation.go("jobs")
+    # Newest first, since a job can only use the models of older ones.
+    ended = sorted((job for job in jobs if job.done), key=lambda job: job.created_at, reverse=True)
+    if ended and delete(client.delete, {job.id: naming.title(job, api.model_names()) for job in ended}):
+        st.rerun()
 
 
-def _apply(text: str, icon: str, action: Callable[[Job], Any], jobs: list[Job]) -> None:
-    if jobs and st.button(text, icon=icon):
+def delete(remove: Callable[..., None], titles: Mapping[str, str], text: str = "Delete") -> bool:
+    """Offer to delete the things that `titles` names by id. Returns whether they have just gone."""
+    key = _digest(remove.__name__, sorted(titles))
+    refusal = f"refusal-{key}"
+    with st.popover(text, icon=":material/delete:", key=f"delete-{key}"):
+        listed = [*titles.values()][:_MOST_NAMED]
+        listed += [f"and {len(titles) - _MOST_NAMED} more"] * (len(titles) > _MOST_NAMED)
+        elements.html(markup.note("Delete this?" if len(titles) == 1 else f"Delete these {len(titles)}?"))
+        st.text("\n".join(listed))
+        if st.button("Move to the trash", f"confirm-{key}", type="primary"):
+            if not (refused := _remove(remove, list(titles), force=False)):
+                return True
+            st.session_state[refusal] = refused
+        if refused := st.session_state.get(refusal, []):
+            elements.html(*(markup.notice(str(error), "error") for error in refused))
+            dependants = {job.id: job for error in refused for job in error.dependants}
+            links = (
+                navigation.link(job.name or f"{job.kind} {job.id}", "job", id=job.id)
+                for job in dependants.values()
+            )
+            elements.html(*(f"<p>{link}</p>" for link in links))
+            if dependants and st.button("Delete anyway", f"force-{key}"):
+                st.session_state[refusal] = _remove(remove, list(titles), force=True)
+                return not st.session_state[refusal]
+    return False
+
+
+def restore(deleted_id: str, text: str = "Restore", name: str | None = None) -> None:
+    if st.button(text, f"restore-{deleted_id}", icon=":material/restore_from_trash:"):
+        api.client().restore(deleted_id, name)
+        api.forget_inputs()
+        st.rerun()
+
+
+def _remove(remove: Callable[..., None], ids: list[str], force: bool) -> list[ApiError]:
+    """Returns the refusals. What has gone already is none."""
+    refusals = []
+    for each in ids:
+        try:
+            remove(each, force=force)
+        except ApiError as error:
+            refusals += [error] * (error.status != 404)
+    api.forget_inputs()
+    return refusals
+
+
+def _apply(
+    text: str, icon: str, action: Callable[[Job], Any], jobs: Sequence[Job], seen: Sequence[Job]
+) -> None:
+    if jobs and st.button(text, _digest(text, [job.id for job in seen]), icon=icon):
         for job in jobs:
             action(job)
         st.rerun()
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:32]

@@ -10,6 +10,8 @@ from starlette.responses import FileResponse, HTMLResponse
 from starlette.routing import Route
 from streamlit.web.bootstrap import load_config_options
 
+from dcorlab_dashboard.elements import asset
+
 _OPTIONS = {
     "browser.gatherUsageStats": False,
     "client.showErrorDetails": "none",
@@ -36,16 +38,16 @@ class _PageName(StringConvertor):
 
 
 def _page(request: Request) -> HTMLResponse:
-    """Streamlit's page, told where its server is. Left to guess, a deep link logs two failed requests."""
+    """Streamlit's page, with our own script ahead of its."""
     page = files("streamlit").joinpath("static", "index.html").read_text(encoding="utf-8")
-    hint = '<script>window.__streamlit = {BACKEND_BASE_URL: location.origin + "/ui"}</script>'
-    return HTMLResponse(page.replace("<head>", f"<head>{hint}", 1), headers={"Cache-Control": "no-cache"})
+    head = f"<head><script>{{{asset('page.js')}}}</script>"  # the braces keep its names to itself
+    return HTMLResponse(page.replace("<head>", head, 1), headers={"Cache-Control": "no-cache"})
 
 
 def create_app() -> st.App:
     """The dashboard. It reaches the API at `DCORLAB_URL`, with `DCORLAB_TOKEN`."""
     register_url_convertor("page_name", _PageName())
-    routes = [Route("/plotly.js", _plotly_script), Route("/{name:page_name}", _page)]
+    routes = [Route("/plotly.js", _plotly_script), Route("/", _page), Route("/{name:page_name}", _page)]
     app = st.App(Path(__file__).with_name("main.py"), routes=routes)
     load_config_options(_OPTIONS)
     return app

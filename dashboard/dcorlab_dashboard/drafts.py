@@ -1,28 +1,44 @@
-"""A spec as the user writes it: only the fields that differ from its preset and the defaults."""
+"""A spec as the user writes it: the fields that they set, whatever a preset or a default says."""
 
 import json
 import pprint
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dcorlab.service.schemas import KindInfo
 
 
-def defaults(kind: KindInfo, preset: Any) -> dict[str, Any]:
-    """What each field would be if left out."""
-    properties = kind.json_schema["properties"]
-    own = {
-        name: field.get("default", [] if field.get("type") == "array" else None)
-        for name, field in properties.items()
-    }
-    return {**own, **kind.presets.get(str(preset), {})}
+def implied(
+    kind: KindInfo, draft: Mapping[str, Any], resolved: Sequence[Mapping[str, Any]]
+) -> dict[str, Any]:
+    """What each field is if left out, where all of the draft's jobs agree on it.
+
+    `resolved` holds the specs that would run. A draft that cannot run yet has only its presets to go by.
+    """
+    presets = draft.get("preset")
+    specs = resolved or [
+        _defaults(kind, name) for name in (presets if isinstance(presets, list) else [presets])
+    ]
+    specs = specs or [_defaults(kind, None)]
+    return {name: value for name, value in specs[0].items() if all(spec[name] == value for spec in specs)}
 
 
 def overrides(kind: KindInfo, spec: Mapping[str, Any]) -> dict[str, Any]:
-    implied = defaults(kind, spec.get("preset"))
-    changed = {name: value for name, value in spec.items() if name not in implied or implied[name] != value}
+    """A job's resolved spec, cut down to a draft that asks for the same."""
+    defaults = _defaults(kind, spec.get("preset"))
+    changed = {name: value for name, value in spec.items() if name not in defaults or defaults[name] != value}
+    if not spec.get("dataset") and "samples" in spec:
+        changed["samples"] = spec["samples"]  # files of embeddings have another default
     return {"kind": kind.name, **changed}
+
+
+def _defaults(kind: KindInfo, preset: Any) -> dict[str, Any]:
+    own = {
+        name: field.get("default", [] if field.get("type") == "array" else None)
+        for name, field in kind.json_schema["properties"].items()
+    }
+    return {**own, **kind.presets.get(str(preset), {})}
 
 
 def as_curl(spec: Mapping[str, Any], origin: str, needs_token: bool) -> str:

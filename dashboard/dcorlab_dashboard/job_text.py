@@ -1,37 +1,13 @@
 """A job in a few words."""
 
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from html import escape
-from typing import Any
 
+from dcorlab.client import naming
 from dcorlab.results.wording import duration
 from dcorlab.service.schemas import Job
-
-
-def title(job: Job) -> str:
-    """The user's name for the job, or else its inputs."""
-    if job.name:
-        return job.name
-    if preset := job.spec.get("preset"):
-        return f"{job.kind}: {preset}"
-    models = ", ".join(job.spec.get("models") or [job.spec.get("model") or ""])
-    dataset = job.spec.get("dataset")
-    return f"{job.kind}: {' on '.join(filter(None, [models, dataset]))}"
-
-
-def details(job: Job) -> dict[str, Any]:
-    ended = job.finished_at if job.done else None
-    given = {
-        "state": job.state,
-        "id": job.id,
-        "dataset": job.spec.get("dataset"),
-        "seed": job.spec.get("seed"),
-        "device": (job.provenance or {}).get("device"),
-        "took": duration((ended - job.started_at).total_seconds()) if ended and job.started_at else None,
-        "attempt": job.attempt if job.attempt > 1 else None,
-        "tags": job.tags or None,
-    }
-    return {name: value for name, value in given.items() if value is not None}
+from dcorlab_dashboard import navigation
 
 
 def status(job: Job) -> str:
@@ -42,10 +18,16 @@ def status(job: Job) -> str:
     return (job.waiting if job.state == "queued" else job.error) or ""
 
 
-def table(jobs: list[Job], selected: list[str] | None = None) -> str:
-    """Jobs as HTML, with links to their pages and, if `selected` is given, a box to tick for each."""
-    head = "<th></th>" * (selected is not None) + "<th>Job</th><th>State</th><th>Submitted</th>"
-    return f'<table class="jobs"><tr>{head}</tr>{"".join(_row(job, selected) for job in jobs)}</table>'
+def table(jobs: Sequence[Job], named: Mapping[str, str], tickable: bool = False) -> str:
+    """Jobs as HTML, with links to their pages."""
+    head = "<th></th>" * tickable + '<th>Job</th><th>State</th><th class="submitted">Submitted</th>'
+    return f'<table class="jobs"><tr>{head}</tr>{"".join(_row(job, named, tickable) for job in jobs)}</table>'
+
+
+def links(jobs: Sequence[Job], labels: Sequence[str]) -> str:
+    return " · ".join(
+        navigation.link(label, "job", id=job.id) for job, label in zip(jobs, labels, strict=True)
+    )
 
 
 def ago(moment: datetime) -> str:
@@ -59,17 +41,15 @@ def ago(moment: datetime) -> str:
     )
 
 
-def _row(job: Job, selected: list[str] | None) -> str:
-    box = ""
-    if selected is not None:
-        ticked = " checked" * (job.id in selected)
-        box = f'<td><input type="checkbox" data-select="{job.id}" aria-label="Select {job.id}"{ticked}></td>'
-    about = " · ".join([job.kind, job.id, f"seed {job.spec.get('seed')}", *job.tags])
+def _row(job: Job, named: Mapping[str, str], tickable: bool) -> str:
+    box = f'<td><input type="checkbox" data-select="{job.id}" aria-label="Select {job.id}"></td>' * tickable
+    about = escape(" · ".join([job.kind, job.id, f"seed {job.spec.get('seed')}", *job.tags]))
+    sweep = f" · {navigation.link('its sweep', 'runs', group=job.group)}" if job.group else ""
     bar = f' <progress value="{job.progress:.3f}"></progress>' if job.state == "running" else ""
     return (
-        f'<tr>{box}<td><a href="/ui/job?id={job.id}" data-pick="{job.id}">{escape(title(job))}</a>'
-        f'<p class="note">{escape(about)}</p></td>'
+        f'<tr data-job="{job.id}">{box}<td>{navigation.link(naming.title(job, named), "job", id=job.id)}'
+        f'<p class="note">{about}{sweep}</p></td>'
         f'<td><span class="state {job.state}">{job.state}</span>{bar}'
-        f'<p class="note">{escape(status(job)[:120])}</p></td>'
-        f'<td><time title="{job.created_at:%Y-%m-%d %H:%M:%S %Z}">{ago(job.created_at)}</time></td></tr>'
+        f'<p class="note">{escape(status(job)[:120])}</p></td><td class="submitted">'
+        f'<time title="{job.created_at:%Y-%m-%d %H:%M:%S %Z}">{ago(job.created_at)}</time></td></tr>'
     )

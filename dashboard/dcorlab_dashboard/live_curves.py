@@ -6,27 +6,41 @@ from dcorlab.results import Curves, Series
 from dcorlab.results.wording import label
 from dcorlab.service.schemas import Metrics
 
+# Each metric's title, and how to read it.
 _READINGS = {
-    "reconstruction_error": "Higher is less predictable from the rest. Weak predictors raise it too.",
-    "mean_dcor_sq": "Held-out dependence of each dimension on the rest. It ignores accuracy.",
-    "mean_abs_pearson": "Lower is less linear redundancy. It misses nonlinear dependence.",
-    "embedding_norm": "A norm that keeps growing means the encoder is cheating by scale.",
-    "task_loss": "Lower fits the training batches better. It is not a held-out score.",
-    "learning_rate": "The schedule's rate at each step.",
+    "reconstruction_error": (
+        "Error of the dependence networks",
+        "Higher is less predictable from the rest. Weak predictors raise it too.",
+    ),
+    "mean_dcor_sq": ("Mean R²", "Held-out dependence of each dimension on the rest. It ignores accuracy."),
+    "mean_abs_pearson": (
+        "Mean absolute Pearson correlation",
+        "Lower is less linear redundancy. It misses nonlinear dependence.",
+    ),
+    "embedding_norm": (
+        "Length of the embeddings",
+        "A length that keeps growing means the encoder is cheating by scale.",
+    ),
+    "task_loss": ("Loss of the task", "Lower fits the training batches better. It is not a held-out score."),
+    "learning_rate": ("Learning rate", "The schedule's rate at each step."),
 }
 
 
 def overlay(runs: Mapping[str, Metrics]) -> dict[str, Curves]:
-    """One chart for each metric, with a line for each run. `runs` maps a run's label to its metrics."""
+    """One chart for each metric. `runs` maps a run's label to its metrics.
+
+    A run keeps its colour from chart to chart, and so does each network of a single run.
+    """
     charts: dict[str, Curves] = {}
+    colors = {run: position for position, run in enumerate(runs) if len(runs) > 1}
     for run, metrics in runs.items():
         for name, curve in metrics.curves.items():
-            line, _, metric = name.rpartition("/")
-            chart = charts.setdefault(
-                metric,
-                Curves(title=label(metric), caption=_READINGS.get(metric, ""), x_title="step", series=[]),
-            )
-            legend = ", ".join(filter(None, [run, line])) or metric
-            chart.series.append(Series(name=legend, x=list(map(float, curve.steps)), y=curve.values))
+            network, _, metric = name.rpartition("/")
+            title, reading = _READINGS.get(metric, (label(metric), ""))
+            chart = charts.setdefault(metric, Curves(title=title, caption=reading, x_title="step", series=[]))
+            legend, panel = (run, network) if len(runs) > 1 else (network or run, "")
+            series = Series(name=legend or title, panel=panel, x=[*map(float, curve.steps)], y=curve.values)
+            series.color = colors.setdefault(legend, len(colors))
+            chart.series.append(series)
     order = [*_READINGS]
     return dict(sorted(charts.items(), key=lambda item: order.index(item[0]) if item[0] in order else 4.5))

@@ -8,17 +8,14 @@ import streamlit as st
 
 from dcorlab.results import markup
 from dcorlab_dashboard import api, elements, navigation
-from dcorlab_dashboard.screens import ask, data, home, job, jobs, runs, workers
+from dcorlab_dashboard.screens import ask, data, home, job, jobs, runs, trash, workers
 
 st.set_page_config(layout="wide", initial_sidebar_state=260, page_icon="📐")
 st.html(f"<style>{markup.style()}{elements.asset('style.css')}</style>")
 
-pages: dict[str, Any] = {}
-
 
 def _page(path: str, title: str, show: Callable[[], None], **options: Any) -> Any:
-    pages[path] = st.Page(show, title=title, url_path=path, **options)
-    return pages[path]
+    return st.Page(show, title=title, url_path=path, **options)
 
 
 def _questions(trains: bool) -> list[Any]:
@@ -33,11 +30,13 @@ with elements.refusals_shown():
             _page("jobs", "Jobs", jobs.show, icon=":material/list:"),
             _page("data", "Data and models", data.show, icon=":material/folder:"),
             _page("workers", "Workers", workers.show, icon=":material/memory:"),
+            _page("trash", "Trash", trash.show, icon=":material/delete:"),
             _page("job", "Job", job.show, visibility="hidden"),
             _page("runs", "Compare runs", runs.show, visibility="hidden"),
         ],
         "Analyse": _questions(trains=False),
         "Train": _questions(trains=True),
     }
-    navigation.register(pages)
+    if api.needs_sign_in():
+        st.sidebar.html('<a href="/logout">Sign out</a>')
     navigation.show(st.navigation(sections, expanded=True))

@@ -2,39 +2,44 @@
 
 import json
 from collections.abc import Mapping
+from html import escape
 from typing import Any, NoReturn
+from urllib.parse import urlencode
 
 import streamlit as st
 
-_PAGES = "pages"
-_SHOWN = "shown-page"
+from dcorlab_dashboard import elements
+
+_SHOWN = "shown-view"
+_LEAVING = "leaving-for"
 
 
-def register(pages: Mapping[str, Any]) -> None:
-    st.session_state[_PAGES] = pages
+def address(page: str, **query: str | list[str]) -> str:
+    return f"/ui/{page}?{urlencode(query, doseq=True)}".removesuffix("?")
 
 
-def page(name: str) -> Any:
-    return st.session_state[_PAGES][name]
+def link(text: str, page: str, **query: str | list[str]) -> str:
+    """HTML for a link that opens without loading the dashboard again."""
+    return f'<a href="{escape(address(page, **query))}" data-go>{escape(text)}</a>'
 
 
-def show(chosen: Any) -> None:
+def show(page: Any) -> None:
     """Draw the page that the menu or the address chose."""
-    if st.session_state.get(_SHOWN, chosen.url_path) != chosen.url_path:
-        _forget_widgets()
-    st.session_state[_SHOWN] = chosen.url_path
-    chosen.run()
+    view = (page.url_path, st.query_params.get_all("id"), st.query_params.get("group"))
+    if st.session_state.get(_SHOWN, view) != view:
+        # Widgets outlive their page, and the last view's tab or filter must not carry over to the next.
+        st.session_state.clear()
+    st.session_state[_SHOWN] = view
+    with st.empty():
+        if leaving := st.session_state.get(_LEAVING):
+            elements.component("go", "")(key="go", data=leaving)
+    page.run()  # even when leaving: without its widgets, the address that Back returns to would lose theirs
 
 
-def go(name: str, **query: str | list[str]) -> NoReturn:
-    _forget_widgets()
-    st.switch_page(page(name), query_params=query)
-
-
-def _forget_widgets() -> None:
-    """Widgets outlive their page, and the last view's tab or filter must not carry over to the next."""
-    for key in set(st.session_state) - {_PAGES}:
-        del st.session_state[key]
+def go(page: str, **query: str | list[str]) -> NoReturn:
+    """The browser makes the move: `st.switch_page` leaves an entry in the history that Back cannot draw."""
+    st.session_state[_LEAVING] = address(page, **query)
+    st.rerun()
 
 
 def edit(spec: Mapping[str, Any]) -> NoReturn:

@@ -1,195 +1,164 @@
-"""Several jobs side by side, as results: what differs, what came out, and the paper's tables."""
+"""Several jobs side by side, as results: what differs, and what came out."""
 
 from collections.abc import Callable, Mapping, Sequence
-from statistics import fmean, stdev
 from typing import Any
 
-from dcorlab.results import Bars, Cell, Curves, Result, Series, Table
-from dcorlab.results.wording import cell, figures
+from dcorlab.client import naming
+from dcorlab.results import Bars, Cell, Result, Table, seeds
+from dcorlab.results.wording import figures
 from dcorlab.service.schemas import Job
+
+Named = Mapping[str, str]  # the names of trained models, by id
 
 _NOT_SETTINGS = ("name", "tags")
 _MOST_SETTINGS_IN_A_LABEL = 3
-_SPREAD = "Means over seeds, ± their standard deviation; one seed shows no spread."
-
-# The tables of the adversarial-dependence paper: the (task, game) pairs that each sets side by side.
-_PAPER_TABLES: dict[str, tuple[str, Callable[[str, str], bool]]] = {
-    "table_1": (
-        "Table 1: the baseline and the adversarial networks",
-        lambda task, game: (
-            task == "self-supervised" or (task == "classification" and game in ("none", "margin"))
-        ),
-    ),
-    "table_2": (
-        "Table 2: self-supervised methods",
-        lambda task, game: task in ("self-supervised", "simclr", "vicreg"),
-    ),
-    "table_4": (
-        "Table 4: the adversarial losses",
-        lambda task, game: task == "classification" and game != "none",
-    ),
-}
+_MOST_SETTINGS_SIDE_BY_SIDE = 4
+OVER_SEEDS = "Means over seeds, with Student's 95% interval where there are two or more."
 
 
 def differing(jobs: Sequence[Job]) -> list[str]:
+    """The preset comes first, since it accounts for many others."""
     names = dict.fromkeys(name for job in jobs for name in job.spec if name not in _NOT_SETTINGS)
-    return [name for name in names if any(job.spec.get(name) != jobs[0].spec.get(name) for job in jobs)]
+    varied = [name for name in names if any(job.spec.get(name) != jobs[0].spec.get(name) for job in jobs)]
+    return sorted(varied, key=lambda name: (name != "preset", name == "seed"))
 
 
-def labels(jobs: Sequence[Job]) -> list[str]:
+def labels(jobs: Sequence[Job], named: Named) -> list[str]:
     """A short, distinct label for each job: its name, or the first settings that tell the jobs apart."""
     if len({job.name for job in jobs} - {None}) == len(jobs):
         return [str(job.name) for job in jobs]
-    telling = _telling_apart(jobs, sorted(differing(jobs), key=lambda name: name != "preset"))
-    texts = [_describe(job, telling[:_MOST_SETTINGS_IN_A_LABEL]) for job in jobs]
+    telling = _telling_apart(jobs, differing(jobs))[:_MOST_SETTINGS_IN_A_LABEL]
+    texts = [_describe(job, telling, named) for job in jobs]
     return [
-        text if texts.count(text) == 1 else f"{text} {job.id}".strip()
+        text if text and texts.count(text) == 1 else f"{text} {job.id}".strip()
         for job, text in zip(jobs, texts, strict=True)
     ]
 
 
-def overview(jobs: Sequence[Job]) -> dict[str, Result]:
-    names = labels(jobs)
-    results: dict[str, Result] = {}
-    summaries = [dict(figures(job.summary or {})) for job in jobs]
-    if headings := list(dict.fromkeys(heading for summary in summaries for heading in summary)):
-        results["figures"] = Table(
-            title="Results",
-            caption="Each run's headline figures. Their intervals are on the run's own page.",
-            columns=["run", *headings],
-            rows=[
-                [name, *map(summary.get, headings)] for name, summary in zip(names, summaries, strict=True)
-            ],
-        )
-    knn: list[list[Cell]] = [
-        [column, name, accuracy]
-        for name, job in zip(names, jobs, strict=True)
-        for column, accuracy in (job.summary or {}).get("knn", {}).items()
-        if isinstance(accuracy, float)
-    ]
-    if knn:
-        results["knn"] = Table(
-            title="kNN accuracy",
-            caption="Held-out accuracy on each label column. A small gap may be the seed alone.",
-            columns=["label column", "run", "accuracy"],
-            rows=knn,
-            bars=Bars(label="label column", value="accuracy", group="run"),
-        )
-    results["settings"] = Table(
-        title="Settings that differ",
-        caption="Everything that is not listed is the same in all runs.",
-        columns=["setting", *names],
-        rows=[[name, *(_setting(job.spec.get(name)) for job in jobs)] for name in differing(jobs)],
-    )
-    return results
-
-
-def paper_views(jobs: Sequence[Job]) -> dict[str, Result]:
-    """Figure 4 and Tables 1, 2 and 4 of the adversarial-dependence paper, as far as these jobs fill them."""
-    trained = [job for job in jobs if job.kind == "train" and job.summary]
-    results: dict[str, Result] = {}
-    if margins := _margin_figure([job for job in trained if job.spec["game"] == "margin"]):
-        results["figure_4"] = margins
-    for name, (title, belongs) in _PAPER_TABLES.items():
-        if members := [job for job in trained if belongs(job.spec["task"], job.spec["game"])]:
-            results[name] = _method_table(title, members, with_norm=name == "table_4")
-    return results
-
-
-def _method_table(title: str, jobs: Sequence[Job], with_norm: bool) -> Table:
-    columns = list(dict.fromkeys(column for job in jobs for column in _summary(job)["knn"]))
-    rows: list[list[Cell]] = []
-    for method, runs in _grouped(jobs, lambda job: _summary(job)["method"]).items():
-        # Only seeds are averaged: runs of one method that differ in anything else get rows of their own.
-        for variant, seeds in _variants(runs, ignoring=()).items():
-            summaries = [_summary(job) for job in seeds]
-            row: list[Cell] = [", ".join(filter(None, [method, variant])), len(seeds)]
-            row += [
-                _spread([summary["knn"].get(column) for summary in summaries], 100, ".1f")
-                for column in columns
-            ]
-            row.append(_spread([summary["mean_dcor_sq"] for summary in summaries], 1, ".3g"))
-            row += [_spread([summary["embedding_norm"] for summary in summaries], 1, ".1f")] * with_norm
-            rows.append(row)
-    return Table(
-        title=title,
-        caption=f"kNN accuracy in percent, and the embedding's mean R². {_SPREAD}",
-        columns=["method", "seeds", *columns, "mean R²", *["embedding norm"] * with_norm],
-        rows=rows,
-    )
-
-
-def _margin_figure(jobs: Sequence[Job]) -> Curves | None:
-    if len({job.spec["margin"] for job in jobs}) < 2:
-        return None
-    panels = {
-        "kNN accuracy on the other columns": _other_accuracy,
-        "mean R²": lambda summary: summary["mean_dcor_sq"],
+def overview(jobs: Sequence[Job], named: Named) -> dict[str, Result]:
+    names = labels(jobs, named)
+    results: dict[str, Result | None] = {
+        "knn": _knn(jobs, names, named),
+        "seeds": _seeds(jobs),
+        "figures": _figures(jobs, names),
+        "settings": _settings(jobs, names, named),
     }
-    series = []
-    for variant, runs in _variants(jobs, ignoring=("margin",)).items():
-        by_margin = sorted(_grouped(runs, lambda job: job.spec["margin"]).items())
-        for panel, read in panels.items():
-            values = [_known([read(_summary(job)) for job in seeds]) for _, seeds in by_margin]
-            means = [fmean(seeds) if seeds else None for seeds in values]
-            series.append(
-                Series(name=variant or "margin", panel=panel, x=[margin for margin, _ in by_margin], y=means)
-            )
-    return Curves(
-        title="Figure 4: the influence of the margin",
-        caption="What the encoder keeps of the labels that it was not trained on, and how dependent its "
-        "dimensions stay. Points are means over seeds; Table 4 has their spread.",
-        x_title="margin",
-        series=series,
+    found = {key: result for key, result in results.items() if result}
+    return naming.in_results(
+        found, {key: name for job in jobs for key, name in naming.used_by(job, named).items()}
     )
 
 
-def _other_accuracy(summary: Mapping[str, Any]) -> float | None:
-    others = _known([value for column, value in summary["knn"].items() if column != summary["label"]])
-    return fmean(others) if others else None
-
-
-def _variants(jobs: Sequence[Job], ignoring: Sequence[str]) -> dict[str, list[Job]]:
+def variants(jobs: Sequence[Job], named: Named, ignoring: Sequence[str] = ()) -> dict[str, list[Job]]:
+    """The jobs that differ only in their seed, under what sets them apart from the rest."""
     settings = _telling_apart(jobs, [name for name in differing(jobs) if name not in ("seed", *ignoring)])
-    return _grouped(jobs, lambda job: _describe(job, settings))
+    return grouped(jobs, lambda job: _describe(job, settings, named))
 
 
-def _telling_apart(jobs: Sequence[Job], settings: Sequence[str]) -> list[str]:
-    """Those of `settings` that each split the jobs further than the ones before."""
-    telling: list[str] = []
-    for name in settings:
-        if len({_describe(job, [*telling, name]) for job in jobs}) > len(
-            {_describe(job, telling) for job in jobs}
-        ):
-            telling.append(name)
-    return telling
+def over_seeds(jobs: Sequence[Job], read: Callable[[Mapping[str, Any]], Any]) -> list[float | None]:
+    """The mean of a figure of their summaries, and its interval. A seed that ran twice is one draw."""
+    by_seed = {job.spec.get("seed"): read(job.summary) for job in jobs if job.summary}
+    values = [value for value in by_seed.values() if isinstance(value, int | float)]
+    return list(seeds.mean_interval(values)) if values else [None] * 3
 
 
-def _describe(job: Job, settings: Sequence[str]) -> str:
-    return ", ".join(f"{name} {_setting(job.spec.get(name))}".removeprefix("preset ") for name in settings)
-
-
-def _setting(value: Any) -> str:
-    return repr(value) if isinstance(value, float) else cell(value)
-
-
-def _grouped(jobs: Sequence[Job], key: Callable[[Job], Any]) -> dict[Any, list[Job]]:
+def grouped(jobs: Sequence[Job], key: Callable[[Job], Any]) -> dict[Any, list[Job]]:
     groups: dict[Any, list[Job]] = {}
     for job in jobs:
         groups.setdefault(key(job), []).append(job)
     return groups
 
 
-def _spread(values: Sequence[float | None], scale: float, style: str) -> str | None:
-    scaled = [value * scale for value in _known(values)]
-    if not scaled:
+def _seeds(jobs: Sequence[Job]) -> Table | None:
+    """The library's table of means, with a few settings side by side."""
+    table = seeds.summarize([(job.spec, job.summary) for job in jobs])
+    if table is None:
         return None
-    return format(fmean(scaled), style) + (f" ± {stdev(scaled):{style}}" if len(scaled) > 1 else "")
+    means = {
+        (f"{setting} ({count} seed{'s' * (count != 1)})", figure): ends
+        for setting, figure, count, *ends in table.rows
+    }
+    settings, headings = (dict.fromkeys(side) for side in zip(*means, strict=True))
+    if len(settings) <= _MOST_SETTINGS_SIDE_BY_SIDE:
+        table.columns = ["figure", *(f"{name}{end}" for name in settings for end in ("", " low", " high"))]
+        table.rows = [
+            [figure, *(end for name in settings for end in means.get((name, figure), [None] * 3))]
+            for figure in headings
+        ]
+    return table
 
 
-def _known(values: Sequence[float | None]) -> list[float]:
-    return [value for value in values if value is not None]
+def _knn(jobs: Sequence[Job], names: Sequence[str], named: Named) -> Table | None:
+    accuracies = [(job.summary or {}).get("knn", {}) for job in jobs]
+    columns = {
+        column: None for each in accuracies for column, value in each.items() if isinstance(value, float)
+    }
+    if not columns:
+        return None
+    caption = "Held-out accuracy on each label column."
+    if len(settings := variants(jobs, named)) == len(jobs):
+        # Unfinished runs keep their place, and so each run keeps the colour of its curves.
+        return Table(
+            title="kNN accuracy",
+            caption=f"{caption} A small gap may be the seed alone.",
+            columns=["label column", "run", "accuracy"],
+            rows=[
+                [c, name, each.get(c)] for name, each in zip(names, accuracies, strict=True) for c in columns
+            ],
+            bars=Bars(label="label column", value="accuracy", group="run"),
+        )
+    return Table(
+        title="kNN accuracy",
+        caption=f"{caption} {OVER_SEEDS}",
+        columns=["setting", "label column", "accuracy", "low", "high"],
+        rows=[
+            [setting or "all runs", column, *over_seeds(runs, lambda s, c=column: s.get("knn", {}).get(c))]  # type: ignore[misc]
+            for setting, runs in settings.items()
+            for column in columns
+        ],
+        bars=Bars(label="setting", value="accuracy", low="low", high="high", group="label column"),
+    )
 
 
-def _summary(job: Job) -> Mapping[str, Any]:
-    return job.summary or {}
+def _figures(jobs: Sequence[Job], names: Sequence[str]) -> Table | None:
+    summaries = [dict(figures(job.summary or {})) for job in jobs]
+    headings = dict.fromkeys(heading for summary in summaries for heading in summary)
+    rows: dict[str, list[Cell]] = {heading: [each.get(heading) for each in summaries] for heading in headings}
+    caption = "Each run's headline figures. Their intervals are on the run's own page."
+    return _by_run("Results", caption, "figure", rows, names)
+
+
+def _settings(jobs: Sequence[Job], names: Sequence[str], named: Named) -> Table | None:
+    rows: dict[str, list[Cell]] = {
+        name: [naming.setting(job.spec.get(name), named) for job in jobs] for name in differing(jobs)
+    }
+    caption = "Everything that is not listed is the same in all runs."
+    return _by_run("Settings that differ", caption, "setting", rows, names)
+
+
+def _by_run(
+    title: str, caption: str, what: str, rows: dict[str, list[Cell]], names: Sequence[str]
+) -> Table | None:
+    """A value for each row and run, turned whichever way needs fewer columns."""
+    grid: list[list[Any]] = [[what, *names], *([name, *values] for name, values in rows.items())]
+    if len(names) > max(len(rows), 3):
+        grid = [list(line) for line in zip(*grid, strict=True)]
+        grid[0][0] = "run"
+    return Table(title=title, caption=caption, columns=grid[0], rows=grid[1:]) if rows else None
+
+
+def _telling_apart(jobs: Sequence[Job], settings: Sequence[str]) -> list[str]:
+    """Those of `settings` that each split the jobs further than the ones before."""
+
+    def parts(names: Sequence[str]) -> int:
+        return len({_describe(job, names, {}) for job in jobs})
+
+    telling: list[str] = []
+    for name in settings:
+        if parts([*telling, name]) > parts(telling):
+            telling.append(name)
+    return telling
+
+
+def _describe(job: Job, settings: Sequence[str], named: Named) -> str:
+    return naming.settings({name: job.spec.get(name) for name in settings}, named)

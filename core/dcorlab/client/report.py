@@ -1,38 +1,57 @@
 """A job of the service as one HTML file that needs no server and no network."""
 
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
+from typing import Any
 
-from dcorlab.client import ApiError, Client
+from dcorlab.client import ApiError, Client, naming
 from dcorlab.results import page
 from dcorlab.results.types import attach_files
+from dcorlab.results.wording import duration
 from dcorlab.service.schemas import Job
 
 
 def job_title(job: Job) -> str:
     """The user's name for the job, or else its inputs."""
-    if job.name:
-        return job.name
-    if preset := job.spec.get("preset"):
-        return f"{job.kind}: {preset}"
-    models = ", ".join(job.spec.get("models") or [job.spec.get("model") or ""])
-    return f"{job.kind}: {' on '.join(filter(None, [models, job.spec.get('dataset')]))}"
+    return naming.title(job, {})
+
+
+def job_details(job: Job) -> dict[str, Any]:
+    given = {
+        "state": job.state,
+        "id": job.id,
+        "dataset": job.spec.get("dataset"),
+        "seed": job.spec.get("seed"),
+        "device": (job.provenance or {}).get("device"),
+        "took": duration(job.seconds) if job.done and job.seconds is not None else None,
+        "attempts": job.attempt if job.attempt > 1 else None,
+        "tags": job.tags or None,
+    }
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def build_report(client: Client, job: Job | str) -> str:
     """The results and settings of a job that has succeeded."""
+    job = client.job(job)
+    named = naming.used_by(job, naming.of_trained_models(client))
+    results = naming.in_results(client.results(job), named)
+    are_sounds = any(result.type == "neighbors" and result.modality == "sound" for result in results.values())
 
     @cache
-    def thumbnail(dataset: str, sample: str) -> str | None:
-        # The dataset may have been deleted since; the sample's id then stands in for its picture.
+    def sample(dataset: str, name: str) -> str | None:
+        # The dataset may have been deleted since; the sample's id then stands in for it.
         with suppress(ApiError):
-            return page.inline(client.thumbnail(dataset, sample), "thumbnail.jpg")
+            if are_sounds:
+                return page.inline(client.sample_sound(dataset, name), "sound.wav")
+            return page.inline(client.thumbnail(dataset, name), "thumbnail.jpg")
         return None
 
-    job = client.job(job)
-    results = client.results(job)
-    attach_files(results, partial(client.artifact, job))
+    def read(path: str) -> bytes:
+        content = client.artifact(job, path)
+        return naming.in_json(content, named) if path.endswith(".json") else content
+
+    attach_files(results, read)
     settings = {"spec": job.spec, "provenance": job.provenance}
     return page.render_page(
-        job_title(job), results.values(), facts={"id": job.id}, settings=settings, sample=thumbnail
+        naming.title(job, named), results.values(), facts=job_details(job), settings=settings, sample=sample
     )

@@ -1,8 +1,6 @@
 """The form that submits a job of one kind."""
 
-import os
 from typing import Any
-from urllib.parse import urlsplit
 
 import streamlit as st
 import yaml
@@ -11,49 +9,51 @@ from dcorlab.client import ApiError
 from dcorlab.results import markup
 from dcorlab.results.wording import label
 from dcorlab.service.schemas import KindInfo
-from dcorlab_dashboard import api, drafts, elements, forms, navigation
+from dcorlab_dashboard import actions, api, drafts, elements, forms
 
 
 def show(kind: KindInfo) -> None:
     elements.html(markup.heading(kind.question, 1), markup.note(kind.description))
     draft = forms.read_draft(kind)
-    form, text, curl, python = st.tabs(["Form", "YAML", "curl", "Python"], key="tab", bind="query-params")
-    if form.open:
-        with form:
-            _fields(kind, draft)
-    with text:
-        _yaml(kind, draft)
-    address = urlsplit(st.context.url or api.client().url)
-    origin = f"{address.scheme}://{address.netloc}"
-    curl.code(drafts.as_curl(draft, origin, bool(os.environ.get("DCORLAB_TOKEN"))), "bash", wrap_lines=True)
-    python.code(drafts.as_python(draft, origin), "python")
+    resolved, problem = _check(draft)
+    origin = api.public_url()
+    with elements.tabs(["Form", "YAML", "curl", "Python"]) as tab:
+        if tab == "Form":
+            _fields(forms.Form(kind, draft, drafts.implied(kind, draft, resolved)))
+        elif tab == "YAML":
+            if mistake := _yaml(kind, draft):
+                resolved, problem = [], markup.notice(mistake, "error")
+        elif tab == "curl":
+            st.code(drafts.as_curl(draft, origin, api.needs_sign_in()), "bash", wrap_lines=True)
+        else:
+            st.code(drafts.as_python(draft, origin), "python", wrap_lines=True)
 
-    jobs = 0 if st.session_state.get("yaml-error") and text.open else _check(draft)
+    st.html(problem or "<span></span>")  # always there, so that the buttons keep their place in the page
     with st.container(horizontal=True):
-        run = st.button(f"Run {jobs} jobs" if jobs > 1 else "Run", type="primary", disabled=not jobs)
+        text = f"Run {len(resolved)} jobs" if len(resolved) > 1 else "Run"
+        run = st.button(text, key="run", type="primary", disabled=not resolved)
         st.button("Fill in an example", on_click=forms.write_draft, args=(kind, kind.example))
-    if run:
-        job = api.client().submit(draft)
-        if job.group:
-            navigation.go("runs", group=job.group)
-        navigation.go("job", id=job.id)
+    if run and resolved:
+        actions.run(draft)
 
 
-def _fields(kind: KindInfo, draft: dict[str, Any]) -> None:
-    main = [*kind.main_fields, "name"]
+def _fields(form: forms.Form) -> None:
+    main = list(dict.fromkeys([*form.kind.main_fields, *form.swept, "name"]))
     with st.grid(2):
         for name in main:
-            forms.field(kind, name, draft)
+            form.field(name)
+        form.sweep_picker()
     advanced = st.expander("Advanced", key="advanced", bind="query-params")
     if advanced.open:
-        advanced.caption("A list in place of a number, such as `[0.1, 0.2]`, runs one job for each value.")
         with advanced.grid(3, vertical_alignment="bottom"):
-            for name in kind.json_schema["properties"]:
+            for name in form.kind.json_schema["properties"]:
                 if name not in (*main, "kind"):
-                    forms.field(kind, name, draft)
+                    form.field(name)
 
 
-def _yaml(kind: KindInfo, draft: dict[str, Any]) -> None:
+def _yaml(kind: KindInfo, draft: dict[str, Any]) -> str | None:
+    """Returns why the text could not be read."""
+
     def save() -> None:
         try:
             edited = yaml.safe_load(st.session_state["yaml"])
@@ -75,20 +75,17 @@ def _yaml(kind: KindInfo, draft: dict[str, Any]) -> None:
             {"yaml-of": draft, "yaml": yaml.safe_dump(draft, sort_keys=False, allow_unicode=True)}
         )
     st.text_area("Spec", key="yaml", height=240, on_change=save, help="The file that `dcorlab submit` takes.")
-    if error := st.session_state.get("yaml-error"):
-        elements.notice(error, "error")
+    return st.session_state.get("yaml-error")
 
 
-def _check(draft: dict[str, Any]) -> int:
-    """Show what is wrong with the draft. Returns how many jobs it would queue."""
+def _check(draft: dict[str, Any]) -> tuple[list[dict[str, Any]], str]:
+    """The specs that the draft would queue, or else a notice of what is wrong with it."""
     try:
-        return len(api.client().validate(draft))
+        return api.client().validate(draft), ""
     except ApiError as error:
         missing = [
             label(e.field).lower() for e in error.errors if e.field and e.message.startswith("Field required")
         ]
         if missing and len(missing) == len(error.errors):
-            elements.notice(f"Choose the {' and the '.join(missing)} to begin.")
-        else:
-            elements.notice(str(error), "error")
-        return 0
+            return [], markup.notice(f"Choose the {' and the '.join(missing)} to begin.")
+        return [], markup.notice(str(error), "error")

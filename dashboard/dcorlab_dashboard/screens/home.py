@@ -3,7 +3,7 @@
 import streamlit as st
 
 from dcorlab.results import markup
-from dcorlab_dashboard import api, elements, navigation
+from dcorlab_dashboard import actions, api, elements, navigation
 
 
 def show() -> None:
@@ -20,5 +20,5 @@ def show() -> None:
             elements.html(markup.heading(kind.question, 3), markup.note(kind.description))
             with st.container(horizontal=True, vertical_alignment="center"):
                 if st.button("Run the example", key=f"example-{kind.name}"):
-                    navigation.go("job", id=api.client().submit(kind.example).id)
-                st.page_link(navigation.page(kind.name), label="Ask your own", icon=":material/edit:")
+                    actions.run(kind.example)
+                st.html(navigation.link("Ask your own", kind.name), width="content")

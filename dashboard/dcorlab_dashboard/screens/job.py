@@ -1,37 +1,45 @@
 """One job: its progress while it runs, then its results and where they lead."""
 
-import hashlib
-import json
 from html import escape
+from typing import Any
 
 import streamlit as st
 import yaml
 
-from dcorlab.client import ApiError
-from dcorlab.results import Result, markup
+from dcorlab.client import ApiError, naming
+from dcorlab.client.report import build_report, job_details
+from dcorlab.results import Result, export, markup
 from dcorlab.results.wording import size
 from dcorlab.service.schemas import Job
 from dcorlab_dashboard import (
     actions,
     api,
+    choices,
     elements,
     followups,
     job_text,
     live_curves,
     navigation,
+    run_comparison,
     views,
 )
-from dcorlab_dashboard.report import build_report
 
 _LOG_LINES = 500
+_MOST_SIBLINGS = 12
 
 
 def show() -> None:
     if not (job_id := st.query_params.get("id")):
-        navigation.go("jobs")
-    job = api.client().job(job_id)
-    st.set_page_config(page_title=job_text.title(job))
-    elements.html(markup.heading(job_text.title(job), 1), markup.facts(job_text.details(job)))
+        elements.html(f"<p>Choose one of the {navigation.link('jobs', 'jobs')}.</p>")
+        return
+    try:
+        job = api.client().job(job_id)
+    except ApiError as error:
+        if error.status != 404 or not _offer_to_restore(job_id):
+            raise
+        return
+    st.set_page_config(page_title=_title(job))
+    elements.html(markup.heading(_title(job), 1), markup.facts(job_details(job)), _siblings(job))
     _toolbar(job)
     if job.state == "succeeded":
         _finished(job)
@@ -43,18 +51,49 @@ def show() -> None:
         _live(job.id, job.state)
 
 
+def _title(job: Job) -> str:
+    return naming.title(job, api.model_names())
+
+
+def _offer_to_restore(job_id: str) -> bool:
+    for entry in api.client().deleted():
+        if entry.id == job_id:
+            elements.html(markup.heading(entry.name or f"{entry.kind} {job_id}", 1))
+            elements.notice(f"This job went to the trash {job_text.ago(entry.deleted_at)}.")
+            actions.restore(job_id)
+            return True
+    return False
+
+
+def _siblings(job: Job) -> str:
+    """Links to the job's sweep, and to its other runs."""
+    if not job.group:
+        return ""
+    runs = api.client().jobs(group=job.group, limit=100).jobs[::-1]
+    labels = run_comparison.labels(runs, api.model_names())
+    first = max(0, [run.id for run in runs].index(job.id) - _MOST_SIBLINGS // 2)
+    near = slice(first, first + _MOST_SIBLINGS)
+    sweep = navigation.link(f"a sweep of {len(runs)}", "runs", group=job.group)
+    return f'<p class="note">Part of {sweep}: {job_text.links(runs[near], labels[near])}</p>'
+
+
 def _toolbar(job: Job) -> None:
     with st.container(horizontal=True):
         if job.state == "succeeded":
             st.download_button(
                 "Report",
                 lambda: build_report(api.client(), job),
-                f"dcorlab-{job.id}.html",
+                export.file_name(_title(job), "report", ".html"),
                 "text/html",
+                key=f"report-{job.id}",
                 icon=":material/download:",
                 on_click="ignore",
                 help="Everything here, as one HTML file.",
             )
+            if api.kinds()[job.kind].trains and (weights := _file_links(job, weights_only=True)):
+                with st.popover("Weights", icon=":material/download:"):
+                    usage = f"In a spec, this model is `{job.id}`. Forms list it by name."
+                    elements.html(weights, markup.note(usage) * (job.id in api.model_names()))
         with st.popover("Name and tags", icon=":material/label:"), st.form(f"edit-{job.id}", border=False):
             name = st.text_input("Name", job.name or "", max_chars=200)
             tags = st.multiselect(
@@ -62,9 +101,10 @@ def _toolbar(job: Job) -> None:
             )
             if st.form_submit_button("Save"):
                 api.client().edit(job, name=name.strip(), tags=tags)
+                api.forget_inputs()
                 st.rerun()
         actions.buttons([job])
-        if job.group and st.button("Its sweep", icon=":material/stacked_line_chart:"):
+        if job.group and st.button("Its sweep", f"sweep-{job.id}", icon=":material/stacked_line_chart:"):
             navigation.go("runs", group=job.group)
 
 
@@ -73,6 +113,7 @@ def _toolbar(job: Job) -> None:
 def _live(job_id: str, state: str) -> None:
     job = api.client().job(job_id)
     if job.state != state:
+        api.model_names.clear()
         st.rerun()
     st.progress(job.progress)
     elements.html(markup.note(job_text.status(job) or "Waiting for a worker."))
@@ -82,33 +123,32 @@ def _live(job_id: str, state: str) -> None:
 def _finished(job: Job) -> None:
     _next_questions(job)
     sections: dict[str, dict[str, Result]] = {}
-    for name, result in api.results(job.id).items():
-        sections.setdefault(result.section or "Results", {})[name] = result
+    results = api.results(job)
+    for name in sorted(results, key=lambda name: name not in ("warnings", "verdict")):
+        sections.setdefault(results[name].section or "Results", {})[name] = results[name]
     _tabs(job, sections)
 
 
 def _tabs(job: Job, sections: dict[str, dict[str, Result]]) -> None:
     # A finished job's curves are among its results.
     live_curves_too = api.kinds()[job.kind].trains and not sections
-    names = list(dict.fromkeys([*sections, *["Curves"] * live_curves_too, "Log", "Settings and files"]))
+    names = [*sections, *["Curves"] * live_curves_too, "Log", "Settings and files"]
     # Once results arrive, the first of them opens in place of the tab that showed the progress.
-    tabs = st.tabs(names, key="tab" if sections else "watch", bind="query-params")
-    name, tab = next((name, tab) for name, tab in zip(names, tabs, strict=True) if tab.open)
-    with tab:
+    with elements.tabs(names, "tab" if sections else "watch") as name:
         if name in sections:
             for key, result in sections[name].items():
-                views.show(key.replace("/", "-"), result, job)
+                views.show(key, result, _title(job), job)
         elif name == "Curves":
             _curves(job)
         elif name == "Log":
             _log(job)
-        elif name == "Settings and files":
+        else:
             _settings_and_files(job)
 
 
 def _curves(job: Job) -> None:
     if curves := live_curves.overlay({"": api.client().metrics(job, points=500)}):
-        views.show_small(curves)
+        views.show_small(curves, _title(job))
     else:
         elements.notice(
             "This job drew no curves." if job.done else "Curves appear after the first training steps."
@@ -116,11 +156,10 @@ def _curves(job: Job) -> None:
 
 
 def _log(job: Job) -> None:
-    held_for, lines = st.session_state.get("log", (None, []))
-    lines = lines if held_for == job.id else []
+    lines = st.session_state.get("log", [])
     while more := api.client().logs(job, after=lines[-1].number if lines else 0):
         lines = [*lines, *more][-_LOG_LINES:]
-    st.session_state["log"] = job.id, lines
+    st.session_state["log"] = lines
     text = "\n".join(f"{line.time:%H:%M:%S}  {line.text}" for line in lines)
     st.code(text or "Nothing logged yet.", language=None, wrap_lines=True)
 
@@ -130,58 +169,45 @@ def _settings_and_files(job: Job) -> None:
     record = {"spec": job.spec, "provenance": job.provenance, "summary": job.summary}
     given = {name: value for name, value in record.items() if value}
     settings.code(yaml.safe_dump(given, sort_keys=False, allow_unicode=True), "yaml", wrap_lines=True)
-    links = [
-        f'<li><a href="{escape(api.artifact_url(job, file.path))}" download>'
-        f"{escape(file.path)}</a> {size(file.size)}</li>"
-        for file in (api.client().artifacts(job) if job.state == "succeeded" else [])
-        if not file.path.endswith((".png", ".jpg"))
-    ]
-    files.html(
-        f"<ul>{''.join(links)}</ul>" if links else markup.note("Files appear when the job has succeeded.")
-    )
+    links = _file_links(job) if job.state == "succeeded" else ""
+    files.html(links or markup.note("Files appear when the job has succeeded."))
+
+
+def _file_links(job: Job, weights_only: bool = False) -> str:
+    links = []
+    for file in api.client().artifacts(job):
+        stem, _, suffix = file.path.rpartition(".")
+        if suffix == "safetensors" or not (weights_only or suffix in ("png", "jpg")):
+            address = escape(api.artifact_url(job.id, file.path))
+            name = escape(export.file_name(_title(job), stem, f".{suffix}"))
+            links.append(
+                f'<li><a href="{address}" download="{name}">{escape(file.path)}</a> {size(file.size)}</li>'
+            )
+    return f"<ul>{''.join(links)}</ul>" if links else ""
 
 
 def _next_questions(job: Job) -> None:
-    is_model = api.kinds()[job.kind].trains and any(
-        model.id == job.id for model in api.client().models().trained
-    )
-    if not (specs := _valid(followups.of_job(job, is_model))):
+    kinds = api.kinds()
+    is_model = kinds[job.kind].trains and any(model.id == job.id for model in api.client().models().trained)
+    specs = {text: spec for text, spec in followups.of_job(job, kinds, is_model).items() if api.accepts(spec)}
+    if not specs:
         return
     with st.container(horizontal=True, vertical_alignment="center"):
         st.text("Ask next")
-        _ask_buttons(specs)
-    if classes := _classes(job):
+        for text, spec in specs.items():
+            _ask(job, text, spec)
+    if job.kind == "information" and (classes := choices.classes(job.spec)):
         with st.container(horizontal=True, vertical_alignment="center"):
             st.text(prompt := "Look into one class")
             name = st.selectbox(
                 prompt, classes, key="into", bind="query-params", width=220, label_visibility="collapsed"
             )
-            _ask_buttons(_valid(followups.of_class(job, name)), **{"class": name})
+            if any(spec["kind"] == "gradcam" for spec in specs.values()):
+                _ask(job, "Its maps", followups.maps_of_class(job, kinds, name))
+            view = {"tab": "Gallery", "class": name}
+            _ask(job, "Its neighbours", followups.neighbors_of_any_class(job, kinds), **view)
 
 
-def _classes(job: Job) -> list[str]:
-    if job.kind != "information" or not job.spec.get("dataset"):
-        return []
-    labels = api.client().dataset(job.spec["dataset"]).labels
-    column = job.spec.get("label") or next(iter(labels), None)
-    return list(labels[column].classes) if column in labels else []
-
-
-def _valid(specs: followups.Specs) -> followups.Specs:
-    """Leave out what the service would refuse, such as questions about a dataset that is gone."""
-    valid = {}
-    for text, spec in specs.items():
-        try:
-            api.client().validate(spec)
-        except ApiError:
-            continue
-        valid[text] = spec
-    return valid
-
-
-def _ask_buttons(specs: followups.Specs, **query: str) -> None:
-    for text, spec in specs.items():
-        if st.button(text, icon=":material/arrow_forward:"):
-            # A second click opens the job that the first one made.
-            key = hashlib.sha256(json.dumps([st.query_params["id"], spec]).encode()).hexdigest()
-            navigation.go("job", id=api.client().submit(spec, idempotency_key=key).id, **query)
+def _ask(job: Job, text: str, spec: dict[str, Any], **query: str) -> None:
+    if st.button(text, f"ask-{job.id}-{text}", icon=":material/arrow_forward:"):
+        actions.run(spec, job.id, **query)  # asking again opens the first answer

@@ -15,14 +15,15 @@ _PAGE = 25
 def show() -> None:
     elements.html(markup.heading("Jobs", 1))
     search, state, kind, tag = st.columns([2, 1, 1, 1])
-    choice: dict[str, Any] = {"index": None, "placeholder": "Any", "bind": "query-params"}
+    narrows = elements.filter_of("page")
+    choice: dict[str, Any] = {"index": None, "placeholder": "Any", **narrows}
     filters = {
         "search": search.text_input(
             "Search",
             key="search",
             placeholder="Name, id, model or dataset",
             max_chars=200,
-            bind="query-params",
+            **narrows,
         )
         or None,
         "state": state.selectbox("State", STATES, key="state", **choice),
@@ -44,19 +45,16 @@ def _list(filters: dict[str, Any]) -> None:
         return
 
     toolbar, listing = st.container(horizontal=True, vertical_alignment="center"), st.container()
-    page = st.pagination(math.ceil(total / _PAGE), key="page", bind="query-params") if total > _PAGE else 1
+    page = elements.page_number(math.ceil(total / _PAGE), "page")
     jobs = api.client().jobs(**filters, limit=_PAGE, offset=(page - 1) * _PAGE).jobs
-    ticked = elements.selected("jobs")
-    chosen = [job for job in reversed(jobs) if job.id in ticked]
+    ticked = set(elements.ticked("jobs"))
+    chosen = [job for job in jobs if job.id in ticked]
+    chosen += api.existing_jobs(ticked - {job.id for job in chosen})  # on other pages, or filtered out
+    chosen.sort(key=lambda job: (job.created_at, job.id))
     with toolbar:
         if st.button("Compare runs", icon=":material/stacked_line_chart:", disabled=len(chosen) < 2):
             navigation.go("runs", id=[job.id for job in chosen])
         actions.buttons(chosen)
-        st.caption(
-            f"{len(chosen)} of {total:,} selected"
-            if chosen
-            else f"{total:,} in all. Tick jobs to act on them."
-        )
+        st.caption(f"{len(chosen)} selected" if chosen else f"{total:,} in all. Tick jobs to act on them.")
     with listing:
-        if picked := elements.interactive(job_text.table(jobs, ticked), "jobs"):
-            navigation.go("job", id=picked)
+        elements.job_table(job_text.table(jobs, api.model_names(), tickable=True), "jobs")

@@ -1,7 +1,8 @@
-"""Several jobs side by side: a sweep's group, or those ticked in the list."""
+"""Several jobs side by side: a sweep, or those ticked in the list."""
 
 import streamlit as st
 
+from dcorlab.client import naming
 from dcorlab.results import markup
 from dcorlab.service.schemas import Job
 from dcorlab_dashboard import (
@@ -10,7 +11,7 @@ from dcorlab_dashboard import (
     elements,
     job_text,
     live_curves,
-    navigation,
+    paper_views,
     run_comparison,
     views,
 )
@@ -20,60 +21,78 @@ _MOST_CURVES = 16
 
 
 def show() -> None:
-    elements.html(markup.heading("Compare runs", 1))
-    if not (jobs := _jobs()):
+    jobs = _jobs()
+    title = _title(jobs)
+    st.set_page_config(page_title=title)
+    elements.html(markup.heading(title, 1))
+    _mention_deleted(jobs)
+    if not jobs:
         elements.notice("Tick two or more jobs in the job list, or submit a sweep, to compare them here.")
         return
     with st.container(horizontal=True):
         actions.buttons(jobs)
     waiting = not all(job.done for job in jobs)
-    st.fragment(_comparison, run_every=3 if waiting else None)(waiting)
+    st.fragment(_comparison, run_every=3 if waiting else None)(title, waiting)
+
+
+def _asked_for() -> list[str]:
+    return list(dict.fromkeys(st.query_params.get_all("id")))[:_MOST_RUNS]
 
 
 def _jobs() -> list[Job]:
     if group := st.query_params.get("group"):
         return api.client().jobs(group=group, limit=_MOST_RUNS).jobs[::-1]
-    return [api.client().job(job_id) for job_id in dict.fromkeys(st.query_params.get_all("id")[:_MOST_RUNS])]
+    return api.existing_jobs(_asked_for())
+
+
+def _title(jobs: list[Job]) -> str:
+    if not (jobs and st.query_params.get("group")):
+        return "Compare runs"
+    varied = ", ".join(jobs[0].variant or run_comparison.differing(jobs)).replace("_", " ")
+    return f"{naming.subject(jobs[0], api.model_names())} · sweep{f' over {varied}' if varied else ''}"
+
+
+def _mention_deleted(jobs: list[Job]) -> None:
+    if missing := [job_id for job_id in _asked_for() if job_id not in {job.id for job in jobs}]:
+        elements.notice(f"Left out, since deleted or unknown: {', '.join(missing)}.", "warning")
+        with st.container(horizontal=True):
+            for entry in api.client().deleted():
+                if entry.id in missing:
+                    actions.restore(entry.id, elements.literal(f"Restore {entry.name or entry.id}"))
 
 
 @elements.refusals_shown()
-def _comparison(waiting: bool) -> None:
-    jobs = _jobs()
+def _comparison(title: str, waiting: bool) -> None:
+    jobs, named = _jobs(), api.model_names()
     if waiting and all(job.done for job in jobs):
         st.rerun()
     states = [job.state for job in jobs]
     elements.html(markup.facts({state: states.count(state) for state in states}))
 
-    names = [
-        "Overview",
-        *["Curves", "As in the paper"] * any(api.kinds()[job.kind].trains for job in jobs),
-        "Jobs",
-    ]
-    tabs = st.tabs(names, key="tab", bind="query-params")
-    name, tab = next((name, tab) for name, tab in zip(names, tabs, strict=True) if tab.open)
-    with tab:
-        if name == "Curves":
-            _curves(jobs)
-        elif name == "Jobs":
-            if picked := elements.interactive(job_text.table(jobs), "runs"):
-                navigation.go("job", id=picked)
-        else:
-            results = (
-                run_comparison.overview(jobs) if name == "Overview" else run_comparison.paper_views(jobs)
-            )
+    trains = any(api.kinds()[job.kind].trains for job in jobs)
+    with elements.tabs(["Overview", *["Curves", "As in the paper"] * trains, "Jobs"]) as tab:
+        if tab == "Curves":
+            _curves(jobs, title)
+        elif tab == "Jobs":
+            elements.job_table(job_text.table(jobs, named), "runs")
+        elif tab == "Overview":
+            elements.html(f"<p>Runs: {job_text.links(jobs, run_comparison.labels(jobs, named))}</p>")
+            for key, result in run_comparison.overview(jobs, named).items():
+                views.show(key, result, title)
+        elif results := paper_views.of(jobs, named):
             for key, result in results.items():
-                views.show(key, result)
-            if not results:
-                elements.notice("The paper's tables fill in as `train` jobs with a task succeed.")
+                views.show(key, result, title)
+        else:
+            elements.notice("The paper's tables fill in as `train` jobs with a task succeed.")
 
 
-def _curves(jobs: list[Job]) -> None:
-    runs = list(zip(run_comparison.labels(jobs), jobs, strict=True))[:_MOST_CURVES]
+def _curves(jobs: list[Job], title: str) -> None:
+    runs = list(zip(run_comparison.labels(jobs, api.model_names()), jobs, strict=True))[:_MOST_CURVES]
     if len(jobs) > _MOST_CURVES:
         elements.notice(
             f"These are the first {_MOST_CURVES} runs. Tick others in the job list to see theirs."
         )
     if curves := live_curves.overlay({name: api.client().metrics(job, points=300) for name, job in runs}):
-        views.show_small(curves)
+        views.show_small(curves, title)
     else:
         elements.notice("Curves appear after the first training steps.")

@@ -1,0 +1,41 @@
+// Runs once, before Streamlit's own scripts.
+
+// Left to guess where its server is, a deep link logs two failed requests.
+window.__streamlit = { BACKEND_BASE_URL: `${location.origin}/ui` };
+
+// The address follows every edit of a form or a filter. Back should leave the view, not undo those one by one.
+const push = history.pushState.bind(history);
+const replace = history.replaceState.bind(history);
+history.pushState = (state, title, address) => {
+  (new URL(address, location).pathname === location.pathname ? replace : push)(state, title, address);
+};
+
+// One history entry for each move. Streamlit draws whatever address a `popstate` finds.
+window.dcorlabGo = (address) => {
+  (new URL(address, location).href === location.href ? replace : push)({}, "", address);
+  dispatchEvent(new PopStateEvent("popstate"));
+};
+
+addEventListener("click", (event) => {
+  // By the second click of a double click, another button may lie under the pointer.
+  if (event.detail > 1 && event.target.closest(".stButton, .stFormSubmitButton, .stPopover")) {
+    event.preventDefault();
+    return event.stopPropagation();
+  }
+  const link = event.target.closest("a[data-go]");
+  if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
+    event.preventDefault();
+    window.dcorlabGo(link.href);
+    document.querySelector("[data-testid=stMain]").scrollTo(0, 0);
+  }
+}, true);
+
+// An open page outlives its sign-in, and learns of that from the next request that is refused.
+function signInIfRefused(status) {
+  if (status === 401) location.replace(`/login?${new URLSearchParams({ next: location.pathname + location.search })}`);
+}
+new PerformanceObserver((requests) => requests.getEntries().forEach((each) => signInIfRefused(each.responseStatus)))
+  .observe({ type: "resource" });
+for (const type of ["focus", "click"]) {
+  addEventListener(type, () => fetch("/api/v1/limits").then(({ status }) => signInIfRefused(status), () => {}));
+}
