@@ -2,24 +2,32 @@
 
 import json
 import shlex
+from datetime import UTC, datetime
 
 import plotly.graph_objects as go
 import pytest
 
+from dcorlab.client import naming
+from dcorlab.client.report import job_details
 from dcorlab.results import (
     Bars,
     Curves,
+    Gallery,
+    GalleryRow,
     Matrix,
     ModelNeighbors,
     NeighborIndex,
+    Picture,
     Series,
     Table,
     charts,
     markup,
     neighbor_rows,
+    tables,
 )
-from dcorlab.service.schemas import Job
-from dcorlab_dashboard import drafts, run_comparison
+from dcorlab.service.schemas import Curve, Job, KindInfo, Metrics
+from dcorlab.specs.kinds import KINDS
+from dcorlab_dashboard import drafts, followups, live_curves, paper_views
 
 MATRIX = Matrix(
     title="m",
@@ -83,11 +91,12 @@ def trained(color, **settings):
 
 def test_the_papers_tables_average_seeds_and_nothing_else():
     jobs = [trained(0.7), trained(0.9, seed=1), trained(0.1, epochs=1), trained(0.5, margin=0.2)]
-    views = run_comparison.paper_views(jobs)
-    assert [(row[0], row[1], row[3]) for row in views["table_1"].rows] == [
-        ("margin 0.4, epochs 5", 2, "80.0 ± 14.1"),
-        ("margin 0.4, epochs 1", 1, "10.0"),
-        ("margin 0.2", 1, "50.0"),
+    views = paper_views.of(jobs, {})
+    # Student's 97.5% point at one degree of freedom is 12.706, and the standard error is 10.
+    assert [(row[0], row[1], row[3]) for row in tables.shown(views["table_1"]).rows] == [
+        ("margin 0.4, epochs 5", "2", "80.0 (-47.1 to 207.1)"),
+        ("margin 0.4, epochs 1", "1", "10.000"),
+        ("margin 0.2", "1", "50.000"),
     ]
     accuracy = views["figure_4"].series[0]
     assert (accuracy.name, accuracy.x, accuracy.y) == ("epochs 5", [0.2, 0.4], pytest.approx([0.4, 0.55]))
@@ -122,3 +131,40 @@ def test_neighbour_filters_and_marks():
 def test_a_table_shows_whole_or_says_that_it_scrolls(rows, scrolls):
     shown = markup.table(Table(title="t", columns=["n"], rows=[[n] for n in range(rows)]))
     assert ('"table long"' in shown) == (f"Scroll for all {rows} rows" in shown) == scrolls
+
+
+def test_took_counts_every_attempt():
+    now = datetime.now(UTC)
+    job = trained(0.5).model_copy(update={"state": "succeeded", "attempt": 2, "seconds": 95.0})
+    job = job.model_copy(update={"started_at": now, "finished_at": now, "provenance": None, "tags": []})
+    assert job_details(job)["took"] == "1 min 35 s"
+
+
+def test_a_trained_models_name_replaces_its_id_but_not_in_paths():
+    picture = Picture(path="maps/j0123/1.jpg", caption="j0123 votes")
+    gallery = Gallery(title="g", columns=["j0123"], rows=[GalleryRow(label="", pictures=[picture])])
+    named = naming.in_results({"j0123/maps": gallery}, {"j0123": r'my \1 "net"'})["j0123/maps"]
+    assert named.columns == [r'my \1 "net"']
+    assert named.rows[0].pictures[0].path == picture.path
+
+
+@pytest.mark.parametrize(("x_given_y", "first"), [(0.1, "b"), (0.5, "a")])
+def test_maps_draw_the_model_that_knows_more_given_the_other(x_given_y, first):
+    spec = {"dataset": "d", "models": ["a", "b", "c"], "samples": None, "label": "color", "groups": "patient"}
+    job = Job.model_construct(
+        kind="information", spec=spec, summary={"x_given_y": x_given_y, "y_given_x": 0.3}
+    )
+    kind = KindInfo.model_construct(name="gradcam", json_schema=KINDS["gradcam"].spec.model_json_schema())
+    maps = KINDS["gradcam"].spec.model_validate(followups.maps_of_class(job, {"gradcam": kind}, "red"))
+    assert (maps.models[0], len(maps.models), maps.label, maps.classes) == (first, 2, "color", ["red"])
+
+
+def test_a_run_keeps_its_colour_where_another_has_no_curve():
+    curve = Curve(steps=[1], values=[0.5])
+    runs = {
+        "baseline": Metrics(attempt=1, curves={"task_loss": curve}),
+        "game": Metrics(attempt=1, curves={"task_loss": curve, "reconstruction_error": curve}),
+    }
+    drawn = {name: charts.figure(chart)["data"] for name, chart in live_curves.overlay(runs).items()}
+    baseline, game = (line["line"]["color"] for line in drawn["task_loss"])
+    assert drawn["reconstruction_error"][0]["line"]["color"] == game != baseline
