@@ -23,7 +23,7 @@ _MOST_NAMED = 12
 def run(spec: Mapping[str, Any], asked_by: str | None = None, **query: str) -> NoReturn:
     """Submit a spec and open its page. The same spec from the same visit, or `asked_by`, makes one job."""
     asked_by = asked_by or st.session_state.setdefault("visit", uuid.uuid4().hex)
-    job = api.client().submit(spec, idempotency_key=_digest(asked_by, spec))
+    job = api.client().submit(spec, idempotency_key=_digest(asked_by, api.client().validate(spec)))
     if job.group:
         navigation.go("runs", group=job.group)
     navigation.go("job", id=job.id, **query)

@@ -1,5 +1,6 @@
 """Tiny inputs and jobs for the journeys. Each is made when a test first asks for it."""
 
+import hashlib
 import io
 import uuid
 
@@ -50,9 +51,10 @@ class Lab:
 
     def finished(self, name):
         """The job of `SPECS[name]`, or a sweep's first, once all of them have succeeded."""
-        return self.run(SPECS[name], name)
+        return self.run(SPECS[name])
 
-    def run(self, spec, key=None):
+    def run(self, spec):
+        key = hashlib.sha256(repr(self.client.validate(spec)).encode()).hexdigest()  # so that it runs once
         submitted = self.client.group(self.client.submit(spec, idempotency_key=key))
         jobs = [self.client.wait(job, timeout=3 * PATIENCE) for job in submitted]
         assert all(job.state == "succeeded" for job in jobs), [job.error for job in jobs]

@@ -87,7 +87,7 @@ def test_seeds_show_as_a_mean_with_an_interval_and_a_run_keeps_its_colour(visit,
 def test_a_trained_model_shows_by_name_and_a_name_is_never_markup(visit, lab):
     page, trained = visit.page, lab.client.group(lab.finished("sweep"))[-1]
     spec = {"kind": "neighbors", "dataset": "shapes4", "models": [trained.id, NETS[0]], "samples": 48, "k": 3}
-    job = lab.run(spec, "by name")
+    job = lab.run(spec)
     lab.client.edit(trained, name=MARKUP)
     try:
         visit.open("job", id=job.id, tab="Gallery")
@@ -108,7 +108,7 @@ def test_a_tab_that_is_named_after_a_users_file_is_text(visit, lab):
     name = "**b** :red[r] $x$ :smile: `c` -> www.a.example [l](m)"
     if name not in {file.name for file in lab.client.embeddings()}:
         lab.upload(name)
-    visit.open("job", id=lab.run({"kind": "dependence", "models": ["plane", name]}, "tabs").id)
+    visit.open("job", id=lab.run({"kind": "dependence", "models": ["plane", name]}).id)
     tab = visit.page.get_by_role("tab").filter(has_text=name)
     assert not tab.locator("a, strong, img").count()
     tab.click()

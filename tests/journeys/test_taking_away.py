@@ -50,7 +50,8 @@ def test_a_heatmap_is_explored_and_saved_with_its_intervals_its_python_and_its_m
     assert all(model in table.decode() for model in NETS)
 
     python, methods = menu.locator("pre").all_inner_texts()
-    assert all(fact in methods for fact in ("n = 48", "pooling", "32", matrix.rows[0], "Székely"))
+    for fact in ("n = 48", "pooling", "32", matrix.rows[0], "Székely"):
+        assert fact in methods
     environment = {**os.environ, "DCORLAB_TOKEN": visit.TOKEN}
     subprocess.run([sys.executable, "-c", python], cwd=tmp_path, env=environment, check=True)
     assert sorted(file.suffix for file in tmp_path.iterdir()) == [".pdf", ".tex"]
