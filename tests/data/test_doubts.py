@@ -55,6 +55,9 @@ def test_splits_below_the_classes(tmp_path):
         (pets("set/") | {"paper/figure.png": PICTURE}, "paper", "ignore=paper/"),
         (pets() | {"fox/1.dcm": b"DICM"}, "fox/1.dcm", "ignore=*.dcm"),
         (pets() | {f"fox/{number}.pdf": b"%PDF" for number in range(3)}, "fox/*.pdf (3 files)", "ignore=fox"),
+        (pets() | {"fox/0.json": "{}"}, "fox/0.json", "ignore=fox"),
+        (pets() | {"fox/den.txt": "Words"}, "fox/den.txt", "ignore=fox"),
+        (pets("train/") | {f"rest/{n}.png": PICTURE for n in range(9)}, "may be a split", "ignore=rest"),
         (pets() | {"more.zip": b"PK"}, "more.zip", "ignore=more.zip"),
         (pets("a/b/") | {"preview.png": PICTURE}, "preview.png", "ignore=preview.png"),
         (pets("train/all/") | pets("val/") | {"train/grid.png": PICTURE}, "grid.png", "ignore=grid.png"),
@@ -92,6 +95,9 @@ TABLES = {
     "nested.json": FRAME.set_index("file").to_json(orient="index"),
     "records.json": FRAME.to_json(orient="records"),
     "columns.json": json.dumps(FRAME.to_dict("list")),
+    "pairs.json": json.dumps({"labels": FRAME.to_numpy().tolist()}),
+    "wrapped.json": json.dumps({"annotations": FRAME.to_dict("records")}),
+    "lists.json": json.dumps({file: [label] for file, label in FLAT.items()}),
     "pandas.json": FRAME.to_json(),
     "labels.txt": FRAME.to_csv(sep=" ", index=False, header=False),
     "v2/labels.csv": FRAME.to_csv(index=False),
@@ -111,6 +117,7 @@ UNREAD = {
     "p0.txt": "0 0.5 0.5 0.2 0.2",
     "coco.json": json.dumps({"images": [{"file_name": "p0.png"}], "categories": [{"id": 1}, {"id": 2}]}),
     "spaces.txt": "p0.png tabby cat\np1.png dog\n",
+    "phrases.txt": "p0.png tabby cat\np1.png small dog\n",
     "submission.csv": FRAME.to_csv(index=False),
 }
 

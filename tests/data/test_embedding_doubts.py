@@ -77,6 +77,7 @@ REFUSED = {
     "elided.csv": (csv(lambda row: f"[{row[0]} ... {row[3]}]"), r"'\.\.\.' is not a plain number"),
     "counted.csv": (saved(np.savetxt, np.c_[1:13, X]), "Column 1 of"),
     "counts.csv": (saved(np.savetxt, np.c_[:12, np.rint(9 * X)], fmt="%d"), "Column 1 of"),
+    "timed.csv": (saved(np.savetxt, np.c_[np.arange(12) * 0.04, X]), "Column 1 of"),
     "signs.csv": (saved(np.savetxt, np.c_[X, np.sign(X[:, 0])], delimiter=","), "Column 5 of"),
     "appended.csv": (pd.DataFrame(X).to_csv(index=False) * 2, "line 14 repeats the header"),
     "x-then-y.npy": (saved(np.save, X) + saved(np.save, np.arange(12)), "several arrays"),
@@ -118,6 +119,10 @@ WARNED = {
     "bytes.parquet": (parquet(out=[row.tobytes() for row in X], **SIZES), "'out'"),
     "two.parquet": (parquet(embedding=X.tolist(), logits=X.tolist()), "'logits'"),
     "encoded.csv": (pd.DataFrame({"embedding": KINDS, **SIZES}).to_csv(), "'embedding' holds no plain"),
+    "totals.csv": (pd.DataFrame(np.r_[X, [X.sum(0)]]).to_csv(index=False), "last row is the sum"),
+    "means.npy": (saved(np.save, np.r_[X, [X.mean(0).round(3)]]), "last row is the sum or the mean"),
+    "by-class.npz": (saved(np.savez, cat=X[:6], dog=X[6:]), "'cat', 'dog' are taken as layers"),
+    "box.parquet": (parquet(box=[[1, 2]] * 12, a=X[:, 0], b=X[:, 1]), "and not 'a', 'b'"),
     "gaps.csv": (pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "c": [0.5] + [None] * 11}).to_csv(), "'c'"),
 }
 

@@ -156,7 +156,7 @@ def test_a_training_log_is_no_label_table_for_numbered_images(tmp_path):
 
 
 def test_a_split_column_is_the_split_and_no_label(tmp_path):
-    rows = [f"{file},{'Test' if file > 'a3' else 'train'},x" for file in FILES]
+    rows = [f"{file},{'Test.' if file > 'a3' else 'train'},x" for file in FILES]
     images = with_table(tmp_path, "\n".join(["file,Split,label", *rows]))
     assert (list(images.labels), held_out_ids(images)) == (["label"], {"a3.jpg", "a4.jpg", "a5.jpg"})
 

@@ -23,6 +23,7 @@ SAVED = {
     "semicolons.csv": "\ufeff" + FRAME.to_csv(index=False, sep=";"),
     "tabs.tsv": FRAME[["label", "text"]].to_csv(index=False, sep="\t"),
     "title.csv": "Reviews; spring\n\n" + CLEAN.replace("text,label", "Text,LABEL"),
+    "named-text.csv": "Text\n\n" + CLEAN,
     "index.csv": FRAME.to_csv(),
     "appended.csv": FRAME[:3].to_csv(index=False) + FRAME[3:].to_csv(index=False),
     "glue.tsv": FRAME.rename(columns={"text": "sentence"}).to_csv(index=False, sep="\t"),

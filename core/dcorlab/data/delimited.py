@@ -128,12 +128,15 @@ def _first_lines(path: Path, name: str) -> list[str]:
 
 def _beside_name(lines: Sequence[str], names: Collection[str]) -> tuple[str, bool] | None:
     """The separator of the header that has one of `names`, and whether spaces pad its cells."""
-    for line in lines if names else ():
-        for separator in (_NO_SEPARATOR, *_SEPARATORS):
-            cells = line.rstrip("\r\n").split(separator)
-            if any(plain(cell).strip('"') in names for cell in cells):
-                return separator, any(cell != cell.strip() for cell in cells)
-    return None
+    found = [
+        (at, separator, any(cell != cell.strip() for cell in cells))
+        for at, line in enumerate(lines if names else ())
+        for separator in (*_SEPARATORS, _NO_SEPARATOR)
+        if len(cells := line.rstrip("\r\n").split(separator)) > 1 or separator == _NO_SEPARATOR
+        if any(plain(cell).strip('"') in names for cell in cells)
+    ]
+    # A name that stands alone is a title if a header follows at once.
+    return min(found, key=lambda each: each[0] + 2.5 * (each[1] == _NO_SEPARATOR))[1:] if found else None
 
 
 def _lines(text: TextIO, name: str) -> Iterator[str]:

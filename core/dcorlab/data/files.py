@@ -33,6 +33,11 @@ def as_text(path: str) -> str:
     return unicodedata.normalize("NFC", path.encode("utf-8", "backslashreplace").decode("utf-8"))
 
 
+def folder_of(path: str) -> str:
+    """With its closing slash; empty at the top."""
+    return path[: path.rfind("/") + 1]
+
+
 def is_within(path: str | Path, roots: Sequence[Path]) -> bool:
     """Whether `path`, with its links followed, is one of `roots` or lies under one."""
     real = Path(os.path.realpath(path))

@@ -15,7 +15,7 @@ from dcorlab.data._checks import Check, check_files, record_of
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import counted, quoted, some_of
 from dcorlab.data.audio import SOUND_SUFFIXES, describe_sounds, measure_sound
-from dcorlab.data.files import as_text, is_document, list_files
+from dcorlab.data.files import as_text, folder_of, is_document, list_files
 from dcorlab.data.images.decoding import IMAGE_SUFFIXES, measure_image, starts_like_an_image
 from dcorlab.data.images.levels import shared_window
 from dcorlab.data.labels._published import published_layout
@@ -73,7 +73,7 @@ def read_folder(
         return check_files(folder, wanted, measure, cache_dir, limits, check_seconds, on_progress)
 
     if len(files) < MIN_SAMPLES and tables and (samples := read_texts(folder, tables, limits, notes)):
-        _leave_out(set(listed) - set(tables), notes)
+        _leave_out(set(listed) - set(tables), notes, {folder_of(file) for file in tables})
     elif files:
         samples = _read_media(folder, files, noun, others, tables, check, limits, notes)
     elif tables:
@@ -133,7 +133,9 @@ def _read_media(
         unused -= beside
     if notes.options.table or not published:
         unused -= add_label_tables(layout, folder, paths, noun, tables, limits, notes)
-    _leave_out(unused, notes, is_labelled=bool(layout.folders or layout.columns))
+    _leave_out(
+        unused, notes, {folder_of(file) for file in files} if layout.folders or layout.columns else set()
+    )
 
     wanted = [position for position in range(len(files)) if position not in layout.ignored]
     checks = dict(zip(wanted, check([files[at] for at in wanted]), strict=True))
@@ -183,18 +185,19 @@ def _labelled(layout: Layout, ids: Sequence[str], kept: list[int], noun: str, no
     )
 
 
-def _leave_out(files: set[str], notes: Notes, is_labelled: bool = True) -> None:
-    """Any of these may be a class in another format, or labels, unless it is known to be neither."""
-    harmless = LOOSE_SUFFIXES if is_labelled else ()
-    harmless += TABLE_SUFFIXES if notes.options.table else ()
-    quiet = {file for file in files if is_document(file) or file.lower().endswith(harmless)}
+def _leave_out(files: set[str], notes: Notes, labelled: set[str]) -> None:
+    """Any file may be a class in another format, or labels, unless it is a note beside labelled samples."""
+    around = {folder_of(folder[:end]) for folder in labelled for end in range(len(folder) + 1)}
+    quiet = {file for file in files if file.lower().endswith(LOOSE_SUFFIXES) and folder_of(file) in around}
+    passed_over = TABLE_SUFFIXES if notes.options.table else ()
+    quiet |= {file for file in files if is_document(file) or file.lower().endswith(passed_over)}
     notes.leave_out(_by_folder(quiet), "not needed")
     notes.leave_out(_by_folder(files - quiet), "neither samples nor a table that could be read", warn=True)
 
 
 def _by_folder(files: set[str]) -> list[str]:
     """`fox/*.dcm (6 files)`, so that one folder's files do not crowd out the others."""
-    patterns = {file: f"{file[: file.rfind('/') + 1]}*{splitext(file)[1]}" for file in files}  # noqa: PTH122
+    patterns = {file: f"{folder_of(file)}*{splitext(file)[1]}" for file in files}  # noqa: PTH122
     counts = Counter(patterns.values())
     return sorted(
         {file if counts[like] < 3 else f"{like} ({counts[like]:,} files)" for file, like in patterns.items()}

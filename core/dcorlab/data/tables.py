@@ -203,15 +203,23 @@ def _json_text(value: object) -> str:
 
 
 def _records_of(document: Any) -> list[Any]:
-    """A list of records, `{file: label}`, `{file: record}`, or columns as pandas writes them."""
+    """Records or pairs, also under one key; `{file: label}`; `{file: record}`; or whole columns."""
     import pandas as pd
 
-    if not isinstance(document, dict):
-        return list(document)
-    if not all(isinstance(value, dict | list) for value in document.values()):
-        return [{"file": file, "label": label} for file, label in document.items()]
-    frame = pd.DataFrame(document, dtype=object)
-    return (frame.T if frame.shape[1] > len(frame) else frame).reset_index(names="").to_dict("records")
+    if (
+        isinstance(document, dict)
+        and len(document) == 1
+        and isinstance(inner := next(iter(document.values())), list)
+    ):
+        document = inner if any(isinstance(each, dict | list) for each in inner) else document
+    if isinstance(document, dict):
+        if all(isinstance(each, dict) or (isinstance(each, list) and each[1:]) for each in document.values()):
+            frame = pd.DataFrame(document, dtype=object)
+            frame = frame.T if frame.shape[1] > len(frame) else frame
+            return frame.reset_index(names="", drop=isinstance(frame.index, pd.RangeIndex)).to_dict("records")
+        document = list(map(list, document.items()))
+    is_pair = [isinstance(each, list) and len(each) == 2 for each in document]
+    return [{"file": file, "label": label} for file, label in document] if all(is_pair) else list(document)
 
 
 def _numbered(records: Sequence[Sequence[object]], start: int) -> list[Row]:

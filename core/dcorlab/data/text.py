@@ -91,7 +91,8 @@ def read_texts(folder: Path, files: Sequence[str], limits: Limits, notes: Notes)
 def _read(table: Table, names: Sequence[str], notes: Notes) -> _Part | None:
     """None unless the table has a column with one of these `names`."""
     top = table.rows[: _ROWS_TO_JUDGE_BY if table.rows[0].line else 1]
-    found = next(((row, name) for row in top for name in names if name in map(plain, row.cells)), None)
+    matches = [(row, name) for row in top for name in names if name in map(plain, row.cells)]
+    found = min(matches, key=lambda match: len(match[0].cells) == 1, default=None)  # a title has one cell
     if found is None:
         titles = some_of(max(top[:5], key=lambda row: len(row.cells)).cells, 8)
         reason = f"none of {titles} is called {names[0]!r}; the reading option 'text' names another column"
@@ -109,6 +110,8 @@ def _read(table: Table, names: Sequence[str], notes: Notes) -> _Part | None:
     )
     key = titles.index(title)
     texts = [row.exact[key] if key < len(row.exact) else "" for row in body]
+    if texts and all(text.startswith(('["', '{"', "[{")) for text in texts):
+        notes.warnings.append(f"In {table.name}, {title!r} holds lists or objects, which are read as text.")
     if table.separator == "\t" and (
         merged := [row.line for row in body if {"\t", "\n"} <= set(row.cell(key))]
     ):

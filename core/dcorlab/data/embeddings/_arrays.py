@@ -23,6 +23,7 @@ from dcorlab.data.tables import text_of
 
 _MOST_LAYERS = 500
 _PART_OF_THE_ROWS = re.compile(r"(arr|batch|chunk|part|shard|sample|img|image)[\W_]*\d+")
+_A_LAYER = re.compile(r"layer|block|stage|hidden|conv|fc|pool|coder|early|late|^[lh]?[\W_]?\d+$")
 _NO_LAYER = re.compile(r"y|(.*[\W_])?(mask|labels|targets|one_?hot)")
 
 
@@ -129,16 +130,14 @@ def _choose_layers(arrays: dict[str, np.ndarray], notes: Notes) -> list[str]:
         raise InputError(f"{notes.name} holds no numbers besides ids and labels.")
     if len(matrices or numeric) == 1:
         return matrices or numeric
+    floats = [key for key in matrices if arrays[key].dtype.kind == "f"] or matrices
+    # Beside the embeddings, an array of one column is a measurement.
     layers = [
         key
-        for key in matrices
-        if key in main
-        or (
-            arrays[key].dtype.kind == "f"
-            and arrays[key].shape[1:] not in ((), (1,))
-            and not _NO_LAYER.fullmatch(key)
-        )
+        for key in floats
+        if not (_NO_LAYER.fullmatch(key) or (main and arrays[key].shape[1:] in ((), (1,))))
     ]
+    layers = [key for key in matrices if key in main or key in layers]
     # Arrays of one shape may as well be batches, splits or single samples.
     are_parts = len({arrays[key].shape[1:] for key in layers}) == 1 and any(
         map(_PART_OF_THE_ROWS.fullmatch, layers)
@@ -152,4 +151,10 @@ def _choose_layers(arrays: dict[str, np.ndarray], notes: Notes) -> list[str]:
         )
     if are_parts or not layers:
         raise ambiguous(matrices or numeric, notes)
+    if len(layers) > 1 == len({arrays[key].shape for key in layers}) and not any(
+        map(_A_LAYER.search, layers)
+    ):
+        notes.warnings.append(
+            f"{some_of(layers)} are taken as layers of the same samples. The option 'values' confirms it."
+        )
     return layers

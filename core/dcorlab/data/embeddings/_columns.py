@@ -74,7 +74,8 @@ def choose_dimensions(
     series = numbered_series([title for title in free if not title.startswith("column ")])
     if 2 * len(series.intersection(numeric)) < len(series):
         series = set()  # numbered text columns
-    vectors = [title for title in titles if title in vectors and title in free] or list(vectors)
+    unused = [title for title in titles if title in series or title in vectors]
+    vectors = [title for title in vectors if title in free] or list(vectors)
     likely = [title for title in VALUE_NAMES if title in vectors][:1]
     likely = likely or list(filter(_LIKELY_VALUES.fullmatch, vectors))
     if not (likely or series) and (unread := list(filter(_LIKELY_VALUES.fullmatch, opaque))):
@@ -89,7 +90,11 @@ def choose_dimensions(
     if not chosen:
         raise InputError(f"{notes.name} has no column of numbers besides its ids and labels.")
     if rivals:
-        unused = [title for title in titles if title in series or (title in vectors and title not in chosen)]
+        if not likely and (beside := [title for title in free if title in numeric]):
+            notes.warnings.append(
+                f"{quoted(chosen[0])} is taken as the embeddings, and not {some_of(beside)}."
+            )
+        unused.remove(chosen[0])
         notes.leave_out(unused, f"{quoted(chosen[0])} is taken as the embeddings", warn=True)
     worded = [title for title in free if title not in numeric and title not in (*vectors, *opaque)]
     if not (likely or series) and (worded := list(filter(_LIKELY_VALUES.fullmatch, worded))):
@@ -148,15 +153,16 @@ def from_numeric_columns(
 
 
 def odd_column(values: np.ndarray) -> int | None:
-    """A first or last column that counts the rows, or that holds whole numbers where the rest do not."""
-    if values.ndim != 2 or values.shape[1] < 2:
+    """A first or last column that rises in even steps, or that holds whole numbers where the rest do not."""
+    if values.ndim != 2 or values.shape[1] < 2 or not np.isfinite(values[:, [0, -1]]).all():
         return None
     values = values[:: max(1, len(values) // _ROWS_TO_JUDGE_BY)].astype(np.float64)
     is_whole = np.all(values == np.rint(values), axis=0)
     is_odd = is_whole & np.any(values != values[:1], axis=0)
+    steps = np.diff(values, axis=0)
+    is_even = np.all(np.isclose(steps, steps[:1], atol=0) & (steps != 0), axis=0) & (len(values) > 7)
     for at in (0, values.shape[1] - 1):
-        is_counter = len(values) > 7 and len(set(np.diff(values[:, at]))) == 1
-        if is_odd[at] and (is_counter or is_odd.sum() <= min(3, np.sum(~is_whole))):
+        if (is_even[at] and is_even.sum() == 1) or (is_odd[at] and is_odd.sum() <= min(3, np.sum(~is_whole))):
             return at
     return None
 

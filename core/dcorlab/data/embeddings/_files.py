@@ -121,6 +121,8 @@ def read_embeddings(
                 f"{name} has NaN or infinity in {counted(len(unusable), 'row')}{where}, first in {first}."
             )
     _doubt_shape(contents.values, contents.names, ids is not None, notes)
+    if _ends_in_a_summary(values):
+        notes.warnings.append("The last row is the sum or the mean of the others, but counts as a sample.")
 
     is_index = bool(ids and title in INDEX_NAMES and not options.id and counts_rows(ids))
     notes.facts["ids"] = "none" if title is None else "row numbers" if is_index else f"the column {title!r}"
@@ -164,6 +166,13 @@ def _matrix(values: np.ndarray, name: str) -> np.ndarray:
     return np.require(values.reshape(len(values), -1), np.float32 if is_narrow else np.float64, ["C", "W"])
 
 
+def _ends_in_a_summary(values: np.ndarray) -> bool:
+    rest, last = values[:-1, :64].astype(np.float64), values[-1, :64]
+    spread = rest.std(axis=0)
+    is_near = [np.all(np.abs(last - each) <= 0.02 * spread) for each in (rest.sum(axis=0), rest.mean(axis=0))]
+    return len(rest) > 3 and np.count_nonzero(spread) > 2 and any(is_near)
+
+
 def _doubt_shape(values: np.ndarray, names: Sequence[str] | None, has_ids: bool, notes: Notes) -> None:
     if values.ndim > 2:
         notes.facts["shape"] = f"{list(values.shape)}, flattened after the first axis"
@@ -172,6 +181,4 @@ def _doubt_shape(values: np.ndarray, names: Sequence[str] | None, has_ids: bool,
     if not notes.options.values and (odd := odd_column(values)) is not None:
         column = quoted(names[odd]) if names else f"column {odd + 1}"
         if not any(column in warning.replace(column.lower(), column) for warning in notes.warnings):
-            notes.warnings.append(
-                f"The whole numbers in {column} count as a dimension, but may be ids or labels."
-            )
+            notes.warnings.append(f"The numbers in {column} count as a dimension, but may be ids or labels.")

@@ -8,6 +8,7 @@ from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted
 from dcorlab.data.delimited import Row, column_names, columns_of
+from dcorlab.data.files import folder_of
 from dcorlab.data.labels.layouts import split_word
 from dcorlab.data.labels.names import AMBIGUOUS, NOT_FOUND, ImageFinder
 from dcorlab.data.media import has_media_suffix
@@ -34,7 +35,7 @@ def match_rows(
 ) -> Matched | None:
     """The rows that name images, or None if this is some other table."""
     name, rows, separator = table
-    beside = name[: name.rfind("/") + 1]
+    beside = folder_of(name)
     split = split_word(name[len(beside) :])
     # train.csv speaks of train/1.jpg, though test/1.jpg exists too.
     near = next(filter(finder.holds_images, [f"{beside}{split}/", beside, ""]))
@@ -57,7 +58,8 @@ def match_rows(
         )
     matched = [row for row, image in body if image != NOT_FOUND]
     widths = {len(row.cells) for row in matched}
-    if separator == " " and len(widths - {1}) > 1:
+    has_phrases = not header and any(sum(map(str.isalpha, row.cells)) > 1 for row in matched)
+    if separator == " " and (len(widths - {1}) > 1 or has_phrases):
         raise InputError(f"Spaces cut the lines of {name} into up to {max(widths)} cells. Use commas.")
 
     titles = column_names(header.cells, name) if header else _made_up_names(max(widths), key)

@@ -1,19 +1,14 @@
 """Which of a dataset's folders and columns are its labels, and which comes first."""
 
-import re
 from collections.abc import Sequence
 
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import counted, quoted, some_of
 from dcorlab.data.labels.classes import LABEL_NAMES, disagreements, exact_column, label_column, sort_columns
-from dcorlab.data.labels.layouts import Layout, doubt_about_classes
+from dcorlab.data.labels.layouts import PART, Layout, doubt_about_classes
 from dcorlab.data.samples import LabelColumn
 
 _Columns = dict[str, LabelColumn]
-# images_1 and images_2 divide a large set.
-_PART = re.compile(
-    r"(.*[\W_])?(images?|imgs?|photos?|audio|part|batch|shard|chunk|fold)[\W_]*\d+", re.IGNORECASE
-)
 
 
 def choose_labels(
@@ -29,7 +24,7 @@ def choose_labels(
 
     name = "folder" if "class" in columns else "class"
     folders = _folder_column(name, layout, ids, kept, notes)
-    if labels and (len(folders.classes) < 2 or all(map(_PART.fullmatch, folders.classes))):
+    if labels and (len(folders.classes) < 2 or all(map(PART.fullmatch, folders.classes))):
         others.setdefault("folder", folders)
         layout.name = "label table"
     else:

@@ -106,7 +106,8 @@ def take_split(
     known = {"", *TRAINING_WORDS, *HELD_OUT_WORDS}
     usual = [name for name in _SPLIT_NAMES if any(columns.get(name, ()))]
     for name in notes.named("split", columns) if notes.options.split else usual:
-        words = [text.lower() for text in columns[name]]
+        spelled = {text: _word(text) for text in set(columns[name])}
+        words = [spelled[text] for text in columns[name]]
         named = notes.named("held_out", set(words))
         if named or set(words) <= known:
             del columns[name]

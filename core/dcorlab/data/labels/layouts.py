@@ -10,12 +10,17 @@ import numpy as np
 
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import counted, some_of
+from dcorlab.data.files import folder_of
 from dcorlab.data.labels.classes import HELD_OUT_WORDS, TRAINING_WORDS
 from dcorlab.specs.reading import NONE
 
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(TRAINING_WORDS + HELD_OUT_WORDS)})(?:set|data)?(?![a-z])")
 _WRAPPERS = ("images", "audio")
 _RARELY_CLASSES = (*_WRAPPERS, "masks", "labels", "annotations", "thumbnails", "docs", "figures", "assets")
+# images_1 and images_2 divide a large set.
+PART = re.compile(
+    r"(.*[\W_])?(images?|imgs?|photos?|audio|part|batch|shard|chunk|fold)[\W_]*\d+", re.IGNORECASE
+)
 
 
 @dataclass
@@ -36,8 +41,7 @@ class Layout:
 
 def wrapping_folder(paths: Sequence[str]) -> str:
     """The folders that all `paths` lie in, with a closing slash."""
-    shared = commonprefix([min(paths), max(paths)])  # noqa: RUF071 (cut back to a whole folder below)
-    return shared[: shared.rfind("/") + 1]
+    return folder_of(commonprefix([min(paths), max(paths)]))  # noqa: RUF071 (cut back to a whole folder)
 
 
 def folder_layout(ids: Sequence[str], noun: str, notes: Notes) -> Layout:
@@ -83,9 +87,9 @@ def doubt_about_classes(layout: Layout) -> str:
         doubt = f"they share folders such as {some_of(shared)}"
     elif len(below[largest]) > 1 and size > 0.7 * sizes.total():
         doubt = f"most files lie in folders below {largest!r}, such as {some_of(sorted(below[largest]))}"
-    elif len(like_splits) > max(1, len(sizes) / 2):
-        doubt = "they sound like splits"
-    elif odd := [name for name in sizes if name.lower() in _RARELY_CLASSES]:
+    elif len(like_splits) > max(1, len(sizes) / 2) or any(len(below[name]) > 1 for name in like_splits):
+        doubt = f"{some_of(like_splits)} may be a split"
+    elif odd := [name for name in sizes if name.lower() in _RARELY_CLASSES or PART.fullmatch(name)]:
         doubt = f"{some_of(odd)} may be no class"
     else:
         return ""

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes, plain
 from dcorlab.data._wording import counted, quoted, some_of
-from dcorlab.data.files import as_text
+from dcorlab.data.files import as_text, folder_of
 from dcorlab.data.labels._rows import Matched, match_rows
 from dcorlab.data.labels.classes import take_split
 from dcorlab.data.labels.layouts import Layout
@@ -17,7 +17,7 @@ from dcorlab.data.tables import LOOSE_SUFFIXES, read_tables
 
 _MOST_TABLES = 20
 _CAPTION_NAMES = ("text", "caption")
-_A_MODELS_OUTPUT = re.compile(r"submission|predict|preds|results?\b|outputs?\b", re.IGNORECASE)
+_A_MODELS_OUTPUT = re.compile(r"submission|predict|preds|(result|output)[^/]*$", re.IGNORECASE)
 
 
 def add_label_tables(
@@ -53,7 +53,7 @@ def add_label_tables(
             for table in tables:
                 if not (matched := match_rows(table, finder, len(paths), captions, notes)):
                     notes.leave_out([table.name], f"names no {noun}")
-                    if not (is_loose and (used or layout.folders)):
+                    if not (is_loose and (used or layout.folders) and finder.holds_images(folder_of(name))):
                         notes.warnings.append(
                             f"{table.name} is not used: none of its columns names the {noun}s."
                         )
