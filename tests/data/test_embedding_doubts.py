@@ -221,3 +221,13 @@ def test_rows_follow_a_table_of_text_by_their_sentences(tmp_path):
 def test_ids_are_the_column_that_tells_the_rows_apart(tmp_path):
     embeddings = read(tmp_path, "e.npz", saved(np.savez, x=X, id=SHUFFLE // 2, ids=SHUFFLE))
     assert (embeddings.ids, list(embeddings.labels)) == (tuple(map(str, SHUFFLE)), ["id"])
+
+
+def test_a_shuffled_table_of_text_is_paired_by_its_index_or_warned_of(tmp_path):
+    texts = pd.DataFrame({"text": [f"Line {at}" for at in range(12)]}).iloc[SHUFFLE]
+    file = read(tmp_path, "e.csv", NUMBERS.iloc[SHUFFLE].to_csv())
+    indexed, bare = (
+        read_folder(write(tmp_path / "set", {"a.csv": texts.to_csv(index=i)})) for i in (True, False)
+    )
+    np.testing.assert_array_equal(align([file], indexed).values[0], X[SHUFFLE])
+    assert "taken as its row numbers" in said(align([file], bare))

@@ -97,7 +97,7 @@ def column_names(header: Sequence[str], name: str) -> list[str]:
 def columns_of(
     name: str, rows: Sequence[Row], titles: Sequence[str], key: int, separator: str
 ) -> dict[str, list[str]]:
-    """The cells of every column but `key` and a saved index."""
+    """The cells of every column but `key`. A saved index has the empty name."""
     if wide := next((row for row in rows if len(row.cells) > len(titles)), None):
         raise InputError(
             f"{name}, line {wide.line} has {len(wide.cells)} cells, but the header names {len(titles)}. "
@@ -107,8 +107,10 @@ def columns_of(
     for at, title in enumerate(titles):
         texts = [as_text(row.cell(at)) for row in rows]
         is_index = not title and all(map(str.isdigit, texts)) and len(set(texts)) == len(texts)
-        if at != key and not is_index:
-            columns[title or f"column {at + 1}"] = _with_decimal_points(texts, separator)
+        if at != key:
+            columns[title or ("" if is_index else f"column {at + 1}")] = _with_decimal_points(
+                texts, separator
+            )
     return columns
 
 

@@ -18,8 +18,10 @@ from dcorlab.data.samples import MIN_SAMPLES, Samples
 from dcorlab.data.tables import LOOSE_SUFFIXES, Table, read_tables
 from dcorlab.specs.reading import NONE
 
+ROW_NUMBERS = "row numbers from 0"
+
 _TEXT_NAMES = ("text", "sentence", "caption")
-_ID_NAMES = ("id", "sample_id")
+_ID_NAMES = ("id", "sample_id", "idx", "index", "")  # the last is an index that pandas saved
 _ROWS_TO_JUDGE_BY = 60
 
 _Columns = dict[str, list[str]]
@@ -56,7 +58,6 @@ def read_texts(folder: Path, files: Sequence[str], limits: Limits, notes: Notes)
     texts = [text for part in parts.values() for text in part.texts]
     columns = _joined(parts, notes)
     places = [f"{name}, line {line}" for name, part in parts.items() for line in part.lines]
-    ids = _ids(columns, len(texts), notes)
     blank = [at for at, text in enumerate(texts) if not text.strip()]
     notes.leave_out([places[at] for at in blank], "no text", warn=True)
     kept = [at for at, text in enumerate(texts) if text.strip()]
@@ -68,19 +69,20 @@ def read_texts(folder: Path, files: Sequence[str], limits: Limits, notes: Notes)
             "If a table is a copy, name the right one in the reading option 'table'."
         )
 
-    columns = {title: [cells[at] for at in kept] for title, cells in columns.items()}
+    ids, left_out = _ids(columns, kept, blank, notes)
+    columns = {title: [cells[at] for at in kept] for title, cells in columns.items() if title}
     own_split = take_split(columns, notes)
     labels, others = sort_columns(columns, notes)
     held_out, split_source = choose_split(own_split, "as the tables say", len(kept), labels, notes)
     notes.facts["tables"] = some_of(list(parts), 10)
     return Samples(
         name=notes.name,
-        ids=tuple(ids[at] for at in kept),
+        ids=tuple(ids),
         labels=labels,
         held_out=held_out,
         source=None,
         positions=np.arange(len(kept)),
-        unreadable=tuple(ids[at] for at in blank),
+        unreadable=tuple(left_out),
         layout="text table",
         split_source=split_source,
         texts=[texts[at] for at in kept],
@@ -94,8 +96,8 @@ def _read(table: Table, names: Sequence[str], notes: Notes) -> _Part | None:
     matches = [(row, name) for row in top for name in names if name in map(plain, row.cells)]
     found = min(matches, key=lambda match: len(match[0].cells) == 1, default=None)  # a title has one cell
     if found is None:
-        titles = some_of(max(top[:5], key=lambda row: len(row.cells)).cells, 8)
-        reason = f"none of {titles} is called {names[0]!r}; the reading option 'text' names another column"
+        seen = some_of(max(top[:5], key=lambda row: len(row.cells)).cells, 8)
+        reason = f"none of {seen} is called {names[0]!r}; the reading option 'text' names another column"
         notes.leave_out([table.name], reason, warn=True)
         return None
     header, title = found
@@ -135,7 +137,9 @@ def _joined(parts: dict[str, _Part], notes: Notes) -> _Columns:
         elif len(tables) > 1:
             columns.setdefault("split" if split else "table", [split or name] * count)
     titles = notes.without_ignored(list({title: None for columns in tables.values() for title in columns}))
-    if uneven := [title for title in titles if any(title not in columns for columns in tables.values())]:
+    if uneven := [
+        title for title in titles if title and any(title not in columns for columns in tables.values())
+    ]:
         notes.warnings.append(f"Only some of {some_of(list(tables))} have {some_of(uneven)}.")
     return {
         title: [cell for name in tables for cell in tables[name].get(title, [""] * len(parts[name].lines))]
@@ -143,14 +147,15 @@ def _joined(parts: dict[str, _Part], notes: Notes) -> _Columns:
     }
 
 
-def _ids(columns: _Columns, count: int, notes: Notes) -> list[str]:
-    """An id column of distinct values, or else row numbers from 0."""
+def _ids(columns: _Columns, kept: list[int], blank: list[int], notes: Notes) -> tuple[list[str], list[str]]:
+    """The ids of both kinds of row: from an id column of distinct values, or else row numbers."""
     usual = [] if notes.options.id == NONE else [title for title in _ID_NAMES if title in columns]
+    cells, notes.facts["ids"] = list(map(str, range(len(kept) + len(blank)))), ROW_NUMBERS
     for title in notes.named("id", columns) or usual:
-        if len(set(columns[title]) - {""}) == count:
-            notes.facts["ids"] = f"the column {title!r}"
-            return [shortened(cell, LONGEST_ID) for cell in columns[title]]
+        if len({columns[title][at] for at in kept} - {""}) == len(kept):
+            cells = [shortened(cell, LONGEST_ID) for cell in columns[title]]
+            notes.facts["ids"] = f"the column {title!r}" if title else "the saved index"
+            break
         if notes.options.id:
             raise InputError(f"In {notes.name}, {title!r} has empty or repeated cells, so it holds no ids.")
-    notes.facts["ids"] = "row numbers from 0"
-    return list(map(str, range(count)))
+    return [cells[at] for at in kept], [cells[at] for at in blank]

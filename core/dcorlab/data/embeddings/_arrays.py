@@ -29,7 +29,8 @@ _NO_LAYER = re.compile(r"y|(.*[\W_])?(mask|labels|targets|one_?hot)")
 
 def read_npy(path: Path, name: str, limits: Limits, notes: Notes) -> Contents:
     """`np.save` to an open file adds an array after the last, as loops over batches do."""
-    parts, values = [], 0
+    parts: list[np.ndarray] = []
+    values = 0
     with path.open("rb") as stream:
         while not parts or stream.peek(1):
             parts.append(_read_array(stream, name, limits))

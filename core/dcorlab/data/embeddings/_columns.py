@@ -214,4 +214,4 @@ def _id_title(columns: dict[str, list[str]], notes: Notes) -> str | None:
 
 
 def counts_rows(ids: Sequence[str]) -> bool:
-    return any(all(text == str(at) for at, text in enumerate(ids, start)) for start in (0, 1))
+    return bool(ids) and any(all(text == str(at) for at, text in enumerate(ids, start)) for start in (0, 1))

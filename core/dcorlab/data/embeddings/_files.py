@@ -170,7 +170,7 @@ def _ends_in_a_summary(values: np.ndarray) -> bool:
     rest, last = values[:-1, :64].astype(np.float64), values[-1, :64]
     spread = rest.std(axis=0)
     is_near = [np.all(np.abs(last - each) <= 0.02 * spread) for each in (rest.sum(axis=0), rest.mean(axis=0))]
-    return len(rest) > 3 and np.count_nonzero(spread) > 2 and any(is_near)
+    return len(rest) > 3 and int(np.count_nonzero(spread)) > 2 and any(is_near)
 
 
 def _doubt_shape(values: np.ndarray, names: Sequence[str] | None, has_ids: bool, notes: Notes) -> None:

@@ -21,6 +21,7 @@ from dcorlab.data.labels.classes import (
 )
 from dcorlab.data.labels.names import AMBIGUOUS, NOT_FOUND, ImageFinder
 from dcorlab.data.samples import LabelColumn, Samples
+from dcorlab.data.text import ROW_NUMBERS
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +71,7 @@ def align(files: Sequence[Embeddings], images: Samples | None = None) -> Aligned
 
     labels, others = (dict(images.labels), dict(images.other_columns)) if images is not None else ({}, {})
     is_unsure = bool(by_position) or any(file.is_index for file in files)
-    is_counted = is_unsure or any(counts_rows(file.ids or ()) for file in files)
+    is_counted = is_unsure or counts_rows(ids) or any(counts_rows(file.ids or ()) for file in files)
     for file, order in pairs:
         earlier = others | labels
         for title, column in {**file.other_columns, **file.labels}.items():
@@ -116,6 +117,15 @@ def align(files: Sequence[Embeddings], images: Samples | None = None) -> Aligned
 def _trusted(file: Embeddings, lead: Embeddings | Samples, warnings: list[str]) -> Embeddings:
     """A default index says nothing of the order, unless `lead` has those very numbers in another."""
     if not file.is_index:
+        if (
+            lead.notes.get("ids") == ROW_NUMBERS
+            and file.ids
+            and file.ids[0].isdigit()
+            and not counts_rows(file.ids)
+        ):
+            warnings.append(
+                f"{lead.name} has no ids, so those of {file.name} are taken as its {ROW_NUMBERS}."
+            )
         return file
     with suppress(InputError):
         if not _is_unmoved(_row_order(file, lead)):

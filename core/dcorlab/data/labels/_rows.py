@@ -64,7 +64,7 @@ def match_rows(
 
     titles = column_names(header.cells, name) if header else _made_up_names(max(widths), key)
     columns = columns_of(name, matched, titles, key, separator)
-    columns = {title: columns[title] for title in notes.without_ignored(list(columns))}
+    columns = {title: columns[title] for title in notes.without_ignored(list(columns)) if title}
     for at, title in enumerate(titles):
         if title in captions and title in columns:
             columns[title] = [row.exact[at] if row.cell(at) else "" for row in matched]

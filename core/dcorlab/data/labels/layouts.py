@@ -146,7 +146,7 @@ def _split_folders(below: Mapping[str, set[str]]) -> dict[str, bool]:
 
 
 def _children(pairs: Collection[tuple[str, str]]) -> dict[str, set[str]]:
-    children = defaultdict(set)
+    children: dict[str, set[str]] = defaultdict(set)
     for parent, child in pairs:
         children[parent] |= {child} - {""}
     return children
