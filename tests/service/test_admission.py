@@ -68,12 +68,12 @@ def test_specs_that_do_not_fit_their_data(client):
 def test_specs_that_do(client):
     for given in [
         analysis("compare", "pets", ["resnet18", "rows6"]),
-        analysis("compare", "sentences.csv", ["distilbert/distilbert-base-uncased", "openai-community/gpt2"]),
+        analysis("compare", "sentences.csv", ["distilbert/distilbert-base-uncased", "gpt2"]),
         analysis("compare", "pets", [f"owner/model-{number}" for number in range(200)]),
         analysis("neighbors", "loose"),
         analysis("information", "loose", targets="rows10"),
         analysis("information", None, ["rows4", "labelled"]),
-        spec(dataset="loose", label=None, task="simclr", batch_size=4),
+        spec(dataset="loose", label=None, task="simclr", augmentation="light", batch_size=4),
         spec(dataset="cifar10", label=None),
     ]:
         assert client.submit(given).state == "queued"
