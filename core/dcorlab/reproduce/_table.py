@@ -78,7 +78,7 @@ def as_text(table: Table) -> Table:
 
 
 def as_markdown(text: Table) -> str:
-    lines = [text.columns, ["---"] * len(text.columns), *text.rows]
+    lines: list[Sequence[Cell]] = [text.columns, ["---"] * len(text.columns), *text.rows]
     grid = "\n".join(
         "| " + " | ".join(str(cell).replace("|", r"\|") for cell in line) + " |" for line in lines
     )

@@ -40,7 +40,7 @@ class Study:
     # Each column's keys in a summary. A column whose name ends in % holds shares, shown in percent.
     columns: Mapping[str, tuple[str, ...]]
     published: Mapping[str, Mapping[str, float]]
-    plans: Mapping[Size, Plan]
+    plans: Mapping[str, Plan]  # by size
 
 
 def preset_run(preset: str, variant: str = "", kind: str = "train", **changes: Any) -> Run:

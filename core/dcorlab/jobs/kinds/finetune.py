@@ -19,7 +19,7 @@ from dcorlab.features.store import TensorCache
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.targets import Targets
 from dcorlab.jobs.training import Trainer
-from dcorlab.models.backbones import EMBEDDING, Backbone, TimmBackbone
+from dcorlab.models.backbones import EMBEDDING, Backbone, Reading, TimmBackbone
 from dcorlab.nn.encoder import Encoder
 from dcorlab.results import Report
 from dcorlab.specs.finetune import FinetuneSpec
@@ -118,7 +118,7 @@ def _embed(
     images: Samples,
     progress: Progress | None = None,
 ) -> Tensor:
-    reading = EMBEDDING, "auto"
+    reading: Reading = EMBEDDING, "auto"
     return image_features(model, images, [reading], batch_size=batch_size, cache=cache, progress=progress)[
         reading
     ]

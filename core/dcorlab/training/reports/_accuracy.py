@@ -111,4 +111,4 @@ class Accuracies:
 
     def _groups(self, label: str) -> Tensor | None:
         groups = groups_of(self.held_out)
-        return None if groups is None else groups[self.held_out.labels[label].codes >= 0]
+        return None if groups is None else groups[torch.tensor(self.held_out.labels[label].codes >= 0)]

@@ -92,7 +92,7 @@ def report(
         for name in encoders
     }
     summary = {"method": spec.method, "label": label, **figures.pop(TRAINED), **figures}
-    if label in summary["knn"] and logits is not None:
+    if label and label in summary["knn"] and logits is not None:
         summary["accuracy"] = accuracies.hits(logits.argmax(dim=1), label).double().mean().item()
     dependence = _dependence(watcher, embeddings[TRAINED], histories[TRAINED], summary)
 

@@ -110,7 +110,7 @@ def _verdict(spec: RobustnessSpec, found: Findings, dcor_sq: Mapping[str, float]
 
 
 def _transfer(found: Findings, method: dict[str, Cell]) -> Table:
-    rows: list[list[Cell]] = [
+    rows: list[list[Any]] = [
         [
             *(str(attack or CLEAN), name, *found.accuracy(attack, name).cells),
             *(found.accuracy(attack, name, direct=True).cells if attack else [None] * 3),

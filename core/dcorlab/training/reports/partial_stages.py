@@ -68,7 +68,7 @@ class Evaluation:
             self.vectors[codes],
             semi=spec.semi,
             seed=spec.seed,
-            groups=self.groups,
+            groups=None if self.groups is None else self.groups.numpy(),
         )
         estimates = {
             "x": found.alone[0],
