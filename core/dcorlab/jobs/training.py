@@ -13,6 +13,7 @@ from torch import Tensor
 
 from dcorlab.base.errors import InputError
 from dcorlab.data.samples import UNLABELLED, Samples
+from dcorlab.jobs._splits import with_groups_together
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.host import Host
 from dcorlab.jobs.inputs import load_model, save_features
@@ -24,7 +25,7 @@ from dcorlab.training.export import save_encoder
 from dcorlab.training.loop import History, Monitor, fit
 from dcorlab.training.objective import Clock, Objective
 from dcorlab.training.optimizers import Optimization
-from dcorlab.training.splits import groups_of, with_validation, with_whole_groups
+from dcorlab.training.splits import groups_of, with_groups, with_validation
 
 _Network = TypeVar("_Network", bound=torch.nn.Module)
 
@@ -48,11 +49,7 @@ class Trainer:
                 "pictures. Choose another 'dataset', or use the losses in your own training loop."
             )
         if spec.groups:
-            images, moved = with_whole_groups(images, spec.groups)
-            if moved:
-                self.context.warnings.append(
-                    f"{moved:,} images changed sides, so that each {spec.groups!r} lies on one side."
-                )
+            images = with_groups(with_groups_together(images, spec.groups, self.context), spec.groups)
         if spec.validation_fraction:
             images = with_validation(images, spec.validation_fraction)
             self.context.warnings.append(

@@ -1,4 +1,4 @@
-"""Changes to a dataset's split: groups that stay whole, and a validation share for tuning."""
+"""The groups of a training job's images, and a validation share for tuning."""
 
 from dataclasses import replace
 
@@ -11,19 +11,12 @@ from dcorlab.data.samples import LabelColumn, Samples
 _GROUPS = "\0groups"  # no table has a column of this name
 
 
-def with_whole_groups(images: Samples, column: str) -> tuple[Samples, int]:
-    """Each group on the side of one random member, which keeps the shares; and how many images moved."""
-    codes = images.group_codes(column)
-    # A stream of its own: the bare seed drew the split, and would favour its held-out members.
-    order = np.random.default_rng(0).spawn(1)[0].permutation(len(images))
-    member = order[np.unique(codes[order], return_index=True)[1]]
-    held_out = images.held_out[member][codes]
-    # No held-out group is trained on, so the column is no label to score.
+def with_groups(images: Samples, column: str) -> Samples:
+    """Mark `column` as the groups. No held-out group is trained on, so it is no label to learn or score."""
     labels = {name: each for name, each in images.labels.items() if name != " ".join(column.lower().split())}
-    grouped = replace(
-        images, labels=labels, held_out=held_out, other_columns={_GROUPS: LabelColumn((), codes)}
+    return replace(
+        images, labels=labels, other_columns={_GROUPS: LabelColumn((), images.group_codes(column))}
     )
-    return grouped, int((held_out != images.held_out).sum())
 
 
 def with_validation(images: Samples, fraction: float) -> Samples:
@@ -36,5 +29,5 @@ def with_validation(images: Samples, fraction: float) -> Samples:
 
 
 def groups_of(images: Samples) -> Tensor | None:
-    """[n] codes of the groups that `with_whole_groups` was given, which follow every selection."""
+    """[n] codes of the groups that `with_groups` was given, which follow every selection."""
     return torch.from_numpy(images.group_codes(_GROUPS)) if _GROUPS in images.other_columns else None
