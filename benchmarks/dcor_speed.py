@@ -1,15 +1,22 @@
-"""Speed and memory of the statistics, beside their peers: `python -m benchmarks.dcor_speed [ROW ...]`."""
+"""The statistics beside their peers: `python -m benchmarks.dcor_speed [ROW ...] [--device cuda]`.
+
+On a GPU, set DCORLAB_FUSED=1 to time the fused kernels.
+"""
 
 import argparse
 import itertools
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from benchmarks.timing import extra_mebibytes, hardware, seconds
 from dcorlab import stats
+from dcorlab.nn.dcor_loss import DCorLoss
+
+Statistic = Callable[[Tensor, Tensor], Tensor]
 
 
 def layers(count: int, n: int, d: int, device: str = "cpu") -> list[Tensor]:
@@ -20,76 +27,65 @@ def layers(count: int, n: int, d: int, device: str = "cpu") -> list[Tensor]:
     return [draw().add_(shared).relu_() for _ in range(count)]
 
 
-def hyppo_statistic(x: Tensor, y: Tensor) -> float:
-    from hyppo.independence import Dcorr
-
-    return Dcorr().statistic(x.double().numpy(), y.double().numpy())  # it does not compile for float32
-
-
-def cpu_memory() -> str:
-    x, y = layers(2, 50_000, 64)
-    rise = extra_mebibytes(lambda: stats.distance_correlation_sq(x, y))
-    return f"one pair, n=50,000, d=64: {rise:.0f} MiB beyond the inputs"
-
-
-def cpu_pair() -> str:
-    x, y = layers(2, 5000, 512)
-    ours, peer = (
-        seconds(lambda: stats.distance_correlation_sq(x, y), 5),
-        seconds(lambda: hyppo_statistic(x, y), 2),
+def memory(device: str) -> str:
+    x, y = layers(2, 50_000, 64, device)
+    plain, grouped = (
+        _mebibytes(partial(stats.distance_correlation_sq, x, y, groups=groups), device)
+        for groups in (None, np.arange(50_000) // 5)
     )
-    gap = abs(stats.distance_correlation_sq(x, y).item() - hyppo_statistic(x, y))
+    return (
+        f"one pair, n=50,000, d=64: {plain:.0f} MiB beyond the inputs; then in groups of 5, {grouped:.0f} MiB"
+    )
+
+
+def loss(device: str) -> str:
+    lines = []
+    for n, repeats in ((4096, 2), (256, 50)):
+        x, y = (sample.requires_grad_() for sample in layers(2, n, 512, device))
+        steps = [lambda f=f, x=x, y=y: f(x, y).backward() for f in (DCorLoss(), _plain_loss)]
+        held = "{:.0f} MiB against {:.0f}".format(*(_mebibytes(step, device) for step in steps))
+        ours, peer = (1000 * seconds(step, repeats) for step in steps)
+        lines.append(f"n={n:,}: {ours:.1f} ms, plain cdist code {peer:.1f} ms" + f", {held}" * (n > 256))
+    return f"DCorLoss, forward and backward, d=512: {'; '.join(lines)}"
+
+
+def pair(device: str) -> str:
+    if device != "cpu":
+        x, y = layers(2, 1_000_000, 512, device)
+        ours = seconds(lambda: stats.distance_correlation_sq(x, y), 1)
+        return f"one pair, n=1,000,000, d=512: {ours:.2f} s; Gram products alone {2 * _gram_seconds(x):.2f} s"
+    x, y = layers(2, 5000, 512)
+    ours, peer = seconds(lambda: stats.distance_correlation_sq(x, y), 5), seconds(lambda: _hyppo(x, y), 2)
+    gap = abs(stats.distance_correlation_sq(x, y).item() - _hyppo(x, y))
     return f"one pair, n=5,000, d=512: {ours:.2f} s; hyppo {peer:.2f} s; {peer / ours:.1f}×; {gap:.0e} apart"
 
 
-def cpu_heatmap(timed_pairs: int = 3) -> str:
-    """hyppo's time is that of a few pairs, scaled to all 144: each pair is the same work."""
-    xs, ys = _halves(layers(24, 5000, 512))
+def heatmap(device: str) -> str:
+    n, d = (5000, 512) if device == "cpu" else (50_000, 2048)
+    both = layers(24, n, d, device)
+    xs, ys = both[:12], both[12:]
     ours = seconds(lambda: stats.similarity_matrix(xs, ys), 2)
-    with_intervals = seconds(lambda: stats.estimate_similarity(xs, ys).interval(), 2, warm_up=False)
-    hyppo_statistic(xs[0][:50], ys[0][:50])  # compiles its loops
-    pairs = list(itertools.islice(itertools.product(xs, ys), timed_pairs))
-    peer = seconds(lambda: [hyppo_statistic(x, y) for x, y in pairs], 1, warm_up=False) * 144 / timed_pairs
-    return (
-        f"12×12 layers, n=5,000, d=512: {ours:.2f} s; hyppo {peer:.0f} s (from {timed_pairs} pairs); "
-        f"{peer / ours:.0f}×; with intervals {with_intervals:.2f} s, {with_intervals / ours:.1f}× the time"
-    )
+    with_intervals = seconds(lambda: stats.estimate_similarity(xs, ys).interval(), 1, device != "cpu")
+    if device == "cpu":  # each pair is the same work for hyppo
+        _hyppo(xs[0][:50], ys[0][:50])  # compiles its loops
+        pairs = list(itertools.islice(itertools.product(xs, ys), 3))
+        peer = seconds(lambda: [_hyppo(x, y) for x, y in pairs], 1, warm_up=False) * 144 / 3
+        beside = f"hyppo {peer:.0f} s (from 3 pairs), {peer / ours:.0f}×"
+    else:
+        exact = stats.similarity_matrix([x.double() for x in xs], [y.double() for y in ys])
+        gap = (stats.similarity_matrix(xs, ys) - exact).abs().max()
+        beside = f"Gram products alone {24 * _gram_seconds(xs[0]):.2f} s; within {gap:.0e} of float64"
+    return f"12×12 layers, n={n:,}, d={d:,}: {ours:.2f} s; {beside}; with intervals {with_intervals:.2f} s"
 
 
-def cpu_dimensions() -> str:
-    return _dimensions(1024, 128, "cpu")
-
-
-def gpu_heatmap() -> str:
-    xs, ys = _halves(layers(24, 50_000, 2048, "cuda"))
-    ours = seconds(lambda: stats.similarity_matrix(xs, ys))
-    with_intervals = seconds(lambda: stats.estimate_similarity(xs, ys).interval())
-    found = stats.similarity_matrix(xs, ys)
-    exact = stats.similarity_matrix([x.double() for x in xs], [y.double() for y in ys])
-    return (
-        f"12×12 layers, n=50,000, d=2,048: {ours:.2f} s, within {(found - exact).abs().max():.0e} of "
-        f"float64; with intervals {with_intervals:.2f} s, {with_intervals / ours:.1f}× the time"
-    )
-
-
-def gpu_pair() -> str:
-    x, y = layers(2, 1_000_000, 512, "cuda")
-    return f"one pair, n=1,000,000, d=512: {seconds(lambda: stats.distance_correlation_sq(x, y), 1):.1f} s"
-
-
-def gpu_dimensions() -> str:
-    return _dimensions(10_240, 512, "cuda")
-
-
-def _dimensions(n: int, d: int, device: str) -> str:
+def dimensions(device: str) -> str:
+    n, d = (1024, 128) if device == "cpu" else (10_240, 512)
     (z,) = layers(1, n, d, device)
 
-    def loop(statistic: Callable[[Tensor, Tensor], Tensor]) -> float:
+    def loop(statistic: Statistic) -> float:
         statistic(z[:, :1], z[:, 1:])
         rests = (torch.cat([z[:, :c], z[:, c + 1 :]], dim=1) for c in range(d))
-        return seconds(
-            lambda: [statistic(z[:, c, None], rest) for c, rest in enumerate(rests)], 1, warm_up=False
-        )
+        return seconds(lambda: [statistic(z[:, c, None], rest) for c, rest in enumerate(rests)], 1, False)
 
     ours = seconds(lambda: stats.dimension_dependence(z))
     plain, swept = loop(_with_whole_matrices), loop(stats.distance_correlation_sq)
@@ -97,6 +93,77 @@ def _dimensions(n: int, d: int, device: str) -> str:
         f"dimension_dependence, n={n:,}, d={d}: {ours:.3f} s; a plain torch loop {plain:.2f} s, "
         f"{plain / ours:.0f}×; a loop over our own pair statistic {swept:.2f} s, {swept / ours:.0f}×"
     )
+
+
+def groups(device: str) -> str:
+    n = 8000 if device == "cpu" else 100_000
+    random = np.random.default_rng(0)
+    layouts = {
+        "twos": np.arange(n) // 2,
+        "mixed sizes": random.integers(n // 3, size=n),
+        "8 groups": np.arange(n) % 8,
+    }
+    lines = []
+    for d in (16, 512):
+        work = partial(stats.distance_correlation_sq, *layers(2, n, d, device))
+        plain = seconds(work)
+        ratios = (f"{name} {seconds(partial(work, groups=g), 2) / plain:.2f}×" for name, g in layouts.items())
+        lines.append(f"d={d}: {plain:.2f} s without groups, {', '.join(ratios)}")
+    return f"one pair, n={n:,}: {'; '.join(lines)}"
+
+
+def columns(device: str) -> str:
+    """It runs on the CPU, wherever the columns are."""
+    import dcor
+
+    peer = (
+        partial(dcor.u_distance_correlation_sqr, method="mergesort"),
+        partial(dcor.u_distance_correlation_sqr, method="avl"),
+    )
+    lines = []
+    for name, (x, y) in (("n=50,000", _columns(50_000)), ("with ties", _columns(50_000).round(1))):
+        ours = seconds(partial(stats.distance_correlation_sq, x, y), 5)
+        theirs = min(seconds(partial(method, x, y), 5) for method in peer)
+        gap = abs(stats.distance_correlation_sq(x, y).item() - peer[1](x, y))
+        lines.append(
+            f"{name}: {1000 * ours:.0f} ms, dcor's quicker method {1000 * theirs:.0f} ms, {gap:.0e} apart"
+        )
+    return f"one column against one: {'; '.join(lines)}"
+
+
+def long_columns(device: str) -> str:
+    x, y = _columns(5_000_000)
+    ours = seconds(lambda: stats.distance_correlation_sq(x, y), 1, warm_up=False)
+    with_interval = seconds(lambda: stats.estimate_correlation(x, y).interval(), 1, warm_up=False)
+    return f"one column against one, n=5,000,000: {ours:.1f} s; with its interval {with_interval:.1f} s"
+
+
+def permutations(device: str) -> str:
+    lines = []
+    for d in (128, 512):
+        both = layers(24, 1000, d, device)
+        plain = seconds(partial(stats.similarity_matrix, both[:8], both[8:]))
+        tested = seconds(partial(stats.similarity_test, both[:8], both[8:], permutations=999), 2, False)
+        lines.append(f"d={d}: {tested:.2f} s, {tested / plain:.1f}× the map's {plain:.3f} s")
+    return f"999 permutations of an 8×16 map, n=1,000: {'; '.join(lines)}"
+
+
+def _columns(n: int) -> np.ndarray:
+    x, noise = np.random.default_rng(0).normal(size=(2, n))
+    return np.stack([x, x**2 + noise])
+
+
+def _hyppo(x: Tensor, y: Tensor) -> float:
+    from hyppo.independence import Dcorr
+
+    return Dcorr().statistic(x.double().numpy(), y.double().numpy())  # it does not compile for float32
+
+
+def _plain_loss(x: Tensor, y: Tensor) -> Tensor:
+    a, b = (
+        m - m.mean(0) - m.mean(1, keepdim=True) + m.mean() for m in (torch.cdist(x, x), torch.cdist(y, y))
+    )
+    return (a * b).mean() / ((a * a).mean() * (b * b).mean()).sqrt()
 
 
 def _with_whole_matrices(x: Tensor, y: Tensor) -> Tensor:
@@ -109,23 +176,38 @@ def _with_whole_matrices(x: Tensor, y: Tensor) -> Tensor:
     return a @ b / (a @ a * (b @ b)).sqrt()
 
 
-def _halves(samples: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-    return samples[: len(samples) // 2], samples[len(samples) // 2 :]
+def _gram_seconds(x: Tensor) -> float:
+    """torch's float16 product of one large tile, scaled to the upper triangle."""
+    tile = x[:16384].half()
+    return seconds(lambda: tile @ tile.T, 5) * (len(x) / len(tile)) ** 2 / 2
+
+
+def _mebibytes(work: Callable[[], object], device: str) -> float:
+    if device == "cpu":
+        return extra_mebibytes(work)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    work()
+    return (torch.cuda.max_memory_allocated() - before) / 2**20
 
 
 # Memory comes first, before the allocator has anything to reuse.
 ROWS = {
     row.__name__: row
-    for row in (cpu_memory, cpu_pair, cpu_heatmap, cpu_dimensions, gpu_heatmap, gpu_pair, gpu_dimensions)
+    for row in (memory, loss, pair, heatmap, dimensions, groups, columns, long_columns, permutations)
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}; default: all")
-    chosen = parser.parse_args().rows or list(ROWS)
-    if unknown := set(chosen) - set(ROWS):
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - set(ROWS):
         parser.error(f"no row called {unknown.pop()}")
+    if arguments.device == "cuda" and not torch.cuda.is_available():
+        parser.error("torch finds no GPU")
     print(hardware())
-    for name in (name for name in ROWS if name in chosen):
-        runnable = name.startswith("cpu") or torch.cuda.is_available()
-        print(f"{name}: {ROWS[name]() if runnable else 'not measured: no GPU'}", flush=True)
+    for name in (name for name in ROWS if name in (arguments.rows or ROWS)):
+        print(f"{name}: {ROWS[name](arguments.device)}", flush=True)
+    for notice in stats.kernel_notices():
+        print(notice)

@@ -103,7 +103,10 @@ def test_a_partial_value_that_z_explains_keeps_the_jackknifes_width():
         assert reach.item() == pytest.approx(1.96 * estimate.standard_error.item(), rel=0.25)
 
 
-def test_null_p_values_are_uniform():
+@pytest.mark.slow
+@pytest.mark.parametrize("shared_from", [0, 2**24])
+def test_null_p_values_are_uniform(shared_from, monkeypatch):
+    monkeypatch.setattr(_permutations, "_SHARED_FROM_ENTRIES", shared_from)
     random = np.random.default_rng(0)
     p = [dcorlab.independence_test(*gaussians(random, 15, 3, 0), 99, seed).p_value for seed in range(400)]
     assert kstest(np.array(p) - random.uniform(0, 0.01, 400), "uniform").pvalue > 0.01
@@ -128,6 +131,38 @@ def test_each_permutation_moves_all_layers_together(measure, whole_matrices, mon
     orders = [torch.randperm(25, generator=generator).numpy() for _ in range(3)]
     expected = [[[oracle.MEASURES[measure](x, other[order]) for other in (y, z)]] for order in orders]
     np.testing.assert_allclose(test.permuted, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(24) // 2])
+def test_shared_shuffles_are_real_permutations(groups, monkeypatch):
+    monkeypatch.setattr(_permutations, "_SHARED_FROM_ENTRIES", 0)
+    x, y, z = oracle.dependent(24)
+    test = stats.similarity_test([x, z], [y, z], permutations=8, seed=2, groups=groups)
+    generator, members = (
+        torch.Generator().manual_seed(2),
+        np.arange(24).reshape(-1, 1 if groups is None else 2),
+    )
+    of_y, of_x = (
+        [
+            members.ravel(),
+            *(members[torch.randperm(len(members), generator=generator)].ravel() for _ in range(2)),
+        ]
+        for _ in "yx"
+    )
+    grid = [stats.similarity_matrix([x[a], z[a]], [y[b], z[b]], groups=groups) for a in of_x for b in of_y]
+    np.testing.assert_allclose(test.statistic, grid[0])
+    np.testing.assert_allclose(test.permuted.sort(dim=0).values, np.sort(grid[1:], axis=0), atol=1e-10)
+
+
+def test_estimates_and_tests_display_their_numbers():
+    x, y, z = oracle.dependent(30)
+    estimate, test = stats.estimate_similarity([x], [y, z]), stats.similarity_test([x], [y, z])
+    cell = "{:.4g} [{:.4g}, {:.4g}]".format(estimate.value[0, 1], *estimate[0, 1].interval())
+    for shown in (estimate, estimate[0], estimate[0, 1]):
+        assert cell in repr(shown) and cell in shown._repr_html_()
+    assert "(p = 0.001)</td>" in test._repr_html_() and "999 permutations, corrected for 2 cells" in repr(
+        test
+    )
 
 
 def test_a_parabola_is_found_with_the_smallest_p_value():

@@ -74,7 +74,9 @@ def test_dimension_dependence_matches_a_loop_over_columns(d, dtype, tolerance):
     np.testing.assert_allclose(found, oracle.each_dimension(z), atol=tolerance, rtol=0)
 
 
-@pytest.mark.parametrize("module", ["_correlation", "_dimensions", "_independence", "_jackknife", "_repeats"])
+@pytest.mark.parametrize(
+    "module", ["_correlation", "_dimensions", "_estimate", "_independence", "_jackknife", "_repeats"]
+)
 def test_docstring_examples_hold(module):
     outcome = doctest.testmod(getattr(stats, module))
     assert outcome.attempted and not outcome.failed

@@ -17,6 +17,7 @@ from dcorlab.stats._correlation import (
 )
 from dcorlab.stats._dimensions import dimension_dependence
 from dcorlab.stats._estimate import Estimate, Interval, mean_of_batches
+from dcorlab.stats._gpu import kernel_notices
 from dcorlab.stats._independence import IndependenceTest, independence_test, similarity_test
 from dcorlab.stats._jackknife import (
     correlation_shares,
@@ -45,6 +46,7 @@ __all__ = [
     "estimate_dimension_dependence",
     "estimate_similarity",
     "independence_test",
+    "kernel_notices",
     "mean_of_batches",
     "partial_distance_correlation",
     "partial_distance_covariance",

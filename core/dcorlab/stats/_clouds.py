@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dcorlab.stats._groups import Block, Groups
-from dcorlab.stats._tiles import Tiles, _float32_products_are_rounded, u_centring
+from dcorlab.stats._tiles import Tiles, _float32_products_are_rounded, products_by_pairs, u_centring
 
 # What stands in for the distance: itself, its square (linear CKA), or one minus a Gaussian (RBF CKA).
 Kernel: TypeAlias = Literal["dcor", "cka_linear", "cka_rbf"]
@@ -107,14 +107,18 @@ class CloudTiles(Tiles):
         return stack
 
     def row_products(self, first: Tensor, second: Tensor) -> Tensor:
+        if first.stride(2) > first.stride(1):  # transposed, which a batched product reads very slowly
+            if self.samples <= 3:
+                return products_by_pairs(first, second, 1)
+            first, second = (
+                (_contiguous(first),) * 2 if first is second else map(_contiguous, (first, second))
+            )
         return torch.bmm(first[..., 0].transpose(0, 1), second[..., 0].permute(1, 2, 0))[:, None]
 
-    def transposed(self, stack: Tensor) -> Tensor:
-        # One sample at a time, because torch has a blocked transpose for matrices only.
-        mirrored = stack.new_empty(stack.transpose(1, 2).shape)
-        for tile, target in zip(stack[..., 0], mirrored[..., 0], strict=True):
-            target.copy_(tile.T)
-        return mirrored
+    def partial_products(self, first: Tensor, second: Tensor) -> Tensor:
+        # Longer float32 sums would lose digits, and a GPU needs the rows to work on in parallel.
+        shape = self.samples, first.shape[1] // math.gcd(first.shape[1], 8 if first.is_cpu else 1), -1, 1
+        return self.row_products(first.reshape(shape), second.reshape(shape))
 
     def mix(self, mixtures: Tensor, stack: Tensor) -> Tensor:
         return torch.tensordot(mixtures[0], stack, dims=1)
@@ -177,6 +181,14 @@ def _middle_two(values: Tensor, weights: Tensor) -> Tensor:
     near = near[values[near].argsort()]
     reached = weights[near].cumsum(dim=0)
     return near[torch.searchsorted(reached + below[highest] - reached[-1], halves).clamp(max=len(near) - 1)]
+
+
+def _contiguous(stack: Tensor) -> Tensor:
+    """One sample at a time, because torch has a blocked transpose for matrices only."""
+    copy = stack.new_empty(stack.shape)
+    for tile, target in zip(stack[..., 0], copy[..., 0], strict=True):
+        target.copy_(tile)
+    return copy
 
 
 def _length(rows: Rows) -> int:

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from dcorlab.stats._clouds import Cloud, Rows, take
 from dcorlab.stats._groups import Block, Groups
-from dcorlab.stats._tiles import Tiles
+from dcorlab.stats._tiles import Tiles, products_by_pairs
 
 
 class ColumnTiles(Tiles):
     def __init__(self, points: Tensor, groups: Groups, size: int | None) -> None:
         if size is None:
-            size = max(8, math.isqrt((2**18 if points.is_cpu else 2**25) // points.shape[1]))
+            size = max(8, math.isqrt((2**19 if points.is_cpu else 2**25) // points.shape[1]))
         super().__init__(groups, points.dtype, size, 2, points.shape[1])
         self.points = points.detach()
         # The rest's distances are close to the full ones, so one set of offsets serves every column.
@@ -36,8 +36,10 @@ class ColumnTiles(Tiles):
         return stack.sub_(self._offsets[:, rows, None]).sub_(self._offsets[:, None, columns])
 
     def row_products(self, first: Tensor, second: Tensor) -> Tensor:
-        aa, ab, bb = ((first[s] * second[t]).sum(dim=1) for s, t in ((0, 0), (0, 1), (1, 1)))
-        return torch.stack([aa, ab, ab, bb], dim=1).unflatten(1, (2, 2)).permute(0, 3, 1, 2)
+        return products_by_pairs(first, second, 1)
+
+    def partial_products(self, first: Tensor, second: Tensor) -> Tensor:
+        return products_by_pairs(first, second, (0, 1))
 
     def mix(self, mixtures: Tensor, stack: Tensor) -> Tensor:
         weights = mixtures.permute(2, 1, 0).contiguous()[:, :, None, None]

@@ -76,7 +76,10 @@ def without_each_group(tiles: Tiles) -> tuple[Tensor, Tensor]:
     form = Form.unbiased(m - 1)
     # Removing a group takes its products away, and leaves the other rows' sums at minus its means.
     shares, totals = tiles.shares(((2 * form.pairs, -form.triples), (-2 * form.triples, 8 * form.quadruples)))
-    total = torch.einsum("ab,abkst->kst", totals.new_tensor(form.table), totals)
+    if tiles.groups.codes is None:
+        total = shares.sum(dim=0) * (m - 3) / (2 * (m - 2))
+    else:
+        total = torch.einsum("ab,abkst->kst", totals.new_tensor(form.table), totals)
     remaining = shares.neg_().add_(total)
     # If one group held all the variance, only rounding error is left without it.
     remaining.mul_(remaining.abs() > 1e-6 * total.abs())

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from dcorlab.base.errors import InputError
+from dcorlab.stats import _gpu
 from dcorlab.stats._columns import ColumnTiles
 from dcorlab.stats._covariance import sweep
 from dcorlab.stats._groups import Groups
@@ -60,7 +61,8 @@ class ColumnSweep(NamedTuple):
 
 def sweep_columns(points: Tensor, groups: Groups, tile: int | None) -> ColumnSweep:
     with torch.autocast(points.device.type, enabled=False):
-        tiles = ColumnTiles(points, groups, tile)
+        fuse = _gpu.worth_fusing(points, groups) and _gpu.agrees("column_trial", points.device)
+        tiles = (_gpu.fused().FusedColumnTiles if fuse else ColumnTiles)(points, groups, tile)
         covariance, products, row_sums = sweep(tiles, [points])
     # A column's own sums cancel if an outlier holds nearly all of them, and so do the rest's. Subtracting a
     # column from the full distance cancels if it holds most of the variance.

@@ -1,15 +1,17 @@
 """A statistic that carries its own uncertainty, and the intervals made from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
 from dcorlab.base.errors import InputError
 from dcorlab.stats._correlation import partial_from_correlations
+from dcorlab.stats._display import as_html, as_text, cells
 
 
 class Interval(NamedTuple):
@@ -25,18 +27,25 @@ class VarianceModel(NamedTuple):
     plain: Tensor
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Estimate:
-    """A statistic of any shape, and what it would be without each of the n rows. All float64.
+    """A statistic of any shape, and what it would be without each of the n rows or groups.
 
     Index it like a tensor. Subtract two that were computed on the same rows for their paired difference.
+
+    Attributes:
+        value: Float64, as are the rest.
+        left_out: [n, *value.shape]. With `groups`, n counts them, in order of first appearance.
+
+    >>> Estimate(torch.tensor(0.5), torch.tensor([0.49, 0.5, 0.5, 0.5, 0.51]))
+    Estimate(0.5 [0.4649, 0.5351]; 95% intervals, n = 5)
     """
 
     value: Tensor
-    left_out: Tensor = field(repr=False)  # [n, *value.shape]
+    left_out: Tensor
     # Statistics that are not correlations have none, and get the plain jackknife interval.
-    _model: VarianceModel | None = field(default=None, repr=False)
-    _precision: torch.dtype = field(default=torch.float64, repr=False)
+    _model: VarianceModel | None = None
+    _precision: torch.dtype = torch.float64
 
     @property
     def n(self) -> int:
@@ -44,7 +53,7 @@ class Estimate:
 
     @property
     def influence(self) -> Tensor:
-        """[n, ...]: how far each row raises the value."""
+        """[n, ...]: how far each row or group raises the value."""
         return self.value - self.left_out
 
     @property
@@ -53,7 +62,7 @@ class Estimate:
         return _jackknife_variance(self.left_out).sqrt()
 
     def interval(self, level: float = 0.95) -> Interval:
-        """A confidence interval for each entry, taking the rows as independent draws."""
+        """A confidence interval for each entry, taking the rows or groups as independent draws."""
         if not 0 < level < 1:
             raise InputError(f"level is {level}; it must lie between 0 and 1, such as 0.95.")
         quantile = float(stdtrit(self.n - 1, (1 + level) / 2))
@@ -63,7 +72,10 @@ class Estimate:
         return Interval(self.value - reach, self.value + reach)
 
     def partial(self, x: int, y: int, z: int, semi: bool = False) -> "Estimate":
-        """Partial distance correlation of samples x and y given z, from `estimate_similarity(samples)`."""
+        """Partial distance correlation of samples x and y given z, from `estimate_similarity(samples)`.
+
+        Its interval is for that value. It is no test of conditional independence.
+        """
         if self._model is None or self.value.ndim != 2 or not torch.equal(self.value, self.value.T):
             raise InputError("Partial values need one list against itself: estimate_similarity([x, y, z]).")
         value, left_out = (
@@ -78,11 +90,22 @@ class Estimate:
         return Estimate(self.value.mean(), self.left_out.reshape(self.n, -1).mean(dim=1))
 
     def __getitem__(self, index: Any) -> "Estimate":
-        cells = torch.arange(self.value.numel(), device=self.value.device).view(self.value.shape)[index]
+        places = torch.arange(self.value.numel(), device=self.value.device).view(self.value.shape)[index]
         model = VarianceModel(*(part[index] for part in self._model)) if self._model else None
         return Estimate(
-            self.value[index], self.left_out.reshape(self.n, -1)[:, cells], model, self._precision
+            self.value[index], self.left_out.reshape(self.n, -1)[:, places], model, self._precision
         )
+
+    def __repr__(self) -> str:
+        return as_text("Estimate", *self._shown())
+
+    def _repr_html_(self) -> str:
+        return as_html(*self._shown())
+
+    def _shown(self) -> tuple[np.ndarray, str]:
+        return cells(
+            "{:.4g} [{:.4g}, {:.4g}]".format, self.value, *self.interval()
+        ), f"95% intervals, n = {self.n}"
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         if other.n != self.n:
@@ -94,7 +117,15 @@ class Estimate:
 
 
 def mean_of_batches(batches: Sequence[Estimate]) -> Estimate:
-    """The mean of one statistic over disjoint batches, weighted by their sizes. Rows follow in that order."""
+    """The mean of one statistic over disjoint batches, weighted by their sizes.
+
+    Args:
+        batches: Estimates of one shape. No group may span two. The result's rows follow in their order.
+
+    >>> halves = [Estimate(torch.tensor(value), torch.full((5,), value)) for value in (0.25, 0.75)]
+    >>> mean_of_batches(halves).value.item()
+    0.5
+    """
     if not batches:
         raise InputError("batches is empty.")
     n = sum(batch.n for batch in batches)

@@ -38,7 +38,10 @@ class Block(Side):
         """Its groups' means along `dim`; of a split group, this block's part of the mean."""
         if self.averaged is None:
             return entries
-        means = [run.sum(dim).mul_(self.share / run.shape[dim]) for run in self._runs_of(entries, dim)]
+        if entries.shape[3] == 1 and self._averaging is not None:
+            matrix, flat = self._averaging.to(entries.dtype), entries[..., 0]
+            return (matrix @ flat if dim == 1 else flat @ matrix.T)[..., None]
+        means = [_sum(run, dim).mul_(self.share / run.shape[dim]) for run in self._runs_of(entries, dim)]
         return means[0] if len(means) == 1 else torch.cat(means, dim)
 
     def add_to_members(self, entries: Tensor, of_groups: Tensor, dim: int) -> Tensor:
@@ -47,6 +50,23 @@ class Block(Side):
         for run, part in zip(self._runs_of(entries, dim), parts, strict=True):
             run.add_(part.unsqueeze(dim))
         return entries
+
+    def zero_own_pairs(self, tile: Tensor) -> Tensor:
+        """In place, in the tile of this block against itself."""
+        start = 0
+        for run, (members, count) in zip(self._runs_of(tile, 1), self.runs, strict=True):
+            square = run.narrow(3, start, members * count).unflatten(3, (members, count))
+            square.diagonal(dim1=2, dim2=4).zero_()
+            start += members * count
+        return tile
+
+    @cached_property
+    def _averaging(self) -> Tensor | None:
+        """[groups, rows], if they are too few for a sum across them to be vectorized."""
+        if self.averaged is None or not 1 < len(self.averaged.groups) <= 24:
+            return None
+        members = (self.averaged.groups[:, None] == self.groups).double()
+        return members / members.sum(dim=1, keepdim=True)
 
     def _runs_of(self, entries: Tensor, dim: int) -> Iterator[Tensor]:
         parts = entries.split([members * count for members, count in self.runs], dim)
@@ -133,6 +153,8 @@ class Groups:
             elif size >= 1.5 * tile:
                 large += [self._split(rows, round(size / tile)) for rows in members]
             else:
+                if room < tile / 2 and members.numel() > tile / 2:  # blocks of one size are quicker
+                    room = 0
                 while len(members):
                     if room <= size / 2:
                         number, room = number + 1, tile
@@ -167,6 +189,10 @@ class Groups:
             )
             for rows in members.to(self.device).tensor_split(parts)
         ]
+
+
+def _sum(run: Tensor, dim: int) -> Tensor:
+    return torch.add(*run.unbind(dim)) if run.shape[dim] == 2 else run.sum(dim)
 
 
 def blocks(n: int, size: int) -> list[slice]:

@@ -1,8 +1,9 @@
 """Tests of independence, for one pair or for a whole heatmap at once."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias, get_args
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,6 +11,7 @@ from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.stats._clouds import is_kernel
 from dcorlab.stats._conditional import ASSUMPTIONS, conditional_statistics
 from dcorlab.stats._correlation import Measure, check_measure, one_row_of_each, similarity_values
+from dcorlab.stats._display import as_html, as_text, cells
 from dcorlab.stats._groups import Groups
 from dcorlab.stats._permutations import permuted_values
 from dcorlab.stats._repeats import warn_of_repeats
@@ -22,16 +24,23 @@ _CHI_SQUARE_GROUPS = 30  # and with fewer groups than this
 _TIE = {torch.float32: 1e-6, torch.float64: 1e-12}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class IndependenceTest:
-    """A statistic and its p-value, of the same shape, with the method that gave it."""
+    """A statistic and its p-value, of the same shape, with the method that gave it.
+
+    Attributes:
+        permuted: The statistic under each permutation, [permutations, ...]; None for the chi-square test.
+        assumptions: What must hold for the p-value to be valid.
+
+    >>> independence_test(range(20), range(20))
+    IndependenceTest(1 (p = 0.001); 999 permutations)
+    """
 
     statistic: Tensor
     p_value: Tensor
     method: Literal["permutation", "chi2", "residual"]
-    # The statistic under each permutation: [permutations, ...]. None for the chi-square test.
-    permuted: Tensor | None = field(default=None, repr=False)
-    assumptions: str = field(default="Samples, or their groups, are independent.", repr=False)
+    permuted: Tensor | None = None
+    assumptions: str = "Samples, or their groups, are independent."
 
     @classmethod
     def from_permutations(cls, statistic: Tensor, permuted: Tensor) -> Self:
@@ -45,6 +54,19 @@ class IndependenceTest:
             "permutation",
             permuted,
         )
+
+    def __repr__(self) -> str:
+        return as_text("IndependenceTest", *self._shown())
+
+    def _repr_html_(self) -> str:
+        entries, note = self._shown()
+        return as_html(entries, f"{note}. Assumptions: {self.assumptions}")
+
+    def _shown(self) -> tuple[np.ndarray, str]:
+        draws = "sign flips of residuals" if self.method == "residual" else "permutations"
+        note = "chi-square test" if self.permuted is None else f"{len(self.permuted)} {draws}"
+        corrected = f", corrected for {self.statistic.numel()} cells" if self.statistic.numel() > 1 else ""
+        return cells("{:.4g} (p = {:.2g})".format, self.statistic, self.p_value), note + corrected
 
 
 @torch.no_grad()

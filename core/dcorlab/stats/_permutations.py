@@ -11,6 +11,7 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from dcorlab.base.progress import Progress, progress_bar
 from dcorlab.stats._clouds import Cloud, Kernel, Rows, is_kernel, take
@@ -144,7 +145,10 @@ def _whole_matrices(clouds: list[Cloud], dtype: torch.dtype) -> Tensor:
 def _looked_up(matrices: Tensor, orders: Tensor, rows: Rows, columns: Rows) -> Tensor:
     """[1, rows, columns, orders·samples] for `orders` [n, orders]."""
     places = take(orders, rows).int()[:, None] * len(orders) + take(orders, columns).int()
-    found = matrices.squeeze(1).index_select(0, places.flatten())
+    if matrices.shape[1] == 1:
+        found = matrices.flatten().index_select(0, places.flatten())
+    else:  # bags of one, since this look-up prefetches and index_select does not
+        found = functional.embedding_bag(places.view(-1, 1), matrices, mode="sum")
     return found.view(1, *places.shape[:2], -1)
 
 

@@ -58,11 +58,7 @@ def smoothed_tiles(stack: Stack, spans: list[Span], table: Table) -> Iterator[tu
 
 def zero_within_groups(tile: Tensor, rows: Block, columns: Block) -> Tensor:
     """In place."""
-    if rows is columns and rows.averaged is None:
-        tile.diagonal(dim1=1, dim2=2).zero_()
-    elif rows is columns:
-        tile.masked_fill_((rows.groups[:, None] == rows.groups)[:, :, None], 0)
-    return tile
+    return rows.zero_own_pairs(tile) if rows is columns else tile
 
 
 def weighted(entries: Tensor, side: Side, dim: int) -> Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from dcorlab.stats import _gpu
 from dcorlab.stats._clouds import Cloud, CloudTiles, Kernel, median_distance
 from dcorlab.stats._covariance import Swept, centre, sweep
 from dcorlab.stats._groups import Groups
@@ -70,9 +71,13 @@ def _beyond_rounding(swept: Swept, tiles: CloudTiles) -> Tensor:
 def _fastest_tiles(points: Sequence[Tensor], groups: Groups, kernel: Kernel, tile: int | None) -> CloudTiles:
     if are_long_lines(points, groups, kernel):
         return LineTiles(points, groups, tile)
-    return CloudTiles(
-        [Cloud(sample.detach(), kernel, groups.codes) for sample in points], groups, points[0].dtype, tile
+    clouds = [Cloud(sample.detach(), kernel, groups.codes) for sample in points]
+    wanted = all(_gpu.worth_fusing(sample, groups) for sample in points) and not any(
+        c.delicate for c in clouds
     )
+    if wanted and _gpu.agrees("cloud_trial", groups.device, 2 if len(points) == 2 else 3, kernel):
+        return _gpu.fused().FusedTiles(clouds, groups, tile)
+    return CloudTiles(clouds, groups, points[0].dtype, tile)
 
 
 def _at_unit_bandwidth(points: Sequence[Tensor], groups: Groups, kernel: Kernel) -> Sequence[Tensor]:

@@ -49,6 +49,10 @@ class Tiles(ABC):
         """Σ_j a_ij b_ij of two stacks, as [rows, channels, samples, samples]."""
 
     @abstractmethod
+    def partial_products(self, first: Tensor, second: Tensor) -> Tensor:
+        """`row_products`, but summed over as many rows at a time as is quickest."""
+
+    @abstractmethod
     def mix(self, mixtures: Tensor, stack: Tensor) -> Tensor:
         """A stack of combinations [channels, combinations, samples] of a stack's samples."""
 
@@ -60,9 +64,6 @@ class Tiles(ABC):
         """The samples whose distances depend on an input that needs a gradient."""
         return list(range(self.samples))
 
-    def transposed(self, stack: Tensor) -> Tensor:
-        return stack.transpose(1, 2)
-
     def sums(self, table: Table) -> tuple[Tensor, Tensor]:
         """Products [channels, samples, samples], weighted by `table`, and row sums [channels, samples, n]."""
         products = self._zeros(self.channels, self.samples, self.samples)
@@ -70,7 +71,11 @@ class Tiles(ABC):
         for piece in self._pieces("Distances"):
             entries, rows, columns, mirrored = piece
             coefficient = piece.coefficient(table) * (1 + mirrored)
-            products.add_(self._products(piece).sum(dim=0, dtype=torch.float64), alpha=coefficient)
+            if rows.weights is None:
+                parts = self.partial_products(weighted(entries, columns, 2), entries)
+            else:
+                parts = self._weighted_row_products(piece)
+            products.add_(parts.sum(dim=0, dtype=torch.float64), alpha=coefficient)
             if isinstance(rows, Block) and GROUP in columns.levels:
                 row_sums[:, rows.rows] += entries.sum(dim=2)
             if isinstance(columns, Block) and GROUP in rows.levels and mirrored:
@@ -80,20 +85,20 @@ class Tiles(ABC):
     def shares(self, table: Table) -> tuple[Tensor, Tensor]:
         """Each group's rows of the products, weighted by `table`, and the plain total at each pair of levels.
 
-        They are [groups, channels, samples, samples] and [2, 2, channels, samples, samples].
+        They are [groups, channels, samples, samples] and [2, 2, channels, samples, samples]. The totals are
+        left at zero where every row is its own group.
         """
         shape = self.channels, self.samples, self.samples
         shares, totals = self._zeros(self.groups.count, *shape), self._zeros(2, 2, *shape)
-        for upper in self._pieces("Intervals"):
-            lower = (
-                [Piece(self.transposed(upper.entries), upper.columns, upper.rows, True)] if upper[3] else []
-            )
-            for piece in (upper, *lower):
-                products = self._products(piece).double()
-                shares.index_add_(0, piece.rows.groups, products, alpha=piece.coefficient(table))
-                total = products.sum(dim=0) * (piece.rows.scale * piece.columns.scale)
-                for levels in product(piece.rows.levels, piece.columns.levels):
-                    totals[levels] += total
+        for entries, rows, columns, mirrored in self._pieces("Intervals"):
+            lower = [Piece(entries.transpose(1, 2), columns, rows, True)] if mirrored else []
+            for piece in (Piece(entries, rows, columns, mirrored), *lower):
+                products = self._weighted_row_products(piece).double()
+                shares.index_add_(0, piece.rows.groups, products * piece.coefficient(table))
+                if self.groups.codes is not None:
+                    total = products.sum(dim=0) * (rows.scale * columns.scale)
+                    for levels in product(piece.rows.levels, piece.columns.levels):
+                        totals[levels] += total
         return shares, totals
 
     def _pieces(self, description: str) -> Iterator[Piece]:
@@ -102,7 +107,7 @@ class Tiles(ABC):
             yield from pieces(self.stack, spans, advance)
         self._buffer = None
 
-    def _products(self, piece: Piece) -> Tensor:
+    def _weighted_row_products(self, piece: Piece) -> Tensor:
         products = self.row_products(weighted(piece.entries, piece.columns, 2), piece.entries)
         return weighted(products, piece.rows, 0)
 
@@ -116,10 +121,17 @@ class Tiles(ABC):
         return torch.zeros(shape, dtype=torch.float64, device=self.device)
 
 
+def products_by_pairs(first: Tensor, second: Tensor, dims: int | tuple[int, int]) -> Tensor:
+    """Symmetric products [rows or 1, channels, samples, samples] of a few samples, summed over `dims`."""
+    left, right, count = first.unbind(), second.unbind(), len(first)
+    found = {(s, t): (left[s] * right[t]).sum(dims) for s in range(count) for t in range(s + 1)}
+    products = torch.stack([found[max(pair), min(pair)] for pair in product(range(count), repeat=2)])
+    return products.view(count, count, -1, first.shape[3]).permute(2, 3, 0, 1)
+
+
 def lone_shares(row_products: Tensor, table: Table) -> tuple[Tensor, Tensor]:
     """`Tiles.shares` from each row's products, where every row is its own group. Overwrites them."""
-    totals = row_products.sum(dim=0)
-    return row_products.mul_(lone_coefficient(table)), totals.expand(2, 2, *totals.shape)
+    return row_products.mul_(lone_coefficient(table)), row_products.new_zeros(2, 2, *row_products.shape[1:])
 
 
 def lone_coefficient(table: Table) -> float:
