@@ -67,6 +67,7 @@ def test_floats_are_quantities_and_whole_numbers_are_said_not_to_be():
     assert report.summary["x"] == pytest.approx(information_table(x, y, x[:, :1])["x"])
     assert report.summary["probes"]["x_adds_to_y"]["value"] == pytest.approx(1, abs=0.05)
     assert "whole numbers are classes" in str(measure_information(x, y, CODES).results["inputs"].rows)
+    assert "read as quantities" in measure_information(x, y, CODES / 1).warnings[0]
     with pytest.raises(InputError, match="give a quantity as floats"):
         measure_information(x, y, np.arange(N))
     with pytest.raises(InputError, match="targets has 9 rows"):
@@ -102,6 +103,14 @@ def test_repeated_samples_are_pointed_out_and_groups_undo_them(batch):
     once = measure_information(x, y, codes, statistic_batch_size=batch)
     assert grouped.summary["x"] == pytest.approx(once.summary["x"])
     assert grouped.summary["adds_information"] == [] and not grouped.warnings
+
+
+def test_what_a_model_memorized_is_left_out():
+    x, y, seen = model(0), model(1), np.arange(N) < 100
+    x[seen] = model(0, [5] * 4)[seen]
+    report = measure_information(x, y, CODES, trained_on=seen)
+    assert report.summary["x"] == pytest.approx(information_table(x[100:], y[100:], ONEHOT[100:])["x"])
+    assert "trained on 100 of the 160 samples" in report.warnings[0]
 
 
 def test_a_model_that_saw_every_sample_is_flagged_in_the_verdict():

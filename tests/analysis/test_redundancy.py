@@ -62,6 +62,16 @@ def test_the_reference_shuffles_whole_groups():
     assert torch.equal(shuffled.sort(dim=0).values, z.sort(dim=0).values)
 
 
+def test_a_notebook_may_have_turned_gradients_off():
+    expected = measure_redundancy(noise(30, 3)).summary
+    with torch.inference_mode():
+        assert measure_redundancy(noise(30, 3)).summary == expected
+
+
+def test_a_column_in_far_larger_units_is_pointed_out():
+    assert "standardize them" in measure_redundancy(noise(20, 3) * [1e7, 1, 1]).warnings[-1]
+
+
 def test_names_that_do_not_fit_are_refused():
     with pytest.raises(InputError, match="'columns' has 2 names, but model has 3 dimensions"):
         measure_redundancy(noise(10, 3), columns=["a", "b"])

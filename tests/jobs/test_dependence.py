@@ -1,11 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy.stats import entropy
 from sklearn.linear_model import Ridge
 
 from dcorlab.analysis import predictability
-from dcorlab.analysis.redundancy import linear
+from dcorlab.analysis.redundancy import linear, measure_redundancy
 from tests.stats import oracle
 
 
@@ -100,3 +101,14 @@ def test_a_layer_of_a_model(run_job):
 def test_one_dimension_is_refused(run_job, embeddings):
     with pytest.raises(ValueError, match=r"width of z\.npy is 1"):
         run_job({"kind": "dependence", "models": embeddings(z=correlated(12, 1, 0.5))})
+
+
+def test_the_function_gives_the_numbers_of_the_job_under_the_files_own_names(run_job, tmp_path):
+    frame = pd.DataFrame(correlated(24, 4, 0.5), columns=["Age", "b", "c", "d"]).assign(
+        twin=lambda f: -2 * f.Age
+    )
+    frame.to_parquet(tmp_path / "z.parquet")
+    job = run_job({"kind": "dependence", "models": [str(tmp_path / "z.parquet")]})
+    report = measure_redundancy(frame, names="z.parquet")
+    assert report.summary == job.summary and list(report.results) == list(job.results)
+    assert job.results["pairs"].rows[0][:2] == ["Age", "twin"]

@@ -1,12 +1,13 @@
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.io import wavfile
 
 from dcorlab.analysis.information import measure_information
 from dcorlab.base.errors import InputError
 from dcorlab.data.embeddings import read_embeddings, write_embeddings
 from dcorlab.data.samples import LabelColumn
 from dcorlab.features.extraction import shuffled_batches
-from dcorlab.jobs.inputs import open_inputs
 from dcorlab.models.class_names import encode_text, in_words
 from tests.jobs.oracles import information_table
 
@@ -61,18 +62,51 @@ def test_the_function_gives_the_numbers_of_the_job(ask):
     assert report.summary == job.summary and list(report.results) == list(job.results)
 
 
-def test_a_trained_model_is_scored_on_the_samples_that_it_did_not_see(ask, monkeypatch):
-    def opened(*arguments):
-        inputs = open_inputs(*arguments)
-        inputs.models[0].trained_on = frozenset(IDS[:56])
-        return inputs
+def test_a_trained_model_is_scored_on_the_samples_that_it_did_not_see(run_job, small_spec):
+    trained = run_job(small_spec)
+    models = [str(trained.folder), "convnet4:random"]
+    fields = {"targets": "onehot", "other_targets": [], "other_poolings": []}
+    run = run_job({"kind": "information", "dataset": small_spec["dataset"], "models": models, **fields})
+    assert run.summary["n"] == 24 and "trained on 64 of the 88 samples" in run.results["warnings"].text
+    assert all(row[0].startswith("test/") for row in run.results["samples"].rows)
 
-    monkeypatch.setattr("dcorlab.jobs.kinds.information.open_inputs", opened)
-    x, y = embedding(0, seed=0), embedding(0, seed=1)
-    x[:56] = embedding(5, seed=0)[:56]
-    run = ask(x, y, samples=48)
-    assert_table(run.summary, information_table(x[56:], y[56:], ONEHOT[56:]))
-    assert "m0.npz was trained on 56 of the 96 samples" in run.results["warnings"].text
+
+def test_a_gallery_plays_sounds(run_job, embeddings, tmp_path):
+    for row in range(12):
+        (folder := tmp_path / "sounds" / CLASSES[row // 6]).mkdir(parents=True, exist_ok=True)
+        wavfile.write(folder / f"{row:02}.wav", 8000, np.full(100 + row, 0.5, dtype=np.float32))
+    models = embeddings(x=embedding(1, seed=0)[:12], y=embedding(1, seed=1)[:12])
+    fields = {"dataset": str(tmp_path / "sounds"), "targets": "onehot", "other_targets": []}
+    run = run_job({"kind": "information", "models": models, **fields})
+    top, first = run.results["samples"].rows[0][0], run.results["images"].rows[0].pictures[0]
+    rate, sound = wavfile.read(run.folder / first.path)
+    assert (rate, sound.tolist()) == (8000, [16383] * (100 + int(top[-6:-4])))
+
+
+@pytest.mark.slow
+def test_text_models_are_measured_and_a_gallery_shows_sentences(run_job, tmp_path):
+    topics = {"food": "bread soup rice cheese fruit cake", "sport": "tennis golf rugby chess polo hockey"}
+    frames = ["I like {}.", "Nobody at home has ever cared much for {}.", "Is there {} today?"]
+    rows = [
+        (form.format(word), topic) for topic in topics for word in topics[topic].split() for form in frames
+    ]
+    pd.DataFrame(rows, columns=["text", "label"]).to_csv(tmp_path / "said.csv", index=False)
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    spec = {"dataset": str(tmp_path / "said.csv"), "models": [name, f"{name}:random"]}
+    run = run_job({"kind": "information", **spec})
+    assert run.summary["probes"]["x"]["value"] > 0.9 and len(run.results["sensitivity"].rows) > 2
+    assert {picture.text for picture in run.results["images"].rows[0].pictures} <= set(dict(rows))
+    assert (
+        run_job({"kind": "dependence", **spec, "models": [name], "samples": 20}).summary["dimensions"] == 384
+    )
+
+
+def test_a_model_that_fails_is_reported_and_the_others_finish(run_job):
+    models = ["convnet4:random", "no_such_model", "convnet4:random"]
+    fields = {"targets": "onehot", "other_targets": [], "samples": 24}
+    run = run_job({"kind": "information", "dataset": "shapes4", "models": models, **fields})
+    assert list(run.summary["failed"]) == ["no_such_model"] and len(run.summary["ranking"]) == 2
+    assert "no_such_model failed" in run.results["warnings"].text
 
 
 def test_a_projection_leaves_a_positive_partial_value_though_it_knows_nothing_else(ask):

@@ -28,6 +28,8 @@ class Predictability:
     dimensions: int  # how many were predicted, each from all the others
 
 
+@torch.inference_mode(False)
+@torch.enable_grad()
 def held_out_errors(
     z: Tensor,
     hidden: int = 32,
@@ -42,7 +44,7 @@ def held_out_errors(
     units = int(codes.max()) + 1
     places, order = torch.randperm(units, generator=random).argsort()[codes].sort(stable=True)
     ends = [int((places < units * fifths // 5).sum()) for fifths in (3, 4)]
-    rows = standardized(z)[order.to(z.device)]
+    rows = standardized(z.detach())[order.to(z.device)]
     train, validation, test = (rows - rows[: ends[0]].mean(dim=0)).tensor_split(ends)
     scored = (places[ends[1] :] - places[ends[1]]).to(z.device)
     targets = torch.randperm(d, generator=random)[: _WEIGHTS_PER_UNIT // d].to(z.device)

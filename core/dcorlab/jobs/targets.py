@@ -13,7 +13,7 @@ from dcorlab.data.samples import LabelColumn, Samples
 from dcorlab.features.store import TensorCache
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.inputs import Inputs
-from dcorlab.models.class_names import encode_text, in_words
+from dcorlab.models.class_names import distinct_words, encode_text, in_words
 from dcorlab.models.names import is_hub_id
 
 
@@ -56,7 +56,7 @@ class Targets:
             return self._from_file(self.file, column)
         if self.name == ONEHOT:
             return one_hot(column)
-        words = [in_words(name) for name in column.classes]
+        words = distinct_words(column.classes)
         if not any(character.isalpha() for word in words for character in word):
             self.context.warnings.append(
                 "The class names are numbers, which tell a text encoder little. Consider 'targets: onehot'."

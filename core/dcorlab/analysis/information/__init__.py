@@ -24,7 +24,7 @@ from dcorlab.analysis.information.study import HeldFeatures, investigate
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.base.progress import Progress, progress_bar
 from dcorlab.data.samples import LabelColumn
-from dcorlab.models.class_names import encode_text, in_words
+from dcorlab.models.class_names import distinct_words, encode_text
 from dcorlab.models.names import is_hub_id
 from dcorlab.results import Report
 from dcorlab.specs.information import InformationSpec
@@ -79,15 +79,11 @@ def measure_information(
         labels, targets = targets, ONEHOT
     given = Arguments.read([x, y, *others], names, labels=labels, groups=groups)
     n = len(given)
-
-    def codes() -> np.ndarray | None:
-        return given.column(spec.label).codes if given.labels else None
-
     seen = np.zeros(n, dtype=bool) if trained_on is None else as_flags(trained_on, "trained_on", n)
-    rows, caution = unseen(seen, codes(), given.groups, "A model")
+    rows = unseen(seen, given.groups, given.warnings)
     given = (given.select(rows) if len(rows) < n else given).sample(spec.samples, spec.seed, spec.label)
-    if isinstance(targets, str) and (known := codes()) is not None:
-        rows = labelled(known, "'targets'", given.warnings)
+    if isinstance(targets, str) and given.labels:
+        rows = labelled(given.column(spec.label).codes, "'targets'", given.warnings)
         given = given.select(rows) if len(rows) < len(given) else given
     column = given.column(spec.label) if given.labels else None
 
@@ -114,7 +110,8 @@ def measure_information(
             advance(start)
             return lambda done: advance(start + (end - start) * done)
 
-        report = investigate(question, HeldFeatures(given.embeddings()), stage, caution)
+        memorizers = ["A model"] if seen[given.rows].any() else []
+        report = investigate(question, HeldFeatures(given.embeddings()), stage, memorizers)
     for owner, facts in given.facts.items():
         report.describe(owner, facts)
     report.warn(*given.warnings)
@@ -155,5 +152,4 @@ def _vectors(targets: Any, name: str, column: LabelColumn | None, rows: np.ndarr
         raise InputError(f"The targets {targets!r} stand for classes, so every sample needs one in 'labels'.")
     if targets == ONEHOT:
         return one_hot(column)[column.codes]
-    words = [in_words(label) for label in column.classes]
-    return encode_text(words, TEXT_ENCODERS.get(targets, targets))[column.codes]
+    return encode_text(distinct_words(column.classes), TEXT_ENCODERS.get(targets, targets))[column.codes]

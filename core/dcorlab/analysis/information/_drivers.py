@@ -3,8 +3,8 @@
 import numpy as np
 
 from dcorlab.analysis.information._findings import Findings
-from dcorlab.analysis.neighbors.gallery import class_words
 from dcorlab.data.samples import UNLABELLED
+from dcorlab.models.class_names import distinct_words
 from dcorlab.results import Bars, Cell, Gallery, GalleryRow, Result, Table
 
 _SHOWN, _LISTED = 8, 25
@@ -20,7 +20,7 @@ def results_of(findings: Findings) -> tuple[dict[str, Result], dict[str, bytes]]
     results: dict[str, Result] = {}
     classes: list[str | None] = [None] * len(question.ids)
     if column := question.column:
-        words = dict(enumerate(class_words(column.classes))) | {UNLABELLED: "unlabelled"}
+        words = dict(enumerate(distinct_words(column.classes))) | {UNLABELLED: "unlabelled"}
         classes = [words[code] for code in column.codes.tolist()]
         results["classes"] = Table(
             title="Classes that drive the difference",

@@ -1,6 +1,9 @@
 """From findings to results in reading order, and the summary."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from dcorlab.analysis.information import _drivers, _tables
 from dcorlab.analysis.information._findings import HOLDS, Findings
@@ -9,7 +12,13 @@ from dcorlab.analysis.uncertain import Uncertain
 from dcorlab.results import Report, Result, Text
 
 
-def report_of(findings: Findings, caution: str) -> Report:
+def report_of(findings: Findings, trained: Sequence[str]) -> Report:
+    caution = " or ".join(trained)
+    if trained:
+        caution += (
+            " was trained on these samples and could not be scored on held-out ones, so the figures may show "
+            "only what it memorized."
+        )
     question, verdict = findings.question, verdict_on(findings, caution)
     results: dict[str, Result] = {
         "verdict": Text(title="Verdict", text=verdict),
@@ -33,7 +42,25 @@ def report_of(findings: Findings, caution: str) -> Report:
     numbers = question.column and all(name.lstrip("-").isdigit() for name in question.column.classes)
     read += "; whole numbers are classes, not quantities" if question.has_classes and numbers else ""
     report.describe("targets", {"read as": read, "vectors": question.targets_name})
+    report.warn(*filter(None, [caution]), *_doubts(findings))
     return report
+
+
+def _doubts(findings: Findings) -> Iterator[str]:
+    question = findings.question
+    for name, why in findings.failed.items():
+        yield f"{name} failed and is left out. {why}"
+    for name in findings.ranking:
+        if findings.alone(name).value == 0:
+            yield f"R² is exactly 0 for {name}: its features or the targets do not vary between the samples."
+    targets = question.probed_targets.cpu()
+    if not question.has_classes:
+        if targets.shape[1] == 1 and not targets.frac().any() and 3 * len(targets.unique()) <= len(targets):
+            yield "The targets are floats, so they are read as quantities. Give classes as integers."
+    elif question.groups is not None:
+        spread = np.unique(np.c_[targets.numpy(), question.groups], axis=0)[:, 0]
+        if lonely := int((np.bincount(spread) == 1).sum()):
+            yield f"{lonely:,} classes lie within one group each, so no held-out probe can learn them."
 
 
 def _summary(findings: Findings, verdict: str) -> dict[str, Any]:

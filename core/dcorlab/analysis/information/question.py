@@ -22,6 +22,7 @@ TEXT_ENCODERS = {
 }
 
 _MAX_ONEHOT_CLASSES = 30_000
+_FEWEST_UNSEEN = 20
 
 # From a row and a caption to a gallery's entry and the files that it refers to.
 Exhibit = Callable[[int, str], tuple[Picture, Mapping[str, bytes]]]
@@ -127,22 +128,13 @@ def labelled(codes: np.ndarray, owner: str, warnings: list[str]) -> np.ndarray:
     return rows
 
 
-def unseen(
-    seen: np.ndarray, codes: np.ndarray | None, groups: np.ndarray | None, who: str
-) -> tuple[np.ndarray, str]:
-    """The rows to score a trained model on, and a sentence for the verdict that says which they are."""
+def unseen(seen: np.ndarray, groups: np.ndarray | None, warnings: list[str]) -> np.ndarray:
+    """The rows whose groups no model was trained on; all rows, if those are too few."""
     if groups is not None:
         seen = np.isin(groups, groups[seen])
-    rows = np.flatnonzero(~seen)
-    if not seen.any():
-        return rows, ""
-    usable = rows if codes is None else rows[codes[rows] != UNLABELLED]
-    units = len(usable if groups is None else np.unique(groups[usable]))
-    trained = f"{who} was trained on {seen.sum():,} of the {len(seen):,} samples"
-    trained += "" if groups is None else " or on others of their groups"
-    if units >= MIN_UNITS and (codes is None or 1 < len(np.unique(codes[usable])) < len(usable)):
-        return rows, f"{trained}, so only the others are scored."
-    return np.arange(len(seen)), (
-        f"{trained}, and could not be scored on held-out ones: too few are left. "
-        "Its figures may show only what it memorized. Use other data before making a claim."
+    if not seen.any() or (~seen).sum() < _FEWEST_UNSEEN:
+        return np.arange(len(seen))
+    warnings.append(
+        f"A model was trained on {seen.sum():,} of the {len(seen):,} samples, which are left out."
     )
+    return np.flatnonzero(~seen)

@@ -1,5 +1,6 @@
 """The course of an information analysis: each model on its own, then the leading ones together."""
 
+import errno
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,9 +25,6 @@ from dcorlab.results import Report
 from dcorlab.specs.information import DETAILED_MODELS
 from dcorlab.stats import Estimate, estimate_similarity
 from dcorlab.stats._probes import Probes
-
-# What a broken model raises. Cancellation is none of these.
-_FAILURES = (ValueError, RuntimeError, OSError, MemoryError, LookupError, TypeError, AttributeError)
 
 
 class Source(Protocol):
@@ -68,8 +66,8 @@ class HeldFeatures:
 Stage = Callable[[str, float, float], Progress]  # begins a stage that spans a part of the whole
 
 
-def investigate(question: Question, source: Source, stage: Stage, caution: str = "") -> Report:
-    """The report on all models of `source`. `caution` is a sentence on the samples, for the verdict."""
+def investigate(question: Question, source: Source, stage: Stage, trained: Sequence[str] = ()) -> Report:
+    """The report on all models of `source`. `trained` names those that saw some of the samples."""
     spec = question.spec
     probes = Probes(question.probed_targets, question.groups, spec.seed, spec.probe_samples)
     with TemporaryDirectory() as folder, without_repeat_warnings():
@@ -94,11 +92,8 @@ def investigate(question: Question, source: Source, stage: Stage, caution: str =
         contests = [_contest(probes, partners, x, y, features) for x, y in pairs]
         best = partners.most_useful() if len(measured) > 2 else {}
     findings = Findings(question, probes, measured, ranking, names, information, contests, best, failed)
-    report = report_of(findings, caution)
+    report = report_of(findings, trained)
     note_groups(report, question.groups, [features[name] for name in names[:2]])
-    report.warn(
-        *filter(None, [caution]), *(f"{name} failed and is left out: {why}" for name, why in failed.items())
-    )
     return report
 
 
@@ -117,8 +112,8 @@ def _each_model(
             alone = estimate_similarity([values], [question.targets], groups=question.groups)[0, 0]
             checks = dict(_checks(question, {question.spec.pooling: values[question.check_rows], **poolings}))
             fit = probes.probe(values).fit
-        except _FAILURES as error:
-            if len(source.names) == 2:
+        except Exception as error:  # a model's own code may raise anything
+            if len(source.names) == 2 or getattr(error, "errno", None) == errno.ENOSPC:
                 raise
             failed[name] = " ".join(str(error).split()) or type(error).__name__
             continue

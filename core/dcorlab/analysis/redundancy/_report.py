@@ -65,6 +65,11 @@ def report_on(embedding: Embedding, spec: DependenceSpec, progress: Progress) ->
     )
     summary: dict[str, Any] = {"n": len(live), "dimensions": width}
     warnings = []
+    if (embedding.values[:, ~is_live] != embedding.values[0, ~is_live]).any():
+        warnings.append(
+            f"Some dimensions of {name} count as dead because they vary less than a millionth as much as the "
+            "widest. If its columns are in different units, standardize them first."
+        )
 
     def add(key: str, label: str, cells: Sequence[float | None], chance: float | None = None) -> None:
         summary[key] = cells[0]
@@ -77,7 +82,7 @@ def report_on(embedding: Embedding, spec: DependenceSpec, progress: Progress) ->
         report = Report(results={"verdict": _verdict(verdict), "redundancy": overview}, summary=summary)
         report.results["culprits"] = _culprit_table(embedding, spec, [])
         report.results["pairs"] = _pair_table(embedding, spec, [])
-        report.warn(verdict)
+        report.warn(verdict, *warnings)
         return report
 
     correlations = linear.pearson(live)
@@ -112,7 +117,8 @@ def report_on(embedding: Embedding, spec: DependenceSpec, progress: Progress) ->
 
     summary["constant_columns"] = dead
     summary["copied_columns"] = {names[copy]: names[first] for copy, first in copies.items()}
-    summary["verdict"] = " ".join([*_findings(name, dead, names, pairs), rank])
+    spoken = [[f"#{label}" if label.isdigit() else label for label in labels] for labels in (dead, names)]
+    summary["verdict"] = " ".join([*_findings(name, spoken[0], spoken[1], pairs), rank])
     results: dict[str, Result] = {
         "verdict": _verdict(summary["verdict"]),
         "culprits": _culprit_table(embedding, spec, pairs),

@@ -4,31 +4,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-import numpy as np
 from torch import Tensor
 
 from dcorlab.analysis.information.estimates import Batches
-from dcorlab.analysis.information.question import Question, unseen
+from dcorlab.analysis.information.question import Question
 from dcorlab.analysis.information.study import investigate
 from dcorlab.base.errors import InputError
 from dcorlab.base.progress import Progress
-from dcorlab.data.samples import balanced_order
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.exhibits import exhibit
 from dcorlab.jobs.inputs import Inputs, Model, open_inputs
 from dcorlab.jobs.targets import Targets, labelled_rows
 from dcorlab.models.backbones import EMBEDDING
-from dcorlab.models.layouts import Pooling
+from dcorlab.models.pooling import Pooling
 from dcorlab.results import Report
 from dcorlab.specs.information import DETAILED_MODELS, InformationSpec
 
 
 def run(spec: InformationSpec, context: JobContext) -> Report:
     source = Targets.open(spec.targets, context)
-    inputs, caution = _open_unseen(spec, context)
-    if not source.is_per_sample(inputs.population, spec.label):
-        inputs.column(spec.label)
-        inputs = inputs.select(labelled_rows(inputs.samples, spec.label, context))
+    inputs = _open(spec, source)
     context.stage("Encoding the labels", 0.02, 0.05)
     question = Question(
         spec,
@@ -41,24 +36,16 @@ def run(spec: InformationSpec, context: JobContext) -> Report:
         _other_targets(spec, inputs),
         partial(exhibit, inputs.samples) if spec.dataset else None,
     )
-    return investigate(question, _Models(question, inputs), context.stage, caution)
+    seen = [model.name for model in inputs.models if not model.trained_on.isdisjoint(inputs.ids)]
+    return investigate(question, _Models(question, inputs), context.stage, seen)
 
 
-def _open_unseen(spec: InformationSpec, context: JobContext) -> tuple[Inputs, str]:
-    """The inputs, drawn from the samples that no model was trained on if there are enough."""
-    inputs = open_inputs(spec, context, spec.label)
-    trained = [model for model in inputs.models if model.trained_on]
-    if not trained:
-        return inputs, ""
-    if inputs.samples is not inputs.population:
-        inputs = open_inputs(spec.model_copy(update={"samples": None}), context, spec.label)
-    seen = frozenset().union(*(model.trained_on for model in trained))
-    codes = inputs.column(spec.label).codes if inputs.labels else None
-    who = " or ".join(model.name for model in trained) if len(trained) < 4 else "A model"
-    rows, caution = unseen(np.array([sample in seen for sample in inputs.ids]), codes, inputs.groups, who)
-    drawn = balanced_order(np.zeros_like(rows) if codes is None else codes[rows], spec.seed)[: spec.samples]
-    context.record(samples=len(drawn))
-    return inputs.select(np.sort(rows[drawn])), caution
+def _open(spec: InformationSpec, source: Targets) -> Inputs:
+    inputs = open_inputs(spec, source.context, spec.label, unseen=True)
+    if source.is_per_sample(inputs.population, spec.label):
+        return inputs
+    inputs.column(spec.label)
+    return inputs.select(labelled_rows(inputs.samples, spec.label, source.context))
 
 
 def _other_targets(spec: InformationSpec, inputs: Inputs) -> dict[str, Tensor]:
@@ -108,15 +95,21 @@ class _Models:
     def other_poolings(self, name: str, progress: Progress) -> dict[str, Tensor]:
         """All from one pass. If that covers every sample, `features` needs no other."""
         spec, model = self.question.spec, self._model(self._checked, name)
-        if len(self.names) > DETAILED_MODELS or all(model.backbone is None for model in self.inputs.models):
+        files = all(each.is_file for each in self.inputs.models)
+        if files or len(self.names) > DETAILED_MODELS or not (spec.other_poolings or self._streams):
             return {}
         # Sentences and sounds differ in length, so they cannot be flattened.
-        flat = "image" in self.inputs.samples.modalities
+        flat = tuple(self.inputs.samples.modalities) == ("image",)
         others: list[Pooling] = [pooling for pooling in spec.other_poolings if flat or pooling != "flatten"]
         readings = {str(pooling): (EMBEDDING, pooling) for pooling in (spec.pooling, *others)}
         # A ViT normalizes after its last block. Before that, a few huge tokens can swamp the others.
         readings |= {f"last block, {pooling}": (model.blocks[-1], pooling) for pooling in others}
-        found = self._checked.read(model, list(dict.fromkeys(readings.values())), progress)
+        try:
+            found = self._checked.read(model, list(dict.fromkeys(readings.values())), progress)
+        except InputError as error:
+            self.features(name, progress)  # if this fails too, the model is at fault and not a pooling
+            self.inputs.context.warnings.append(f"The ranking was not checked under other poolings. {error}")
+            return {}
         return {label: found[reading].to(self.inputs.context.device) for label, reading in readings.items()}
 
     def batches(self, names: Sequence[str], progress: Progress) -> Batches | None:
