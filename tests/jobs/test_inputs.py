@@ -1,7 +1,12 @@
+import json
+import weakref
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import save_file
 
 from dcorlab.base.errors import InputError
 from dcorlab.data.embeddings import read_embeddings, write_embeddings
@@ -10,6 +15,7 @@ from dcorlab.jobs.inputs import open_inputs
 from dcorlab.jobs.local import LocalHost
 from dcorlab.models.backbones import load_backbone
 from dcorlab.models.small_nets import ConvNet4
+from dcorlab.models.training_record import training_record
 from dcorlab.specs.analysis import AnalysisSpec
 
 NET = "convnet4:random"
@@ -19,9 +25,9 @@ NET = "convnet4:random"
 def opened(tmp_path):
     (tmp_path / "out").mkdir()
 
-    def opened(**fields):
+    def opened(unseen=False, **fields):
         context = JobContext(LocalHost(tmp_path / "out", tmp_path / "cache"), torch.device("cpu"))
-        return open_inputs(AnalysisSpec(kind="test", **{"models": [NET], **fields}), context)
+        return open_inputs(AnalysisSpec(kind="test", **{"models": [NET], **fields}), context, unseen=unseen)
 
     return opened
 
@@ -150,3 +156,97 @@ def test_a_model_that_gives_nan_is_named(opened):
     inputs.models[0].backbone.module.layer2[0].weight.data.fill_(torch.nan)
     with pytest.raises(InputError, match="'layer2' of convnet4:random gives NaN"):
         inputs.features(inputs.models[0], ["layer1", "layer2"])
+
+
+@pytest.fixture
+def loaded(monkeypatch):
+    """Weak references to every network that a job has loaded."""
+    modules = []
+
+    def load(*arguments, **options):
+        assert not any(module() for module in modules[-1:]) or options["seed"] == 0
+        backbone = load_backbone(*arguments, **options)
+        modules.append(weakref.ref(backbone.module))
+        return backbone
+
+    monkeypatch.setattr("dcorlab.features.representers.load_backbone", load)
+    return modules
+
+
+def test_one_network_is_in_memory_at_a_time(opened, loaded):
+    inputs = opened(dataset="shapes4", samples=8, models=[NET] * 4)
+    assert not loaded
+    for model in inputs.models:
+        inputs.features(model, model.blocks)
+    assert [module() is not None for module in loaded] == [False, False, False, True]
+
+
+def test_stored_features_load_no_network_even_after_relabelling(opened, folder, loaded, tmp_path):
+    def ask(labels, **fields):
+        rows = [f"{'ab'[index % 2]}/{index}.png,{labels[index % 2]}" for index in range(10)]
+        (folder / "labels.csv").write_text("\n".join(["file,label", *rows]))
+        inputs = opened(dataset=str(folder), **fields)
+        return inputs, inputs.features(inputs.models[0], inputs.models[0].blocks)
+
+    first, expected = ask(["cat", "dog"])
+    needed = first.stored_files(first.models[0], list(expected), "auto")
+    assert set(needed) == set((tmp_path / "cache" / "features").iterdir())
+    second, found = ask(["dog", "fox"])
+    assert len(loaded) == 1
+    assert second.column().classes == ("dog", "fox")
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    assert second.context.read[NET] == first.context.read[NET]
+    assert second.context.provenance["model_fingerprints"] == {NET: load_backbone(NET).fingerprint()}
+    with pytest.raises(InputError, match="Did you mean 'layer4'"):
+        second.models[0].check_layers(["layer5"])
+
+    third, rounded = ask(["dog", "fox"], precision="bfloat16")
+    assert not torch.equal(rounded["layer4"], expected["layer4"])
+    assert third.context.read[NET]["precision"] == "bfloat16"
+
+
+def test_files_with_layers_are_read_when_asked_and_a_bad_one_fails_alone(opened, tmp_path, monkeypatch):
+    monkeypatch.setattr("dcorlab.jobs._files._HELD_BYTES", 0)
+    early, late = np.random.default_rng(0).normal(size=(2, 12, 3)).astype(np.float32)
+    ids = np.array([f"row{index}" for index in range(12)])
+    np.savez(tmp_path / "a.npz", ids=ids, early=early, late=late)
+    np.savez(tmp_path / "b.npz", ids=ids[::-1], early=early[::-1], late=late[::-1])
+    np.save(tmp_path / "short.npy", early[:9])
+    inputs = opened(models=[str(tmp_path / name) for name in ("a.npz", "short.npy", "b.npz")], samples=8)
+    first, short, second = inputs.models
+    rows = [int(name[3:]) for name in inputs.ids]
+    assert second.blocks == ["early", "late"]
+    assert np.array_equal(inputs.features(second, ["early"])["early"], early[rows])
+    assert np.array_equal(inputs.embedding(first), late[rows])
+    assert len(inputs.context.provenance["file_fingerprints"]) == 2
+    with pytest.raises(InputError, match="9 rows"):
+        inputs.embedding(short)
+
+
+@pytest.mark.parametrize("split", [None, ["train"] * 37 + ["test"] * 23])
+def test_a_group_stays_on_one_side_of_the_split(opened, tmp_path, split):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=["e0", "e1", "e2"])
+    table["patient"], table["label"] = np.arange(60) // 4, np.where(np.arange(60) // 4 % 2, "ill", "well")
+    (table.assign(split=split) if split else table).to_csv(tmp_path / "scans.csv", index=False)
+    inputs = opened(models=[str(tmp_path / "scans.csv")], groups="patient")
+    assert np.array_equal(inputs.groups, table["patient"])
+    assert (list(inputs.labels), inputs.models[0].columns) == (["label"], ("e0", "e1", "e2"))
+    assert inputs.held_out.sum() == (20 if split else 12)
+    assert set(inputs.groups[inputs.held_out]).isdisjoint(inputs.groups[~inputs.held_out])
+    assert any("both sides" in warning for warning in inputs.context.warnings) == bool(split)
+
+
+@pytest.mark.parametrize("record", ["in the file", "in the folder", "nowhere"])
+def test_what_a_model_was_trained_on_is_known_or_said_to_be_unknown(opened, tmp_path, record):
+    dataset = opened(dataset="shapes4").population
+    training = dataset.split()[0]
+    metadata = {"architecture": "convnet4", "dcorlab_format": "1"}
+    if record == "in the file":
+        metadata["trained_on"] = training_record(training)
+    if record == "in the folder":  # as 0.1.0 left it
+        (tmp_path / "provenance.json").write_text(json.dumps({"dataset_fingerprint": dataset.fingerprint}))
+    save_file(load_backbone(NET).module.state_dict(), tmp_path / "encoder.safetensors", metadata)
+    inputs = opened(dataset="shapes4", samples=50, models=[str(tmp_path)], unseen=True)
+    assert inputs.models[0].trained_on == set(() if record == "nowhere" else training.ids)
+    assert (len(inputs), inputs.held_out.all()) == (50, record != "nowhere")
+    assert any("does not record" in warning for warning in inputs.context.warnings) == (record == "nowhere")

@@ -100,7 +100,7 @@ def in_stable_order(loader: Iterable[Any]) -> Iterator[Any]:
         )
     if isinstance(loader, data.DataLoader) and not isinstance(loader.dataset, data.IterableDataset):
         # Its indices tell, so its samples may be augmented at random.
-        order = loader.batch_sampler or loader.sampler
+        order = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
         if not isinstance(order, Iterator) and not isinstance(sampler, Iterator):
             _check_same(
                 *([np.asarray(rows).tolist() for rows in islice(order, _TRIED_BATCHES)] for _ in "ab")

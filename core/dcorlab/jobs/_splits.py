@@ -17,12 +17,15 @@ from dcorlab.models.training_record import METADATA_KEY, seen_among
 _FEWEST_UNSEEN = 20
 
 
-def with_groups_together(samples: Samples, column: str | None, context: JobContext) -> Samples:
-    """The samples with each group of `column` on one side of the split. That column is no longer a label."""
+def with_groups_together(
+    samples: Samples, column: str | None, context: JobContext, label: str | None = None
+) -> Samples:
+    """Each group of `column` goes to one side of the split. That column stays a label only if named."""
     if column is None:
         return samples
     groups, held_out, source = samples.group_codes(column), samples.held_out, samples.split_source
-    if len(samples.labels) > 1 and (key := " ".join(column.lower().split())) in samples.labels:
+    key = " ".join(column.lower().split())
+    if len(samples.labels) > 1 and key in samples.labels and key != (label or "").lower():
         labels = dict(samples.labels)
         samples = replace(
             samples, other_columns={**samples.other_columns, key: labels.pop(key)}, labels=labels
@@ -41,7 +44,7 @@ def with_groups_together(samples: Samples, column: str | None, context: JobConte
                 f"so another is used: {source}."
             )
     samples = replace(samples, held_out=held_out, split_source=source)
-    context.describe(samples.name, {**samples.facts, "groups": f"{groups.max() + 1:,}, from {column!r}"})
+    context.describe_samples(samples, groups=f"{groups.max() + 1:,}, from {column!r}")
     return samples
 
 

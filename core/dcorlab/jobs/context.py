@@ -28,6 +28,10 @@ class JobContext:
         """Say how the dataset, file or model `name` was read. Every result ends with these facts."""
         self.read.setdefault(name, {}).update(facts)
 
+    def describe_samples(self, samples: Samples, **more: str) -> None:
+        """Rows of embeddings have no name of their own: their labels may come from any of the files."""
+        self.describe(samples.name if samples.modalities else "samples", samples.facts | more)
+
     def record(self, **facts: Any) -> None:
         """Store `facts` with the job at once, so that a job that fails has them too."""
         self.provenance.update(facts)
@@ -46,7 +50,7 @@ class JobContext:
         path, options = self.host.find_dataset(name), self.host.find_options("dataset", name)
         samples = open_dataset(name, path, self.host.cache_dir, report, options)
         self.record(dataset_fingerprint=samples.fingerprint)
-        self.describe(samples.name, samples.facts)
+        self.describe_samples(samples)
         self.warnings.extend(samples.warnings)
         return samples
 

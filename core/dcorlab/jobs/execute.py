@@ -24,6 +24,7 @@ from dcorlab.results import Report
 from dcorlab.service.torch_probe import torch_problem
 from dcorlab.specs.base import Spec
 from dcorlab.specs.kinds import KINDS
+from dcorlab.stats import kernel_notices
 from dcorlab.training.distributed import is_main_rank, launched_processes, process_group
 
 _MEMORY_SETTINGS = ("batch_size", "image_size", "samples", "predictor_hidden")
@@ -58,7 +59,7 @@ def _run(spec: Spec, context: JobContext) -> dict[str, Any]:
 
     for name, facts in context.read.items():
         report.describe(name, facts)
-    report.warn(*context.warnings)
+    report.warn(*context.warnings, *kernel_notices())
     report.save(context.host.output_dir)
     context.artifact("provenance.json").write_bytes(to_json({"spec": spec, **context.provenance}, indent=2))
     return from_json(context.artifact("summary.json").read_bytes())

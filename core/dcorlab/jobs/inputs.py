@@ -184,7 +184,7 @@ def open_inputs(
             reason = f"{given!r} is not a file of embeddings, so the job needs a 'dataset' to run it on."
             models[name] = unusable(name, _no_such_file(given) if _is_file_name(given) else reason, spec)
     population = open_files(files, dataset, spec, column, context, models)
-    population = with_groups_together(population, spec.groups, context)
+    population = with_groups_together(population, spec.groups, context, column)
 
     store = FeatureStore(host.cache_dir / "features")
     bench = Workbench(store, context.device, population.modalities, spec.batch_size, spec.precision)
@@ -209,8 +209,7 @@ def open_inputs(
             f"{samples.name} has {len(samples)} usable {unit}; at least {MIN_SAMPLES} are needed."
         )
     context.record(samples=len(samples))
-    if len(samples) < len(population):
-        context.describe(population.name, {"drawn": f"{len(samples):,} samples, with seed {spec.seed}"})
+    context.describe_samples(population, used=f"{len(samples):,} of {len(population):,} samples")
     return inputs.select(_rows(samples, population))
 
 
