@@ -33,7 +33,7 @@ THIN = {"depth": 2, "embed_dim": 64, "num_heads": 2}
 # Families whose smallest name is large, or that take only some sizes: the name, its side and its arguments.
 CHOSEN = {
     "beit": ("beit_base_patch16_224", 64, THIN),
-    "crossvit": ("crossvit_tiny_240", 240, {}),
+    "byoanet": ("lambda_resnet26t", 128, {}),
     "deepseek_vit": ("deepseek_vit_412m", 84, THIN),
     "gemma4_vit": ("gemma4_vit_167m", 96, {"depth": 2}),
     "inception_resnet_v2": ("inception_resnet_v2", 96, {}),
