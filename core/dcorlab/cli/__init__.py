@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import dcorlab
-from dcorlab.cli import compare, export, inputs, jobs, local, reproduce, services
+from dcorlab.cli import compare, doctor, export, inputs, jobs, local, reproduce, services
 from dcorlab.service.failures import explain, name_fault
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -16,6 +16,7 @@ app.command(rich_help_panel="With no service")(local.run)
 app.command(rich_help_panel="With no service")(compare.compare)
 app.command("export", rich_help_panel="With no service")(export.export_folder)
 app.command(rich_help_panel="With no service")(reproduce.reproduce)
+app.command(rich_help_panel="With no service")(doctor.doctor)
 app.command(rich_help_panel="Run the service")(services.up)
 app.command(rich_help_panel="Run the service")(services.serve)
 app.command(rich_help_panel="Run the service")(services.worker)
