@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: run test test-slow lint reproduce
+.PHONY: run test test-slow test-full lint
 
 run: .venv/installed
 	@exec $(BIN)/dcorlab up $(ARGS)
@@ -19,7 +19,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-reproduce: .venv/installed-dev
+test-full: .venv/installed-dev
 	$(BIN)/pytest -m reproduction $(ARGS)
 
 $(BIN)/pip:

@@ -1,8 +1,10 @@
 """The manual and the examples say what the code does."""
 
 import re
+from importlib import import_module
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from dcorlab.specs.kinds import KINDS, parse_spec
@@ -42,6 +44,17 @@ def test_links_lead_to_files_and_headings(page):
 def anchors(page):
     headings = re.findall(r"^#+ (.+)$", page.read_text(encoding="utf-8"), re.MULTILINE)
     return [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_kind_that_the_architecture_page_adds_runs(tmp_path, monkeypatch, run_job):
+    (code,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"), re.DOTALL
+    )
+    (tmp_path / "spread.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(KINDS, "spread", import_module("spread").row)
+    np.save(tmp_path / "a.npy", np.arange(1, 10)[:, None] * [3.0, 4.0])
+    assert run_job({"kind": "spread", "models": [tmp_path / "a.npy"]}).summary == {"a.npy": 25}
 
 
 def test_the_library_example_finds_the_papers_value_for_a_parabola():
