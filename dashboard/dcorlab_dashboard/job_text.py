@@ -3,11 +3,14 @@
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from html import escape
+from pathlib import PurePosixPath
+from urllib.parse import urlencode
 
 from dcorlab.client import naming
+from dcorlab.results import export
 from dcorlab.results.wording import duration
 from dcorlab.service.schemas import Job
-from dcorlab_dashboard import navigation
+from dcorlab_dashboard import api, navigation
 
 
 def status(job: Job) -> str:
@@ -28,6 +31,14 @@ def links(jobs: Sequence[Job], labels: Sequence[str]) -> str:
     return " · ".join(
         navigation.link(label, "job", id=job.id) for job, label in zip(jobs, labels, strict=True)
     )
+
+
+def download(text: str, job_id: str, title: str, path: str) -> str:
+    """A link that saves one of a job's files under the job's title."""
+    file = PurePosixPath(path)
+    name = export.file_name(title, str(file.with_suffix("")), file.suffix)
+    address = f"{api.artifact_url(job_id, path)}?{urlencode({'filename': name})}"
+    return f'<a href="{escape(address)}" download>{escape(text)}</a>'
 
 
 def ago(moment: datetime) -> str:

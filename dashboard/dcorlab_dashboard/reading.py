@@ -48,21 +48,26 @@ def read_again(collection: str, name: str, options: Mapping[str, Any], reread: C
 def fields(collection: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """Widgets for a form. Returns the options that are set."""
     chosen: dict[str, Any] = {}
-    for name in OPTIONS[collection]:
-        about, held = ReadOptions.model_fields[name].description, options.get(name)
+    grid = st.grid(2)
+    for name in sorted(OPTIONS[collection], key=_takes_several):
+        held = options.get(name)
         if _takes_several(name):
-            chosen[name] = st.multiselect(
-                label(name), held or [], held, help=about, accept_new_options=True, placeholder="Type names"
-            )
+            lines = grid.text_area(
+                label(name), "\n".join(held or []), help=_about(name), height=68
+            ).splitlines()
+            chosen[name] = [line.strip() for line in lines if line.strip()]
         else:
-            chosen[name] = st.text_input(label(name), held or "", help=about).strip()
+            chosen[name] = grid.text_input(label(name), held or "", help=_about(name)).strip()
     return {name: value for name, value in chosen.items() if value}
 
 
 def _html_field(name: str) -> str:
-    about = f"{ReadOptions.model_fields[name].description}{' One a line.' * _takes_several(name)}"
     box = f'<textarea data-option="{name}" rows="{1 + _takes_several(name)}"></textarea>'
-    return f"<label>{escape(label(name))} {box}</label>{markup.note(about)}"
+    return f"<label>{escape(label(name))} {box}</label>{markup.note(_about(name))}"
+
+
+def _about(name: str) -> str:
+    return f"{ReadOptions.model_fields[name].description}{' One a line.' * _takes_several(name)}"
 
 
 def _takes_several(name: str) -> bool:

@@ -96,7 +96,9 @@ class Visit:
         self.settle()
 
     def picker(self, label):
-        return self.page.get_by_role("combobox", name=re.compile(rf"(^|\. ){re.escape(label)}$")).first
+        return self.page.get_by_role(
+            "combobox", name=re.compile(rf"(^|\. |` ){re.escape(label)}( `)?$")
+        ).first
 
     def choose(self, label, option):
         self.picker(label).click()

@@ -79,10 +79,7 @@ def test_a_zip_shows_what_was_read_and_can_be_read_another_way(visit, tmp_path):
     assert visit.pictures() == 24
 
     visit.page.get_by_text("Read it another way").click()
-    ignore = visit.page.get_by_role("combobox", name="Ignore").last
-    ignore.fill("dark")
-    ignore.press("Enter")
-    visit.page.locator("h1").click()
+    visit.box("Ignore").last.fill("dark")
     visit.press("Read again")
     expect(visit.page.locator(".facts").first).to_contain_text("images 12")
 

@@ -1,13 +1,12 @@
 """The user's embeddings and weights."""
 
 from collections.abc import Sequence
-from html import escape
 
 import streamlit as st
 
-from dcorlab.results import Cell, Table, export, markup
+from dcorlab.results import Cell, Table, markup
 from dcorlab.results.wording import size
-from dcorlab_dashboard import actions, api, elements, navigation, reading
+from dcorlab_dashboard import actions, api, elements, job_text, navigation, reading
 
 
 def embeddings() -> None:
@@ -40,7 +39,8 @@ def weights() -> None:
         st.rerun()
     if trained := api.model_names():
         items = (
-            f"<li>{navigation.link(name, 'job', id=job)} · {_download(job, name)}</li>"
+            f"<li>{navigation.link(name, 'job', id=job)} · "
+            f"{job_text.download('download', job, name, 'encoder.safetensors')}</li>"
             for job, name in trained.items()
         )
         elements.html(markup.heading("Trained here", 3), f"<ul>{''.join(items)}</ul>")
@@ -56,8 +56,3 @@ def _choose(columns: list[str], rows: Sequence[list[Cell]], key: str, added: str
         st.session_state[key] = added
     names, hint = [str(row[0]) for row in rows], "Choose one to inspect or delete"
     return st.selectbox("File", names, index=None, placeholder=hint, key=key, bind="query-params", width=320)
-
-
-def _download(job_id: str, name: str) -> str:
-    saved = escape(export.file_name(name, "encoder", ".safetensors"))
-    return f'<a href="{api.artifact_url(job_id, "encoder.safetensors")}" download="{saved}">download</a>'

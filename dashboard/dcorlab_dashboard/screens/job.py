@@ -1,6 +1,5 @@
 """One job: its progress while it runs, then its results and where they lead."""
 
-from html import escape
 from typing import Any
 
 import streamlit as st
@@ -174,16 +173,12 @@ def _settings_and_files(job: Job) -> None:
 
 
 def _file_links(job: Job, weights_only: bool = False) -> str:
-    links = []
-    for file in api.client().artifacts(job):
-        stem, _, suffix = file.path.rpartition(".")
-        if suffix == "safetensors" or not (weights_only or suffix in ("png", "jpg")):
-            address = escape(api.artifact_url(job.id, file.path))
-            name = escape(export.file_name(_title(job), stem, f".{suffix}"))
-            links.append(
-                f'<li><a href="{address}" download="{name}">{escape(file.path)}</a> {size(file.size)}</li>'
-            )
-    return f"<ul>{''.join(links)}</ul>" if links else ""
+    items = "".join(
+        f"<li>{job_text.download(file.path, job.id, _title(job), file.path)} {size(file.size)}</li>"
+        for file in api.client().artifacts(job)
+        if file.path.endswith(".safetensors") or not (weights_only or file.path.endswith((".png", ".jpg")))
+    )
+    return f"<ul>{items}</ul>" if items else ""
 
 
 def _next_questions(job: Job) -> None:
