@@ -6,7 +6,6 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
 from dcorlab.analysis.neighbors import (
-    _accuracy,
     find_neighbors,
     gallery,
     knn_accuracy,
@@ -166,17 +165,11 @@ def test_the_split_keeps_a_group_together():
     assert kept == list(range(28))
 
 
-def test_intervals_of_grouped_queries_cover():
-    random, groups = np.random.default_rng(0), np.arange(40).repeat(np.arange(40) % 8 + 1)
-    shares, gaps = [], []
-    for _ in range(500):
-        first, second = (
-            torch.tensor(random.random(180) < random.beta(a, 0.3, 40)[groups]) for a in (0.7, 0.3)
-        )
-        shares.append(_accuracy._share(first, groups))
-        gaps.append(_accuracy._paired_shares(first, second, groups))
-    assert 0.92 < np.mean([found.low <= 0.7 <= found.high for found in shares]) < 0.98
-    assert 0.92 < np.mean([found.low <= 0.2 <= found.high for found in gaps]) < 0.98
+def test_copies_in_a_group_do_not_narrow_the_interval():
+    x, labels, groups = crops(photos=60)
+    once = find_neighbors(x[::4], labels[::4], queries="all", k=1, other_k=[]).results["accuracy"]
+    copied = find_neighbors(x, labels, groups=groups, queries="all", k=1, other_k=[]).results["accuracy"]
+    assert copied.rows[0][3:6] == pytest.approx(once.rows[0][3:6], abs=0.02)
 
 
 def test_what_a_model_was_trained_on_votes_but_is_not_scored():

@@ -10,7 +10,7 @@ import torch
 from sklearn.neighbors import KNeighborsClassifier
 from timm.data import create_transform, resolve_model_data_config
 
-from dcorlab.analysis.dependence_maps import Scored, dependence_maps, split_references
+from dcorlab.analysis.dependence_maps.scores import Scored, scored_maps, split_references
 from dcorlab.analysis.gradcam import Trace
 from dcorlab.data.catalogue import open_dataset
 from dcorlab.data.embeddings import read_embeddings
@@ -116,9 +116,7 @@ def test_the_default_map_favours_the_labelled_half(photos, targets):
         ]
         trace, queries = Trace(resnet, torch.stack(joined)), Scored(["left", "right"], targets[[row, row]])
         for objective, outcomes in wins.items():
-            for side, found in enumerate(
-                dependence_maps(trace, queries, scored, features, halves, objective)
-            ):
+            for side, found in enumerate(scored_maps(trace, queries, scored, features, halves, objective)):
                 mass = [half.sum().item() for half in found.values.chunk(2, dim=1)]
                 outcomes.append(mass[side] > mass[1 - side])
     print({objective: f"{sum(outcomes)} of {len(outcomes)}" for objective, outcomes in wins.items()})

@@ -1,6 +1,6 @@
 """From what a caller hands to an analysis function to checked features, classes, groups and settings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias, TypeVar
 
@@ -16,6 +16,7 @@ from dcorlab.data.samples import MIN_SAMPLES, LabelColumn, balanced_order
 from dcorlab.results import Report
 from dcorlab.specs.base import Spec
 from dcorlab.specs.sweep import SpecError, field_error
+from dcorlab.stats import repeated_rows
 from dcorlab.stats._samples import as_matrix
 
 # An [n, ...] array, tensor or data frame, or a mapping of layer names to those.
@@ -48,7 +49,7 @@ class Arguments:
         groups: Any = None,
     ) -> Self:
         """`labels` is one column, or a mapping or frame of columns. Integers are classes."""
-        named = dict(zip(model_names(names, len(features)), features, strict=True))
+        named = dict(zip(model_names(names or _own_names(features), len(features)), features, strict=True))
         models = {name: as_layers(given, name) for name, given in named.items()}
         first, n = next((name, row_count(layers)) for name, layers in models.items())
         for name, layers in models.items():
@@ -56,8 +57,17 @@ class Arguments:
         if n < MIN_SAMPLES:
             raise InputError(f"{first} has {n} rows; at least {MIN_SAMPLES} are needed.")
 
-        facts = {name: {"features": describe_layers(layers)} for name, layers in models.items()}
+        facts = {
+            name: {"features": describe_layers(layers), **_own_facts(named[name])}
+            for name, layers in models.items()
+        }
         warnings = _index_warnings({**named, "labels": labels, "groups": groups})
+        warnings += [
+            text
+            for given in features
+            if isinstance(given, Mapping)
+            for text in getattr(given, "warnings", ())
+        ]
         columns = {}
         for name, values in _label_columns(labels).items():
             columns[name] = as_classes(values, name, warnings)
@@ -105,9 +115,12 @@ class Arguments:
 
     def finish(self, report: Report) -> Report:
         """Add what was read and the warnings, among them the one on repeated samples."""
+        note_groups(report, self.groups, [layers[final_layer(layers)] for layers in self.models.values()])
+        return self.describe(report)
+
+    def describe(self, report: Report) -> Report:
         for name, facts in self.facts.items():
             report.describe(name, facts)
-        note_groups(report, self.groups, [layers[final_layer(layers)] for layers in self.models.values()])
         report.warn(*self.warnings)
         return report
 
@@ -181,7 +194,7 @@ def pick_layers(layers: Layers, wanted: Sequence[str], name: str) -> dict[str, T
     return {layer: layers[layer] for layer in wanted}
 
 
-def final_layer(layers: Layers) -> str:
+def final_layer(layers: Collection[str]) -> str:
     return EMBEDDING if EMBEDDING in layers else list(layers)[-1]
 
 
@@ -241,8 +254,7 @@ def note_groups(report: Report, groups: np.ndarray | None, features: Sequence[Te
 
 def repeats_warning(features: Sequence[Tensor]) -> list[str]:
     """The warning for samples that are repeated, or nearly so, and were given no `groups`; or none."""
-    repeated = len(features[0]) - len(torch.cat([values.cpu() for values in features], dim=1).unique(dim=0))
-    if not repeated:
+    if not (repeated := repeated_rows(*features)):
         return []
     return [
         f"{repeated:,} of the {len(features[0]):,} samples repeat another, or nearly. Repeats make unrelated "
@@ -271,6 +283,16 @@ def describe_groups(groups: np.ndarray) -> str:
     sizes = np.bincount(groups)
     spread = f"{sizes.min():,} to {sizes.max():,}" if sizes.min() < sizes.max() else f"{sizes[0]:,}"
     return f"{len(sizes):,} groups of {spread} samples"
+
+
+def _own_names(features: Sequence[Features]) -> list[str] | None:
+    """Those that `extract_features` recorded, if they tell the models apart."""
+    names = [getattr(given, "name", "") if isinstance(given, Mapping) else "" for given in features]
+    return names if all(names) and len(set(names)) == len(names) else None
+
+
+def _own_facts(features: Features) -> Mapping[str, str]:
+    return getattr(features, "facts", {}) if isinstance(features, Mapping) else {}
 
 
 def _label_columns(labels: Any) -> dict[str, Any]:

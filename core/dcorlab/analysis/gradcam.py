@@ -16,7 +16,7 @@ from dcorlab.models.taps import first_tensor, tap
 
 Weighting = Literal["gradcam", "hirescam"]
 
-_NORMS_BEFORE_ATTENTION = ("norm1", "layernorm_before", "layer_norm1", "ln_1")
+_NORMS_BEFORE_ATTENTION = ("norm1", "layernorm_before", "layer_norm1", "ln_1", "norm_out")
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from dcorlab.specs.base import Name, Reference
 from dcorlab.specs.targets import LabelName, TargetsName
 
 MAX_MAPPED_IMAGES = 256
+MAX_REFERENCES = 4096
 
 
 class GradcamSpec(AnalysisSpec):
@@ -26,7 +27,7 @@ class GradcamSpec(AnalysisSpec):
     samples: int = Field(
         512,
         ge=8,
-        le=4096,
+        le=MAX_REFERENCES,
         description="Images in the two references together, drawn evenly from the classes. "
         "Four or more per class make maps stable.",
     )

@@ -9,6 +9,7 @@ from dcorlab.specs.base import Spec
 from dcorlab.specs.compare import CompareSpec
 from dcorlab.specs.dependence import DependenceSpec
 from dcorlab.specs.disentangle import DisentangleSpec
+from dcorlab.specs.extract import ExtractSpec
 from dcorlab.specs.finetune import FinetuneSpec
 from dcorlab.specs.gradcam import GradcamSpec
 from dcorlab.specs.information import InformationSpec
@@ -103,8 +104,16 @@ KINDS = {
             {"preset": "shapes4-disentangle"},
             trains=True,
         ),
+        Kind(
+            ExtractSpec,
+            "dcorlab.jobs.kinds.extract:run",
+            "What are these models' features?",
+            "A part of a job with many models, which the service gives to a free worker.",
+            {"job": {"kind": "compare", **_PAIR}, "only": [0]},
+        ),
     )
 }
+OFFERED = {name: kind for name, kind in KINDS.items() if not kind.spec.internal}  # what users are shown
 
 
 def find_kind(given: Any) -> Kind:
@@ -113,9 +122,9 @@ def find_kind(given: Any) -> Kind:
         raise InputError("A spec is a mapping of fields to values, such as {kind: compare, ...}.")
     name = given.get("kind")
     if not isinstance(name, str):
-        raise InputError(f"The spec needs a 'kind': one of {', '.join(KINDS)}.")
+        raise InputError(f"The spec needs a 'kind': one of {', '.join(OFFERED)}.")
     if name not in KINDS:
-        raise InputError(f"Unknown kind {name!r}.{did_you_mean(name, KINDS)}")
+        raise InputError(f"Unknown kind {name!r}.{did_you_mean(name, OFFERED)}")
     return KINDS[name]
 
 

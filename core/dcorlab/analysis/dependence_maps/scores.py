@@ -4,7 +4,7 @@ The paper scores a whole batch at once, so an image's map changes with its batch
 is scored alone against fixed references.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -20,6 +20,13 @@ from dcorlab.data.samples import balanced_order
 Objective = Literal["covariance", "correlation"]
 
 MIN_REFERENCES = 8
+# By the objective, and whether another model is removed.
+_STATISTICS: dict[tuple[Objective, bool], Callable[..., Tensor]] = {
+    ("covariance", False): stats.distance_covariance_sq,
+    ("covariance", True): stats.partial_distance_covariance,
+    ("correlation", False): stats.distance_correlation_sq,
+    ("correlation", True): stats.partial_distance_correlation,
+}
 
 
 @dataclass(frozen=True)
@@ -29,14 +36,24 @@ class Scored:
     ids: Sequence[str]
     targets: Tensor
     given: Tensor | None = None  # the other model's features, for the partial objectives
+    groups: np.ndarray | None = None  # an image is not scored against references of its own group
 
     def select(self, rows: np.ndarray) -> "Scored":
         given = None if self.given is None else self.given[rows]
-        return Scored([self.ids[row] for row in rows], self.targets[rows], given)
+        groups = None if self.groups is None else self.groups[rows]
+        return Scored([self.ids[row] for row in rows], self.targets[rows], given, groups)
 
 
-def split_references(codes: np.ndarray, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Two disjoint sets of rows that share out every class as evenly as they can."""
+def split_references(
+    codes: np.ndarray, seed: int = 0, groups: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Two disjoint sets of rows that share out every class as evenly as they can, and keep groups whole."""
+    if groups is not None:
+        _, firsts, members = np.unique(groups, return_index=True, return_inverse=True)
+        if len(firsts) < MIN_REFERENCES:
+            raise InputError(f"The references need {MIN_REFERENCES} groups, but have {len(firsts)}.")
+        in_first = np.isin(members, split_references(codes[firsts], seed)[0])
+        return np.flatnonzero(in_first), np.flatnonzero(~in_first)
     if len(codes) < MIN_REFERENCES:
         raise InputError(f"The references need {MIN_REFERENCES} labelled images, but have {len(codes)}.")
     order = balanced_order(codes, seed)
@@ -81,27 +98,22 @@ def score_gradients(
     """Row i: the gradient, at image i's features, of the statistic over the references and image i."""
     gradients = torch.zeros_like(features)
     for row, sample in enumerate(queries.ids):
-        others = torch.tensor([reference != sample for reference in references.ids])
+        others, groups = np.array([reference != sample for reference in references.ids]), None
+        if references.groups is not None and queries.groups is not None:
+            others &= references.groups != queries.groups[row]
+            groups = np.append(references.groups[others], queries.groups[row])
         with torch.enable_grad():
             own = features[row].clone().requires_grad_()
             samples = [_joined(reference_features[others], own, own)]
             samples.append(_joined(references.targets[others], queries.targets[row], own))
             if references.given is not None and queries.given is not None:
                 samples.append(_joined(references.given[others], queries.given[row], own))
-            (gradients[row],) = torch.autograd.grad(_statistic(objective, *samples), own)
+            (gradients[row],) = torch.autograd.grad(
+                _STATISTICS[objective, len(samples) > 2](*samples, groups=groups), own
+            )
     return gradients
 
 
 def _joined(references: Tensor, query: Tensor, like: Tensor) -> Tensor:
     # Float64, since a partial gradient is a small difference of large ones.
     return torch.cat([part.to(like.device, torch.float64) for part in (references, query[None])])
-
-
-def _statistic(objective: Objective, x: Tensor, targets: Tensor, given: Tensor | None = None) -> Tensor:
-    if objective == "covariance":
-        if given is None:
-            return stats.distance_covariance_sq(x, targets)
-        return stats.partial_distance_covariance(x, targets, given)
-    if given is None:
-        return stats.distance_correlation_sq(x, targets)
-    return stats.partial_distance_correlation(x, targets, given)

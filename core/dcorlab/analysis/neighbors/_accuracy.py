@@ -6,18 +6,16 @@ from itertools import combinations
 
 import numpy as np
 import torch
-from scipy.special import ndtri, stdtrit
 from torch import Tensor
 
-from dcorlab.analysis.neighbors.gallery import class_words
 from dcorlab.analysis.neighbors.search import nearest_others, vote, voter_count
 from dcorlab.analysis.uncertain import INTERVAL_COLUMNS, Uncertain
 from dcorlab.data.samples import LabelColumn
+from dcorlab.models.class_names import distinct_words
 from dcorlab.results import Bars, Cell, Matrix, Table
 from dcorlab.specs.neighbors import NeighborsSpec
 
 _MAX_CONFUSED_CLASSES = 100
-_QUANTILE = float(ndtri(0.975))
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ def accuracy_table(votes: dict[str, Votes], method: dict[str, Cell]) -> Table:
         commonest = torch.bincount(found.truth).max().item() / len(found.truth)
         for model, by_k in found.predictions.items():
             for k in by_k:
-                accuracy = _share(found.correct(model, k), found.groups)
+                accuracy = Uncertain.share(found.correct(model, k), found.groups)
                 rows.append([model, name, k, *accuracy.cells, commonest, len(found.truth)])
     return Table(
         title="kNN accuracy",
@@ -85,7 +83,7 @@ def difference_table(votes: dict[str, Votes], method: dict[str, Cell]) -> Table:
     rows: list[list[Cell]] = []
     for name, found in votes.items():
         for first, second in combinations(found.predictions, 2):
-            gap = _paired_shares(found.correct(first), found.correct(second), found.groups)
+            gap = Uncertain.paired_shares(found.correct(first), found.correct(second), found.groups)
             rows.append([first, second, name, found.k, *gap.cells, gap.sign != 0])
     return Table(
         title="Paired differences in accuracy",
@@ -109,7 +107,7 @@ def confusion_matrix(votes: Votes, label: str, model: str, method: dict[str, Cel
     counts = np.zeros((len(shown), len(shown)))
     np.add.at(counts, (place[truth[inside]], place[predicted[inside]]), 1)
 
-    names = class_words([votes.column.classes[code] for code in shown])
+    names = distinct_words([votes.column.classes[code] for code in shown])
     cut = f" It shows the {len(shown)} most confused of {count:,} classes." if len(shown) < count else ""
     return Matrix(
         title=f"Confusions of {model} on {label}",
@@ -129,35 +127,3 @@ def confusion_matrix(votes: Votes, label: str, model: str, method: dict[str, Cel
 def _intervals(name: str, votes: dict[str, Votes]) -> str:
     grouped = next(iter(votes.values())).groups is not None
     return f"95% {name}" + (", at the groups' effective sample size" if grouped else "")
-
-
-def _share(correct: Tensor, groups: np.ndarray | None) -> Uncertain:
-    if groups is None:
-        return Uncertain.share(correct)
-    share, spread = correct.double().mean().item(), _QUANTILE**2 / _effective_size(correct, groups)
-    centre, reach = share + spread / 2, (spread * (share * (1 - share) + spread / 4)) ** 0.5
-    return Uncertain(
-        share, *np.clip([(centre - reach) / (1 + spread), (centre + reach) / (1 + spread)], 0, 1)
-    )
-
-
-def _paired_shares(first: Tensor, second: Tensor, groups: np.ndarray | None) -> Uncertain:
-    if groups is None:
-        return Uncertain.paired_shares(first, second)
-    gains = first.double() - second.double()
-    n = _effective_size(gains, groups)
-    centre, changes = gains.mean().item() * n / (n + 2), gains.abs().mean().item() * n
-    reach = _QUANTILE * (((changes + 1) / (n + 2) - centre**2) / (n + 2)) ** 0.5
-    return Uncertain(gains.mean().item(), max(centre - reach, -1.0), min(centre + reach, 1.0))
-
-
-def _effective_size(outcomes: Tensor, groups: np.ndarray) -> float:
-    """How many independent queries would pin the mean down as well as these groups do."""
-    _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    residuals = outcomes.double().numpy() - outcomes.double().mean().item()
-    n, m = len(codes), len(sizes)
-    if m < 2 or not residuals.any():  # nothing shows how alike a group's queries are, so take them as copies
-        return n**2 / np.square(sizes).sum()
-    jackknife = (m - 1) / m * np.square(np.bincount(codes, residuals) / (n - sizes)).sum()
-    size = np.square(residuals).mean() / max(jackknife, np.square(residuals).mean() / n)
-    return size * (_QUANTILE / stdtrit(m - 1, 0.975)) ** 2

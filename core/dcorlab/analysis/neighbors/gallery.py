@@ -1,6 +1,5 @@
 """The data behind a neighbour gallery."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -9,7 +8,7 @@ from torch import Tensor
 
 from dcorlab.analysis.neighbors.search import TEMPERATURE, nearest_others, vote, voter_count
 from dcorlab.data.samples import LabelColumn, balanced_order
-from dcorlab.models.class_names import in_words
+from dcorlab.models.class_names import distinct_words
 from dcorlab.results import ModelNeighbors, NeighborIndex, Neighbors
 
 _INDEX = "neighbors.json"
@@ -70,7 +69,7 @@ def neighbor_gallery(
         ids=[ids[row] for row in kept],
         texts=None if texts is None else [_shortened(texts[row]) for row in kept],
         queries=queries.tolist(),
-        classes={name: class_words(column.classes) for name, column in labels.items()},
+        classes={name: distinct_words(column.classes) for name, column in labels.items()},
         labels={name: column_codes.tolist() for name, column_codes in kept_labels.items()},
         models=models,
     )
@@ -87,13 +86,6 @@ def neighbor_gallery(
         index=_INDEX,
     )
     return gallery, {_INDEX: index.model_dump_json().encode()}
-
-
-def class_words(classes: Sequence[str]) -> list[str]:
-    """The classes in words. Two that would read alike keep their own names in brackets."""
-    words = [in_words(name) for name in classes]
-    shared = {word for word, count in Counter(words).items() if count > 1}
-    return [f"{word} ({name})" if word in shared else word for word, name in zip(words, classes, strict=True)]
 
 
 def _shortened(text: str) -> str:

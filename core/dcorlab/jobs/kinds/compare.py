@@ -1,116 +1,91 @@
-"""The `compare` runner."""
+"""The `compare` job."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from torch import Tensor
-
-from dcorlab.analysis.comparison import Comparison, Layers, Settings, compare_batches, compare_layers, narrow
+from dcorlab.analysis.arguments import Layers
+from dcorlab.analysis.comparison.batches import fewest_rows, narrowed
+from dcorlab.analysis.comparison.heatmap import one_of_each_group
+from dcorlab.analysis.comparison.report import by_model, check_samples, comparison_report, describe_pooling
+from dcorlab.analysis.comparison.zoo import FeaturesOnDisk
 from dcorlab.base.errors import InputError
+from dcorlab.base.progress import Progress
+from dcorlab.features.store import FeatureStore
 from dcorlab.jobs.context import JobContext
-from dcorlab.jobs.inputs import Inputs, open_inputs
+from dcorlab.jobs.inputs import Inputs, Model, open_inputs
+from dcorlab.jobs.kinds.extract import Needs, noting_failure, take_parts
 from dcorlab.models.backbones import EMBEDDING
-from dcorlab.results import Cell, Outcome, Result
+from dcorlab.results import Report, Table
 from dcorlab.specs.compare import CompareSpec
 
-_DISTANCES = "pair_distances.json"
-_POOLING = {"auto": "class token if there is one, else mean over positions"}
+
+def run(spec: CompareSpec, context: JobContext) -> Report:
+    inputs = _open(spec, context)
+    if spec.is_zoo:
+        return _run_zoo(spec, inputs, context)
+    # The first model checks its own before it runs, and the second's should not wait until then.
+    inputs.models[-1].check_layers(spec.layers_by_model[-1])
+    sides = []
+    for (model, progress), named in zip(inputs.each_model(0.02, 0.85), spec.layers_by_model, strict=True):
+        found = _features(spec, inputs, model, named or model.blocks, progress)
+        sides.append({layer: values.to(context.device) for layer, values in found.items()})
+        model.release()
+    return _compare(spec, inputs, inputs.models, sides[0], sides[-1])
 
 
-def run(spec: CompareSpec, context: JobContext) -> Outcome:
-    inputs = open_inputs(spec, context)
-    if spec.measure == "mutual_knn" and spec.k > len(inputs) - 2:
-        raise InputError(
-            f"'k' is {spec.k}, but with {len(inputs)} samples it can be at most {len(inputs) - 2}."
+def needs(spec: CompareSpec, context: JobContext) -> Needs:
+    return Needs(_open(spec, context), [named or [EMBEDDING] for named in spec.layers_by_model], spec.pooling)
+
+
+def _open(spec: CompareSpec, context: JobContext) -> Inputs:
+    inputs = open_inputs(spec, context, unseen=True)
+    check_samples(spec, len(inputs), inputs.groups)
+    if spec.pooling == "flatten" and inputs.groups is not None:
+        return inputs.select(one_of_each_group(inputs.groups, spec.seed))
+    return inputs
+
+
+def _features(
+    spec: CompareSpec, inputs: Inputs, model: Model, layers: list[str], progress: Progress
+) -> Layers:
+    if spec.pooling != "flatten":
+        return inputs.features(model, layers, spec.pooling, progress)
+    alone = replace(inputs, models=[model])
+    batches = alone.batches([layers], "flatten", spec.flatten_batch, spec.seed, progress, fewest_rows(spec))
+    return narrowed(((rows, found) for rows, (found,) in batches), spec, len(inputs))
+
+
+def _compare(spec: CompareSpec, inputs: Inputs, models: list[Model], xs: Layers, ys: Layers) -> Report:
+    pooling = describe_pooling([inputs.context.read[model.name] for model in models])
+    progress = inputs.context.stage("Comparing", 0.85, 1.0)
+    store = FeatureStore(inputs.context.host.cache_dir / "features")
+    return comparison_report(
+        spec, [model.name for model in models], xs, ys, inputs.groups, pooling, progress, store
+    )
+
+
+def _run_zoo(spec: CompareSpec, inputs: Inputs, context: JobContext) -> Report:
+    failed = take_parts(spec, inputs)
+    with TemporaryDirectory() as folder:
+        features = FeaturesOnDisk(Path(folder), context.device)
+        for (model, progress), named in zip(inputs.each_model(0.02, 0.85), spec.layers_by_model, strict=True):
+            with noting_failure(model, failed):
+                if model.name not in failed:
+                    layers = named or [EMBEDDING]
+                    features.add(by_model(model.name, _features(spec, inputs, model, layers, progress)))
+        models = [model for model in inputs.models if model.name not in failed]
+        if len(models) < 2:
+            causes = " ".join(f"{name}: {cause}" for name, cause in list(failed.items())[:3])
+            raise InputError(f"{len(failed)} of the {len(inputs.models)} models failed. {causes}")
+        report = _compare(spec, inputs, models, features, features)
+
+    if failed:
+        report.summary["failed"] = failed
+        report.results["failed"] = Table(
+            title="Models that failed",
+            columns=["model", "error"],
+            rows=[list(item) for item in failed.items()],
         )
-    layers = _choose_layers(spec, inputs)
-    settings = Settings(spec.measure, spec.k, spec.permutations, spec.seed)
-    names = [model.name for model in inputs.models]
-
-    runs_models = any(model.backbone for model in inputs.models)
-    method: dict[str, Cell] = {
-        "pooling": _POOLING.get(spec.pooling, spec.pooling) if runs_models else "as given"
-    }
-    if spec.pooling == "flatten":
-        progress = context.stage("Comparing batch by batch", 0.02, 0.98)
-        batches = inputs.batches(
-            layers, "flatten", spec.flatten_batch, spec.seed, progress, settings.min_rows
-        )
-        narrowed = (_sides(names, [narrow(of_model) for of_model in found]) for _, found in batches)
-        comparison = compare_batches(narrowed, len(inputs), settings)
-        method["batches"] = f"mean over shuffled batches of {spec.flatten_batch}"
-    else:
-        features = _pooled_features(spec, inputs, layers, context)
-        context.stage("Comparing the layers", 0.85, 1.0)
-        comparison = compare_layers(*_sides(names, features), settings)
-    return _report(comparison, names, method, context)
-
-
-def _choose_layers(spec: CompareSpec, inputs: Inputs) -> list[list[str]]:
-    """Checked for every model before any of them runs."""
-    chosen = []
-    for model, named in zip(inputs.models, spec.layers or [[]] * len(inputs.models), strict=True):
-        model.check_layers(named)
-        chosen.append(
-            list(dict.fromkeys(named)) or (model.blocks if len(inputs.models) <= 2 else [EMBEDDING])
-        )
-    return chosen
-
-
-def _pooled_features(
-    spec: CompareSpec, inputs: Inputs, layers: list[list[str]], context: JobContext
-) -> list[Layers]:
-    features: list[Layers] = []
-    share = 0.83 / len(layers)
-    for index, (model, names) in enumerate(zip(inputs.models, layers, strict=True)):
-        progress = context.stage(f"Running {model.name}", 0.02 + index * share, 0.02 + (index + 1) * share)
-        found = inputs.features(model, names, spec.pooling, progress)
-        features.append({name: values.to(context.device) for name, values in found.items()})
-    return features
-
-
-def _sides(names: list[str], features: Sequence[Mapping[str, Tensor]]) -> tuple[Layers, Layers]:
-    """The heatmap's rows and columns."""
-    if len(features) <= 2:
-        return features[0], features[-1]
-    by_model = {
-        name if len(layers) == 1 else f"{name}: {layer}": values
-        for name, layers in zip(names, features, strict=True)
-        for layer, values in layers.items()
-    }
-    return by_model, by_model
-
-
-def _report(
-    comparison: Comparison, names: list[str], method: dict[str, Cell], context: JobContext
-) -> Outcome:
-    if len(names) <= 2:
-        unit, similarity = "layer", comparison.matrix("Layer similarity", names[0], names[-1], **method)
-    else:
-        unit, similarity = "model", comparison.matrix("Model similarity", "", "", **method)
-    context.artifact(_DISTANCES).write_text(comparison.distances.model_dump_json(), encoding="utf-8")
-    similarity.distances = _DISTANCES
-    results: dict[str, Result] = {"similarity": similarity}
-    if closest := comparison.closest(unit, **method):
-        results["closest"] = closest
-
-    for owner, constant in ((names[0], similarity.constant_rows), (names[-1], similarity.constant_columns)):
-        for layer in constant:
-            name = f"{layer} of {owner}" if unit == "layer" else layer
-            context.warnings.append(f"{name} is the same for every sample, so its cells are 0.")
-    return Outcome(results=results, summary=_summary(comparison))
-
-
-def _summary(comparison: Comparison) -> dict[str, Any]:
-    summary: dict[str, Any] = {"measure": comparison.settings.measure, "n": comparison.n}
-    cells = [
-        (value, row, column)
-        for row, values in zip(comparison.rows, comparison.values.tolist(), strict=True)
-        for column, value in zip(comparison.columns, values, strict=True)
-        if not (comparison.within and row == column)
-    ]
-    if cells:
-        highest, row, column = max(cells, key=lambda cell: cell[0])
-        mean = sum(value for value, _, _ in cells) / len(cells)
-        summary |= {"mean_similarity": mean, "max_similarity": highest, "most_similar": f"{row} / {column}"}
-    return summary
+        report.warn(*(f"{name} failed and is left out. {cause}" for name, cause in failed.items()))
+    return report

@@ -1,14 +1,19 @@
 import gc
+from io import BytesIO
 
 import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 from torch import nn
 
-from dcorlab.analysis.dependence_maps import Scored, dependence_maps, score_gradients, split_references
+from dcorlab.analysis.dependence_maps import dependence_maps
+from dcorlab.analysis.dependence_maps.scores import Scored, score_gradients, scored_maps, split_references
 from dcorlab.analysis.gradcam import Trace
 from dcorlab.base.errors import InputError
+from dcorlab.data.images.shapes4 import shapes4
+from dcorlab.features.extraction import extract_features
 from dcorlab.models.backbones import as_backbone, load_backbone
 from tests.jobs.oracles import cosine, u_centred, without
 
@@ -140,7 +145,7 @@ def test_an_all_zero_map_comes_with_its_cause():
     trace, codes = Trace(backbone, noise(1, 3, 32, 32)), np.zeros(16, dtype=int)
     references = Scored([str(row) for row in range(16)], torch.ones(16, 2))
     query = Scored(["query"], torch.ones(1, 2))
-    (found,) = dependence_maps(trace, query, references, noise(16, 24), split_references(codes))
+    (found,) = scored_maps(trace, query, references, noise(16, 24), split_references(codes))
     assert "constant" in found.empty_because
 
 
@@ -156,11 +161,14 @@ def test_a_map_does_not_depend_on_its_batch_mates(run_job):
 def test_the_gallery_shows_the_classes_asked_for_and_marks_unstable_maps(run_job):
     run = run_job({**SPEC, "classes": ["red", "blue"], "label": "color", "min_stability": 1})
     gallery = run.results["maps"]
-    assert gallery.columns == ["image", "X", "Y", "X given Y", "X given Y minus X"]
+    x, y = "convnet4:random", "convnet4:random (2)"
+    assert gallery.columns == ["image", x, y, f"{x} given {y}", f"change when {y} is removed"]
+    assert run.results["images"].columns == ["id", "class", "X", "Y", "X given Y"]
     assert [row.category for row in gallery.rows] == ["red", "red", "blue", "blue"]
     for row in gallery.rows:
         assert [picture.mark for picture in row.pictures] == [None] + ["warning"] * 4
-        assert all((run.folder / picture.path).is_file() for picture in row.pictures)
+        assert {picture.plain for picture in row.pictures[1:]} == {row.pictures[0].path}
+        assert {Image.open(run.folder / picture.path).size for picture in row.pictures} == {(448, 448)}
 
 
 @pytest.mark.parametrize(
@@ -179,3 +187,113 @@ def test_bad_requests_are_named(run_job, fields, message):
 def test_a_layer_without_positions_is_refused():
     with pytest.raises(InputError, match="neither a feature map nor a grid"):
         Trace(load_backbone("convnet4:random", num_classes=3), noise(1, 3, 16, 16), "fc")
+
+
+def values_of(report):
+    return np.load(BytesIO(report.files["maps.npz"]))
+
+
+def plain_net(seed=0):
+    torch.manual_seed(seed)
+    return nn.Sequential(nn.Conv2d(3, 6, 3), nn.Tanh(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+def test_the_function_gives_the_maps_of_its_job(run_job, tmp_path):
+    drawn = shapes4("shapes4").sample(24, 0)
+    for row in range(24):
+        (folder := tmp_path / drawn.column().class_of(row)).mkdir(exist_ok=True)
+        drawn.image(row).save(folder / f"{row:02d}.png")
+    files = sorted(tmp_path.glob("*/*.png"))
+    job = run_job({**SPEC, "dataset": str(tmp_path), "samples": 20})
+    x, y = (load_backbone("convnet4:random", seed=seed).module for seed in (0, 1))
+    pictures, labels = [Image.open(file) for file in files], [file.parent.name for file in files]
+    report = dependence_maps(x, pictures, labels, y, explain=4, samples=20)
+    assert (report.summary.keys(), report.results.keys()) == (job.summary.keys(), job.results.keys())
+    expected = np.load(job.folder / "maps.npz")
+    for name in ("x", "y", "x_given_y"):
+        np.testing.assert_allclose(values_of(report)[name], expected[name], atol=1e-3 * expected[name].max())
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_plain_modules_map_is_the_plain_formulas(grouped):
+    """With groups, every image comes twice, and that changes nothing."""
+    net, images, codes = plain_net().double(), noise(20, 3, 8, 8).double(), np.arange(20) % 2
+    activations = net[:2](images).detach()
+    features, steps = activations.mean(dim=(2, 3)), 1e-6 * torch.eye(6)
+
+    def gradient(half):
+        rows = [row for row in half if row != 5]
+        targets = u_centred(np.eye(2)[codes[[*rows, 5]]]) / ((len(rows) + 1) * (len(rows) - 2))
+        up, down = (
+            np.array(
+                [
+                    (u_centred(torch.cat([features[rows], features[5] + h[None]])) * targets).sum()
+                    for h in moves
+                ]
+            )
+            for moves in (steps, -steps)
+        )
+        return (up - down) / 2e-6
+
+    weights = np.mean([gradient(half) for half in split_references(codes)], axis=0) / 36
+    expected = np.maximum(np.einsum("c,chw->hw", weights, activations[5].numpy()), 0)
+    rows, groups = (np.arange(40) % 20,) * 2 if grouped else (np.arange(20), None)
+    report = dependence_maps(net, images[rows], codes[rows], groups=groups, ids=[5], layers="1")
+    np.testing.assert_allclose(values_of(report)["x"][0], expected, atol=1e-4 * expected.max())
+
+
+def test_other_forms_of_the_arguments_give_the_same_maps():
+    net, other, codes = plain_net(), plain_net(1), torch.arange(16) % 4
+    pixels = torch.randint(256, (16, 3, 9, 9), dtype=torch.uint8)
+    pictures = [Image.fromarray(image.permute(1, 2, 0).numpy()) for image in pixels]
+    features = extract_features(other, [pixels / 255], ["embedding"])
+    expected = values_of(dependence_maps(net, pixels / 255, codes, other, explain=3))["x_given_y"]
+    assert expected.any() and net.training
+    for images, targets, given in [
+        (pictures, ["abcd"[code] for code in codes], features),
+        (pixels, torch.eye(4)[codes], features["embedding"].numpy()),
+    ]:
+        found = values_of(dependence_maps(net, images, targets, given, explain=3))
+        np.testing.assert_allclose(found["x_given_y"], expected, atol=1e-4 * expected.max())
+
+
+@pytest.mark.parametrize(
+    ("names", "captions"),
+    [
+        (["dog"], ["not dog", "dog"]),
+        (["cat", "dog"], ["cat", "dog"]),
+        (None, ["predicted: class 0", "predicted: class 1"]),
+    ],
+)
+def test_a_lone_logit_is_negated_for_negatives(names, captions):
+    net, images = load_backbone("convnet4:random", num_classes=1).module, noise(8, 3, 32, 32)
+    net.pretrained_cfg["label_names"] = names
+    with torch.no_grad():
+        images = images[net(images).flatten().argsort()]
+        net.fc.bias -= net(images).mean()
+        evidence = torch.einsum("c,nchw->nhw", net.fc.weight[0], net.forward_features(images))
+    report = dependence_maps(net, images, ["cat"] * 4 + ["dog"] * 4, ids=[0, 7])
+    assert [
+        row.pictures[-1].caption.partition("All zero")[0] or None for row in report.results["maps"].rows
+    ] == captions
+    expected = torch.stack([-evidence[0], evidence[7]]).clamp(min=0) / evidence[0].numel()
+    np.testing.assert_allclose(values_of(report)["x_class_logit"], expected, atol=1e-4 * expected.max())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model": "resnet18"}, "must be a torch module"),
+        ({"images": noise(8, 9, 9, 3)}, r"\[n, channels, height, width\]"),
+        ({"images": [Image.new("RGB", (9, 9 + row)) for row in range(8)]}, "Pass a 'transform'"),
+        ({"targets": [0, 1]}, "targets has 2 rows"),
+        ({"targets": [1] * 8}, "the same for every image"),
+        ({"given": np.eye(5)}, "has 5 rows, but images has 8"),
+        ({"groups": [0, 1] * 4}, "need 8 groups"),
+    ],
+)
+def test_bad_calls_are_named(change, message):
+    with pytest.raises(InputError, match=message):
+        dependence_maps(
+            **{"model": plain_net(), "images": noise(8, 3, 9, 9), "targets": [0, 1] * 4, **change}
+        )
