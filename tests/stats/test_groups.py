@@ -184,6 +184,7 @@ def clustered(random, sizes, d, rho, noise):
     return x, rho * x + np.sqrt(1 - rho**2) * other, groups
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sizes", [[3] * 12, [1, 2, 4] * 6, range(1, 11)], ids=["equal", "unequal", "all different"]
 )

@@ -25,7 +25,7 @@ def with_classes_encoded(sample: Any) -> np.ndarray:
         kind = pd.api.types.infer_dtype(column)
         if kind in ("string", "bytes") or categorical[index % len(categorical)]:
             encoded.append(_one_hot(pd.factorize(column)[0], where))
-        elif any(isinstance(value, str | bytes) for value in column):
+        elif kind.startswith("mixed") and any(isinstance(value, str | bytes) for value in column):
             raise ValueError(f"{where} mixes text with other values")
         else:
             encoded.append(column.astype(np.float64)[:, None])

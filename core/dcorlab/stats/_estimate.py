@@ -158,19 +158,20 @@ def _correlation_interval(value: Tensor, left_out: Tensor, model: VarianceModel,
     jackknife = _jackknife_variance(_fisher(left_out))
     variance = torch.maximum(jackknife - floor, floor)
 
-    # The variance gained per unit of R². Towards 1, Fisher's scale has made the variance level. Within
-    # noise of zero the data cannot tell, and the upper end assumes 1/n. Simulation chose these forms.
+    # The variance gained per unit of R². Downwards it is all gone at zero. Upwards, within noise of zero,
+    # the data cannot tell and 1/n is assumed. Towards 1, Fisher's scale has made the variance level.
     strength, noise = value.clamp(0, 1), floor.sqrt()
-    per_unit = (1 - strength) ** 2 / (strength.maximum(model.plain) + noise)
-    slope = per_unit * (jackknife - 2 * floor).clamp(min=0)
+    excess, fading = (jackknife - 2 * floor).clamp(min=0), (1 - strength) ** 2
+    downwards = fading * excess / strength.maximum(model.plain).clamp(min=1e-6)
+    upwards = fading * (excess + noise / len(left_out)) / (strength.maximum(model.plain) + noise)
 
     def reach(growth: Tensor) -> Tensor:
         """The δ with δ² = quantile² (variance + growth δ)."""
         half = quantile**2 * growth / 2
         return half + (half**2 + quantile**2 * variance).sqrt()
 
-    low = (_fisher(value) - torch.maximum(reach(-slope), quantile * noise)).tanh()
-    high = (_fisher(value) + reach(slope + per_unit * noise / len(left_out))).tanh()
+    low = (_fisher(value) - torch.maximum(reach(-downwards), quantile * noise)).tanh()
+    high = (_fisher(value) + reach(upwards)).tanh()
     by_definition = (value == 0) & (left_out == 0).all(dim=0)  # a constant sample, or x given itself
     return Interval(
         *(torch.where(by_definition, 0, end) for end in (low.minimum(value), high.maximum(value)))

@@ -18,8 +18,6 @@ from dcorlab.base.progress import Progress, progress_bar
 from dcorlab.stats._groups import GROUP, ROW, Block, Groups
 from dcorlab.stats._pieces import Piece, Table, pieces, weighted
 
-_BAR_FROM_BLOCKS = 5
-
 
 class Tiles(ABC):
     """Some samples' offset distances, in one or more channels. Products are taken within a channel."""
@@ -103,7 +101,7 @@ class Tiles(ABC):
 
     def _pieces(self, description: str) -> Iterator[Piece]:
         spans = self.groups.spans(self.size)
-        with bar_if(self.n >= _BAR_FROM_BLOCKS * self.size, description) as advance:
+        with bar_if(len(spans) > 1, description) as advance:
             yield from pieces(self.stack, spans, advance)
         self._buffer = None
 
