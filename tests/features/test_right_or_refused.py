@@ -109,6 +109,34 @@ def test_a_batch_may_be_strings_or_a_list_of_samples():
     assert_close(found, expected)
 
 
+def test_a_forward_that_pads_for_itself():
+    model, (each, _) = Reviewer(), sentences()
+
+    def pad(names):
+        return pad_sequence([each[int(name)] for name in names], batch_first=True)
+
+    found = read(
+        model, list("01234"), forward=lambda net, names: net(pad(names)), mask=lambda names: pad(names) > 0
+    )
+    assert_close(found, torch.cat([model(one[None]).mean(1) for one in each]))
+
+
+def test_padding_tokens_without_a_mask_are_refused():
+    model, (each, ids) = Reviewer(), sentences()
+    model.config = namedtuple("Config", "pad_token_id")(0)
+    with pytest.raises(InputError, match="no mask"):
+        read(model, ids)
+    assert_close(read(model, each[1][None]), model(each[1][None]).mean(1))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_traced_model_gives_its_output():
+    model, inputs = nn.Linear(4, 3), torch.randn(5, 4)
+    assert_close(
+        read(torch.jit.trace(model, inputs), {"image": inputs, "label": torch.arange(5)}), model(inputs)
+    )
+
+
 def test_a_mapping_reaches_a_model_that_takes_it_whole():
     model = Net(lambda net, x: net.linear(x["left"] - x["right"]), linear=nn.Linear(4, 2))
     batch = {"left": torch.randn(5, 4), "right": torch.randn(5, 4)}
@@ -118,7 +146,7 @@ def test_a_mapping_reaches_a_model_that_takes_it_whole():
 @pytest.mark.parametrize(
     ("batch", "options", "message"),
     [
-        (lambda ids: (ids, (ids > 0).long()), {}, "seems to hold a mask"),
+        (lambda ids: (ids, (ids > 0).long()), {}, "would get no mask"),
         (lambda ids: ids, {"mask": lambda ids: ids == 0}, "no real position"),
         (lambda ids: ids, {"mask": lambda ids: ids > 0, "pooling": "flatten"}, "differing sizes"),
         (lambda ids: ids, {"mask": lambda ids: ids[:, :5] > 0}, "mask has 5 positions"),
@@ -151,6 +179,7 @@ AXES = {
     ),
     "time last": (lambda n, x: n.first(x).relu(), nn.Conv1d(6, 6, 1), 3, (2,)),
     "convolved, then normed": (lambda n, x: n.norm(n.first(x).mT), nn.Conv1d(6, 6, 1), 3, (1,)),
+    "pooled, then turned": (lambda n, x: n.first(x).mean(2, keepdim=True).mT, nn.Conv1d(6, 6, 1), 3, (1,)),
     "video": (lambda n, x: n.first(x), nn.Conv3d(6, 6, 1), 5, (2, 3, 4)),
     "frames": (
         lambda n, x: n.first(x.flatten(0, 1)).unflatten(0, (len(x), 6)),

@@ -129,8 +129,11 @@ def test_streamed_batches_are_shuffled_and_cover_every_sample_once(opened, passe
     assert max(passes) == 10
 
 
-def test_a_training_run_is_a_model(opened, run_job):
-    trained = run_job({"kind": "train", "preset": "shapes4-baseline", "samples": 128, "epochs": 1})
+def test_a_training_run_is_a_model(opened, run_job, folder):
+    fields = {"dataset": str(folder), "label": "label", "batch_size": 8, "epochs": 1}
+    trained = run_job({"kind": "train", "preset": "shapes4-baseline", **fields})
+    own = opened(dataset=str(folder), models=[str(trained.folder)])
+    assert own.models[0].trained_on == set(own.samples.split()[0].ids)
     inputs = opened(dataset="shapes4", samples=8, models=[str(trained.folder)])
     backbone = load_backbone("", weights=trained.folder / "encoder.safetensors")
     images = torch.stack([backbone.preprocessing(inputs.images.image(row)) for row in range(8)])

@@ -111,7 +111,10 @@ def _carried(name: str, source: Tensor, axis: int, output: Tensor) -> int | None
     if _RESHAPES.fullmatch(name):
         before = prod(source.shape[:axis])
         found = [at for at in axes if output.shape[at] == width and prod(output.shape[:at]) == before]
-    elif output is not source and _shares_memory(source, output) and source.stride() != output.stride():
+    elif _shares_memory(source, output) and (source.stride(), source.shape) != (
+        output.stride(),
+        output.shape,
+    ):
         found = [
             at for at in axes if output.stride(at) == source.stride(axis) and 1 < output.shape[at] <= width
         ]

@@ -27,16 +27,11 @@ _SHUFFLING = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomS
 def as_batch(item: Any, backbone: Backbone, mask: Mask | None) -> Batch:
     inputs = item[0] if isinstance(item, tuple | list) and item else item
     if backbone.forward:
-        batch = Batch((item,))
+        batch = Batch((item,), remask=mask)
     elif isinstance(inputs, Mapping):
         batch = _call_with(inputs, backbone)
     elif isinstance(inputs, Tensor | np.ndarray):
         batch = Batch((torch.as_tensor(inputs),))
-        if not mask and inputs is not item and _drops_a_mask(item, backbone):
-            raise InputError(
-                f"A batch is a tuple that seems to hold a mask, which {backbone.name} would not get. "
-                "Make it a mapping with 'input_ids' and 'attention_mask', or give 'forward' and 'mask'."
-            )
     else:
         raise InputError(
             "A batch must be a tensor or a mapping, or start with one. For any other, give 'forward'."
@@ -50,13 +45,14 @@ def as_batch(item: Any, backbone: Backbone, mask: Mask | None) -> Batch:
             else None
         )
     if real is None:
+        if not mask and not backbone.forward and _lacks_its_mask(batch, item, backbone):
+            raise InputError(
+                f"A batch seems to be padded, but {backbone.name} would get no mask. Make it a mapping with "
+                "'input_ids' and 'attention_mask', or give 'mask'."
+            )
         return batch
     real = torch.as_tensor(real)
-    if (
-        real.ndim < 2
-        or not ((real == 0) | (real == 1)).all()
-        or (not backbone.forward and len(real) != batch.size)
-    ):
+    if real.ndim < 2 or not _is_binary(real) or (not backbone.forward and len(real) != batch.size):
         raise InputError(
             "A 'mask' must be [samples, positions]: true or 1 at real positions, and 0 at padding."
         )
@@ -65,7 +61,7 @@ def as_batch(item: Any, backbone: Backbone, mask: Mask | None) -> Batch:
 
 def _call_with(inputs: Mapping[str, Any], backbone: Backbone) -> Batch:
     """Keys become the keywords that the model takes. If it takes none, it gets the mapping itself."""
-    parameters = inspect.signature(backbone.module.forward).parameters.values()
+    parameters = _parameters(backbone)
     named = [each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     keywords = {name: inputs[name] for name in named if name in inputs}
     if isinstance(backbone, HubBackbone):  # with targets it would compute a loss
@@ -84,11 +80,31 @@ def _call_with(inputs: Mapping[str, Any], backbone: Backbone) -> Batch:
     return Batch(kwargs=keywords)
 
 
-def _drops_a_mask(item: Any, backbone: Backbone) -> bool:
-    return "attention_mask" in inspect.signature(backbone.module.forward).parameters and any(
-        isinstance(part, Tensor) and part.shape == item[0].shape and ((part == 0) | (part == 1)).all()
-        for part in item[1:]
-    )
+def _lacks_its_mask(batch: Batch, item: Any, backbone: Backbone) -> bool:
+    """Whether token ids come with a mask that has no name, or a row ends in a run of padding tokens."""
+    ids = batch.main
+    if not isinstance(ids, Tensor) or ids.is_floating_point() or ids.ndim != 2:
+        return False
+    if all(each.name != "attention_mask" for each in _parameters(backbone)):
+        return False
+    others = [part for part in item[1:] if isinstance(part, Tensor)] if isinstance(item, tuple | list) else []
+    if any(part.shape == ids.shape and _is_binary(part) for part in others):
+        return True
+    config = getattr(backbone.module, "config", None)
+    pads = [getattr(config, name, None) for name in ("pad_token_id", "eos_token_id")]
+    ends = torch.cat([ids[:, :3], ids[:, -3:]])
+    return ids.shape[1] > 3 and any((ends == pad).all(dim=1).any() for pad in pads if isinstance(pad, int))
+
+
+def _is_binary(values: Tensor) -> bool:
+    return bool(((values == 0) | (values == 1)).all())
+
+
+def _parameters(backbone: Backbone) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(backbone.module.forward).parameters.values())
+    except ValueError:  # TorchScript has no signature
+        return []
 
 
 def in_stable_order(loader: Iterable[Any]) -> Iterator[Any]:

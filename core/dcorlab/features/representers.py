@@ -24,7 +24,7 @@ from dcorlab.features.sets import FeatureSet, Notes
 from dcorlab.features.store import FeatureStore
 from dcorlab.models.backbones import EMBEDDING, Backbone, Reading, load_backbone
 from dcorlab.models.downloads import cached_revision
-from dcorlab.models.names import RANDOM_SUFFIX
+from dcorlab.models.names import RANDOM_SUFFIX, check_model_name
 from dcorlab.models.taps import check_layers
 from dcorlab.specs.analysis import Precision
 
@@ -194,6 +194,8 @@ class Network(Representer):
     def check_layers(self, layers: Sequence[str]) -> None:
         if named := [layer for layer in layers if layer != EMBEDDING]:
             check_layers(named, [*self._card.layers, EMBEDDING], self.name)
+        elif not (self.weights or self._stored_card()) and "image" in self.bench.modalities:
+            check_model_name(self.architecture)  # before any other model has run
 
     def read(
         self, samples: Samples, readings: Sequence[Reading], progress: Progress | None = None
@@ -260,13 +262,17 @@ class Network(Representer):
 
     @property
     def _card(self) -> _Card:
+        if not self._stored_card():
+            self._load()
+        assert self._known
+        return self._known
+
+    def _stored_card(self) -> _Card | None:
+        """None also if this machine has since fetched other weights under the same name."""
         if not self._known and (record := self.bench.store.get_record(*self._key)):
             card = _Card(**record)
             if not card.repository or cached_revision(card.repository) in ("", card.revision):
                 self._known = card
-        if not self._known:
-            self._load()
-        assert self._known
         return self._known
 
     def _load(self) -> Backbone:

@@ -15,6 +15,7 @@ class Batch:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     mask: Tensor | None = None  # [n, ...] bool, true at real positions
     is_padded: bool = False  # whether any of the mask is false; asking a GPU would wait for it
+    remask: Callable[[Any], Any] | None = None  # the mask of the one argument, if the call itself pads it
     sample_axis: int | None = 0  # None if the one argument is a list with an item for each sample
     changes: tuple[tuple[str, str], ...] = ()  # what was done to a sample, as ("truncation", "cut to ...")
 
@@ -47,9 +48,6 @@ class Batch:
     def select(self, rows: Sequence[int]) -> Self:
         """Those samples. Arguments without a row for each sample stay whole."""
         rows, size, sample_axis = list(rows), self.size, self.sample_axis
-        mask = None if self.mask is None else self.mask[rows]
-        if sample_axis is None:
-            return replace(self, args=([self.args[0][row] for row in rows],)).masked(mask)
 
         def chosen(leaf: Any) -> Any:
             for axis in (sample_axis, 0):
@@ -59,13 +57,24 @@ class Batch:
                     return leaf[(*[slice(None)] * axis, rows)]
             return leaf
 
-        return self._map(chosen).masked(mask)
+        some = (
+            replace(self, args=([self.args[0][row] for row in rows],))
+            if sample_axis is None
+            else self._map(chosen)
+        )
+        if (
+            self.remask
+            and not self._holds_padding
+            and len(mask := torch.as_tensor(self.remask(*some.args))) == len(rows)
+        ):
+            return some.masked(mask)
+        return some.masked(None if self.mask is None else self.mask[rows])
 
     def padding(self) -> Tensor | None:
         """[n, 2]: the positions before and after each sample's own. None if there are none to cut off."""
         if self.mask is None or self.mask.ndim != 2 or not self.is_padded:
             return None
-        if all(self._time_axis(leaf) is None for leaf in leaves((self.args, self.kwargs))):
+        if not (self._holds_padding or self.remask):
             return None
         real = self.mask.byte()
         amounts = torch.stack([real.argmax(dim=1), real.flip(1).argmax(dim=1)], dim=1)
@@ -73,7 +82,8 @@ class Batch:
 
     def trimmed(self, before: int, after: int) -> Self:
         """Without so many positions at each end."""
-        assert self.mask is not None
+        if self.mask is None or not self._holds_padding:
+            return self
         length = self.mask.shape[1] - before - after
 
         def cut(leaf: Any) -> Any:
@@ -86,8 +96,12 @@ class Batch:
         real = None if mask is None else mask.cpu().bool()
         return replace(self, mask=real, is_padded=real is not None and not real.all())
 
+    @property
+    def _holds_padding(self) -> bool:
+        return any(self._time_axis(leaf) is not None for leaf in leaves((self.args, self.kwargs)))
+
     def _time_axis(self, leaf: Any) -> int | None:
-        if self.mask is None or not isinstance(leaf, Tensor) or leaf.ndim < 2:
+        if self.mask is None or not isinstance(leaf, Tensor) or leaf.ndim < 2 or self.sample_axis is None:
             return None
         axes = [axis for axis in range(leaf.ndim) if axis != self.sample_axis]
         return next((axis for axis in axes if leaf.shape[axis] == self.mask.shape[1]), None)

@@ -1,7 +1,6 @@
 """transformers' models of pictures, text and sound. Only loading one imports transformers."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from torch import Tensor, nn
@@ -9,10 +8,10 @@ from torch.nn.functional import normalize
 
 from dcorlab.base.errors import InputError
 from dcorlab.models.batches import Batch
-from dcorlab.models.modules import Backbone, Output
+from dcorlab.models.modules import Backbone, Output, home_of_forward
 from dcorlab.models.pooling import Axes, Pooling, pool
 from dcorlab.models.preprocessing import Preparer
-from dcorlab.models.taps import find_blocks, first_tensor
+from dcorlab.models.taps import first_tensor
 
 # For each tower of CLIP and its kin: the argument that calls for it, and its projection.
 TOWERS = {
@@ -44,13 +43,6 @@ class HubBackbone(Backbone):
     module: Any
     sequences: Preparer | None = None  # of text or sound
     recipe: SentenceRecipe | None = None
-
-    @cached_property
-    def blocks(self) -> list[str]:
-        found = find_blocks(self.module)
-        # A speech model's convolutions and a pooling head are not among its repeated units.
-        inner = [name for name in found if not name.startswith(("feature_extractor.", "head."))]
-        return inner or found
 
     @property
     def preparer(self) -> Preparer:
@@ -106,7 +98,7 @@ class HubBackbone(Backbone):
 
 def is_hub_model(model: nn.Module) -> bool:
     """Whether it is one of transformers' whole models, with their own `forward`."""
-    return type(model).forward.__module__.startswith("transformers.") and hasattr(model, "main_input_name")
+    return home_of_forward(model) == "transformers" and hasattr(model, "main_input_name")
 
 
 def has_dense_pooler(model: nn.Module) -> bool:

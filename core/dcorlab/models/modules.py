@@ -104,3 +104,9 @@ class Backbone:
 
     def _settings(self) -> str:
         return self.preprocessing.to_json() if self.preprocessing else ""
+
+
+def home_of_forward(model: nn.Module) -> str:
+    """The package that defines the model's `forward`."""
+    forward = getattr(type(model), "forward", None)  # TorchScript's classes have none
+    return str(getattr(forward, "__module__", "")).partition(".")[0]

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from dcorlab.models.batches import Batch
 from dcorlab.models.downloads import downloading
-from dcorlab.models.modules import Backbone, Output
+from dcorlab.models.modules import Backbone, Output, home_of_forward
 from dcorlab.models.names import check_architecture, check_pretrained
 from dcorlab.models.pooling import Pooling
 from dcorlab.models.preprocessing import Preprocessing
@@ -91,7 +91,7 @@ class PyramidBackbone(Backbone):
 
 def family_of(model: nn.Module) -> type[Backbone] | None:
     """None for any other model, or if it has a `forward` of the user's own, which may do anything."""
-    if not type(model).forward.__module__.startswith(("timm.", "dcorlab.")):
+    if home_of_forward(model) not in ("timm", "dcorlab"):
         return None
     if hasattr(model, "forward_head"):
         return TimmBackbone
