@@ -130,7 +130,7 @@ def test_streamed_batches_are_shuffled_and_cover_every_sample_once(opened, passe
 
 
 def test_a_training_run_is_a_model(opened, run_job, folder):
-    fields = {"dataset": str(folder), "label": "label", "batch_size": 8, "epochs": 1}
+    fields = {"dataset": str(folder), "label": "class", "batch_size": 8, "epochs": 1}
     trained = run_job({"kind": "train", "preset": "shapes4-baseline", **fields})
     own = opened(dataset=str(folder), models=[str(trained.folder)])
     assert own.models[0].trained_on == set(own.samples.split()[0].ids)

@@ -62,7 +62,7 @@ class Reader:
         self.passes = Passes(backbone, readings, axes, all_run)
         self.changes: Counter[tuple[str, str]] = Counter()
         self.shapes: set[tuple[int, ...]] = set()  # of one sample's input
-        self.reads_tokens = False
+        self.reads_tokens = self.saw_padding = False
         weights = [each for each in backbone.module.parameters() if each.is_floating_point()]
         self._device, self.dtype = backbone.device, weights[0].dtype if weights else None
         check_precision(precision, self._device)
@@ -89,6 +89,7 @@ class Reader:
                 "The 'mask' leaves a sample with no real position. It must be true at real ones."
             )
         self.changes.update(batch.changes)
+        self.saw_padding |= batch.is_padded
         with computing(self.precision, self._device):
             is_checked = self._checked_size >= min(batch.size or 1, 2)
             found = (

@@ -54,7 +54,7 @@ def notes_of(reader: Reader, reading: AnyReading, count: int) -> Notes:
     if reader.shapes:
         largest = " × ".join(f"{side:,}" for side in max(reader.shapes)) or "1"
         unit = " tokens" if reader.reads_tokens else " values" * (len(max(reader.shapes)) == 1)
-        facts["input size"] = f"{'up to ' * (len(reader.shapes) > 1)}{largest}{unit}"
+        facts["input size"] = f"{'up to ' * (len(reader.shapes) > 1 or reader.saw_padding)}{largest}{unit}"
     facts["embedding"] = reader.passes.embedding_is
     own = str(reader.dtype or "float32").removeprefix("torch.")
     facts["precision"] = own if reader.precision == "float32" else reader.precision
