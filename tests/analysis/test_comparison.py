@@ -6,6 +6,7 @@ from torch.utils.data import DataLoader
 from dcorlab import stats
 from dcorlab.analysis.comparison import compare_features, compare_models, report
 from dcorlab.base.errors import InputError
+from dcorlab.stats import _alignment
 from tests.stats import oracle
 from tests.stats.test_alignment import ORACLES
 
@@ -104,6 +105,7 @@ def test_a_measure_that_fits_noise_perfectly_is_called_out():
 )
 def test_a_map_made_in_blocks_is_the_whole_map_in_clustered_order(monkeypatch, fields):
     models = families(18)
+    monkeypatch.setattr(_alignment, "_MOST_SHUFFLES", 1)
     blocks = compare_features(*models, permutations=0, **fields)
     monkeypatch.setattr(report, "AT_ONCE", 200)
     whole = compare_features(*models, permutations=0, **fields)

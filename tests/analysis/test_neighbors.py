@@ -1,5 +1,7 @@
 import numpy as np
+import pandas as pd
 import pytest
+import soundfile
 import torch
 from sklearn.metrics import confusion_matrix
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
@@ -128,11 +130,21 @@ def test_the_interval_of_a_paired_difference_covers():
     assert 0.92 < np.mean([gap.low <= 0.1 <= gap.high for gap in gaps]) < 0.98
 
 
-def test_the_function_gives_the_numbers_of_its_job(run_job, tmp_path):
-    x, labels, groups = points(120), np.arange(120) % 11, np.arange(120) // 2
+@pytest.mark.parametrize("grouped", [False, True])
+def test_the_function_gives_the_numbers_of_its_job(run_job, tmp_path, grouped):
+    x, labels, groups = points(120), np.arange(120) // 2 % 5, np.arange(120)[::-1] // 2
     np.savez(tmp_path / "x.npz", embeddings=x, label=labels, source=groups)
-    job = run_job({"kind": "neighbors", "models": [str(tmp_path / "x.npz")], "samples": 90, "k": 3})
-    report = find_neighbors(x, {"label": labels, "source": groups}, names="x.npz", samples=90, k=3)
+    job = run_job(
+        {
+            "kind": "neighbors",
+            "models": [str(tmp_path / "x.npz")],
+            "samples": 90,
+            "k": 3,
+            "groups": "source" if grouped else None,
+        }
+    )
+    columns = {"label": labels} if grouped else {"label": labels, "source": groups}
+    report = find_neighbors(x, columns, groups=groups if grouped else None, names="x.npz", samples=90, k=3)
     assert (report.summary, list(report.results)) == (job.summary, list(job.results))
     assert report.results["accuracy"].rows == job.results["accuracy"].rows
     assert index_of(report) == read_index(job)
@@ -163,6 +175,8 @@ def test_the_split_keeps_a_group_together():
     assert 0 < asked.mean() < 0.5 and not set(groups[asked]) & set(groups[~asked])
     kept = index_of(find_neighbors(x, labels, groups=groups, held_out=groups < 7)).queries
     assert kept == list(range(28))
+    cut = find_neighbors(x, labels, groups=groups, held_out=np.arange(120) < 30)
+    assert index_of(cut).queries == kept and "both sides" in cut.warnings[0]
 
 
 def test_copies_in_a_group_do_not_narrow_the_interval():
@@ -187,3 +201,23 @@ def test_layers_are_scored_apart_and_sentences_and_classes_shown_in_words():
     assert list(report.summary["knn"]) == ["net: early", "net: late"]
     assert (index_of(report).texts, index_of(report).classes) == (texts, {"label": ["tench", "sea lion"]})
     assert report.results["neighbors"].modality == "text"
+
+
+@pytest.mark.parametrize("modality", ["text", "sound"])
+def test_sentences_and_sounds_get_a_gallery_and_no_maps(run_job, tmp_path, modality):
+    sentences = [f"Sentence number {row}." for row in range(8)]
+    if modality == "text":
+        dataset = tmp_path / "reviews.csv"
+        pd.DataFrame({"text": sentences, "label": ["good", "bad"] * 4}).to_csv(dataset, index=False)
+    else:
+        dataset = tmp_path / "calls"
+        for row in range(8):
+            (folder := dataset / ["owl", "wren"][row % 2]).mkdir(parents=True, exist_ok=True)
+            soundfile.write(folder / f"{row}.wav", points(50, row).ravel() / 9, 8000)
+    np.save(tmp_path / "x.npy", points(8))
+    spec = {"dataset": str(dataset), "models": [str(tmp_path / "x.npy")]}
+    run = run_job({"kind": "neighbors", **spec})
+    assert run.results["neighbors"].modality == modality
+    assert read_index(run).texts == (sentences if modality == "text" else None)
+    with pytest.raises(InputError, match=f"drawn over pictures, and .* holds {modality}"):
+        run_job({"kind": "gradcam", **spec})

@@ -49,7 +49,13 @@ class Arguments:
         groups: Any = None,
     ) -> Self:
         """`labels` is one column, or a mapping or frame of columns. Integers are classes."""
-        named = dict(zip(model_names(names or _own_names(features), len(features)), features, strict=True))
+        named = dict(
+            zip(
+                model_names(_own_names(features) if names is None else names, len(features)),
+                features,
+                strict=True,
+            )
+        )
         models = {name: as_layers(given, name) for name, given in named.items()}
         first, n = next((name, row_count(layers)) for name, layers in models.items())
         for name, layers in models.items():
@@ -233,11 +239,11 @@ def as_texts(texts: Any, name: str, n: int) -> list[str]:
     return [str(text) for text in column]
 
 
-def as_groups(groups: Any, n: int) -> np.ndarray | None:
-    """[n] codes, numbered as the groups first appear, so that their names change no result."""
+def as_groups(groups: Any, n: int, sort: bool = False) -> np.ndarray | None:
+    """[n] codes, numbered as the groups first appear or, with `sort`, in the order of their names."""
     if groups is None:
         return None
-    codes, _ = pd.factorize(_one_column(groups, "groups"))
+    codes, _ = pd.factorize(_one_column(groups, "groups"), sort=sort)
     check_rows("groups", len(codes), n, "the sample")
     if (codes < 0).any():
         raise InputError(f"groups has no value at index {np.argmin(codes)}. Every row needs a group.")

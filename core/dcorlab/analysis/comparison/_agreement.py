@@ -93,8 +93,8 @@ def _matches(maps: Sequence[Shown]) -> dict[str, list[str]]:
     """Each row's closest column under each measure, where there is a choice."""
     axes, matches = maps[0].axes, []
     for shown in maps:
-        values = shown.heatmap.values
-        matches.append((values.clone().fill_diagonal_(-torch.inf) if axes.within else values).argmax(dim=1))
+        values = shown.heatmap.values.round(decimals=5)  # rounding error must not break a tie
+        matches.append((values.fill_diagonal_(-torch.inf) if axes.within else values).argmax(dim=1))
     return {
         name: [axes.columns[best[row]] for best in matches]
         for row, name in enumerate(axes.rows)

@@ -211,7 +211,7 @@ class Shown:
             )
         means = (found.values.sum(dim=1) - found.values.diagonal()) / (len(axes.rows) - 1)
         verdict = f"{pair} are the most alike of {among}, at {score}."
-        if len(axes.rows) > 2:
+        if means.max() - means.min() > 1e-3:
             odd = axes.rows[int(means.argmin())]
             verdict += f" {odd} is least like the others, at {means.min():.3f} on average."
         return verdict

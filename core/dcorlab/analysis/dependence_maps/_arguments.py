@@ -14,7 +14,9 @@ from dcorlab.analysis.dependence_maps.question import RowsOf
 from dcorlab.base.errors import InputError
 from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples
 from dcorlab.models.backbones import Backbone
-from dcorlab.models.preprocessing import Preprocessing
+from dcorlab.models.hub_inputs import HubPreprocessing
+from dcorlab.models.hub_models import is_hub_model
+from dcorlab.models.preprocessing import Preprocessing, Preprocessor
 
 
 def image_count(images: Any) -> int:
@@ -80,7 +82,18 @@ def _is_prepared(image: Any) -> bool:
     return not isinstance(image, Image.Image) and torch.as_tensor(image).is_floating_point()
 
 
-def _declared(backbone: Backbone) -> Preprocessing | None:
+def _declared(backbone: Backbone) -> Preprocessor | None:
+    """The preprocessing that a timm or Hugging Face model was published with."""
+    if is_hub_model(backbone.module):
+        from transformers import AutoImageProcessor
+
+        source = getattr(backbone.module, "name_or_path", "")
+        try:
+            return HubPreprocessing(AutoImageProcessor.from_pretrained(source, trust_remote_code=False))
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"The preprocessing of {backbone.name} was not found. Pass a 'transform'."
+            ) from error
     config = getattr(backbone.module, "pretrained_cfg", {})
     return Preprocessing.from_config(config) if {"input_size", "mean", "std"} <= set(config) else None
 

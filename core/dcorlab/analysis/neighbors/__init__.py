@@ -9,6 +9,7 @@ from dcorlab.analysis.arguments import (
     Arguments,
     Features,
     as_flags,
+    as_groups,
     as_texts,
     check_fields,
     model_names,
@@ -75,9 +76,9 @@ def find_neighbors(
     given = everything.sample(spec.samples, spec.seed, spec.label)
     if given.groups is not None and not given.groups.any():
         raise InputError("All samples are in one group, so none has a neighbour outside its own.")
-    split = seeded_split(n, everything.labels) if held_out is None else as_flags(held_out, "held_out", n)
+    split = _split(everything, held_out, groups)[given.rows] if spec.queries == "held_out" else None
     seen = np.zeros(n, dtype=bool) if trained_on is None else as_flags(trained_on, "trained_on", n)
-    is_query, is_voter = _roles(given, split[given.rows] if spec.queries == "held_out" else None, spec.seed)
+    is_query, is_voter = _roles(given, split)
     is_query = _unseen(given, is_query, seen[given.rows])
 
     embeddings, votes = given.embeddings(), {}
@@ -140,15 +141,27 @@ def _entries(features: Features, names: Sequence[str] | str | None) -> dict[str,
     return dict(zip(model_names(names, len(features)), features.values(), strict=True))
 
 
-def _roles(given: Arguments, held_out: np.ndarray | None, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def _split(everything: Arguments, held_out: Any, groups: Any) -> np.ndarray:
+    """Which samples are held out, by a job's rules. No group is on both sides."""
+    n = len(everything)
+    codes = np.arange(n) if groups is None else as_groups(groups, n, sort=True)
+    assert codes is not None
+    if held_out is not None:
+        held_out = as_flags(held_out, "held_out", n)
+        shared = held_out & np.isin(codes, codes[~held_out])
+        usable = 2 * shared.sum() <= held_out.sum()
+        if shared.any():
+            remedy = "Those groups are not scored." if usable else "A seeded fifth of the groups is used."
+            everything.warnings.append(f"'held_out' puts some groups on both sides. {remedy}")
+        if usable:
+            return held_out & ~shared
+    firsts = np.unique(codes, return_index=True)[1]
+    labels = {name: column.select(firsts) for name, column in everything.labels.items()}
+    return seeded_split(len(firsts), labels)[codes]
+
+
+def _roles(given: Arguments, held_out: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Which samples are queries, and which vote."""
-    if held_out is not None and given.groups is not None:
-        # A random member decides for its group, which keeps the held-out share and leaves whole groups alone.
-        order = np.random.default_rng([seed, 1]).permutation(len(given))  # not the draw that made the split
-        together = held_out[order[np.unique(given.groups[order], return_index=True)[1]]][given.groups]
-        if moved := int((together != held_out).sum()):
-            given.facts["groups"] = {"split": f"{moved:,} samples changed sides to stay with their group"}
-        held_out = together
     if held_out is not None and 0 < held_out.sum() < len(held_out) - 1:
         return held_out, ~held_out
     if held_out is not None:
