@@ -10,13 +10,10 @@ from dcorlab.models.names import RANDOM_SUFFIX, check_model_name
 from dcorlab.service.input_schemas import EmbeddingsEntry
 from dcorlab.service.store import Store, artifacts, inputs, jobs
 from dcorlab.specs.base import Spec
-from dcorlab.specs.kinds import KINDS
 from dcorlab.specs.sweep import SpecError, expand
 from dcorlab_server.data_checks import blaming, check_data
 from dcorlab_server.model_catalogue import ModelCatalogue
 from dcorlab_server.open_datasets import OpenDatasets
-
-OFFERED = {name: kind for name, kind in KINDS.items() if not kind.spec.internal}
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,10 @@ from dcorlab.service.schemas import Problem
 from dcorlab.service.store import Store
 from dcorlab.service.store.disk import DiskGauge
 from dcorlab.service.store.queue import Queue
+from dcorlab.specs.kinds import OFFERED
 from dcorlab_server import monitoring
 from dcorlab_server.access import AccessControl
-from dcorlab_server.admission import OFFERED, Admission
+from dcorlab_server.admission import Admission
 from dcorlab_server.model_catalogue import ModelCatalogue
 from dcorlab_server.open_datasets import OpenDatasets
 from dcorlab_server.problems import handle_errors

@@ -137,6 +137,8 @@ def test_results_and_artifacts(client, http, finish, tmp_path):
     page = http.get(f"/jobs/{job.id}/artifacts/report.html").headers
     assert page["Content-Type"] == "application/octet-stream"
     assert page["Content-Disposition"].startswith("attachment")
+    renamed = http.get(f"/jobs/{job.id}/artifacts/report.html", params={"filename": 'my "run"\r\n.html'})
+    assert renamed.headers["Content-Disposition"] == "attachment; filename*=UTF-8''my%20%22run%22%0D%0A.html"
     for path in ("../../../../dcorlab.db", "/results.json", "maps", "*.json", "x" * 5000, "results.json/x"):
         with pytest.raises(ApiError) as refusal:
             client.artifact(job, path)
@@ -158,6 +160,8 @@ def test_a_job_that_trained_an_encoder_is_a_model(client, finish):
 def test_every_kind_is_listed_with_an_example_that_is_accepted(client):
     kinds = client.kinds()
     assert [kind.name for kind in kinds] == [name for name, kind in KINDS.items() if not kind.spec.internal]
+    with pytest.raises(ApiError, match="extract"):
+        client.submit({"kind": "extract", "job": COMPARE, "only": [0]})
     for kind in kinds:
         assert client.validate(kind.example)[0]["kind"] == kind.name
         assert set(kind.main_fields) <= set(kind.json_schema["properties"])

@@ -22,8 +22,10 @@ class Unreadable(torch.utils.data.Dataset):
 
 
 def raised_by_a_loader(error):
+    batches = iter(torch.utils.data.DataLoader(Unreadable(error), num_workers=1))
     with pytest.raises(type(error), match="Traceback") as raised:
-        next(iter(torch.utils.data.DataLoader(Unreadable(error), num_workers=1)))
+        next(batches)
+    next(batches, None)  # ends its process, which a later garbage collection would wait for in vain
     return raised.value
 
 

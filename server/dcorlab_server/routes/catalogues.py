@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from dcorlab.service.schemas import KindInfo, Models
 from dcorlab.service.store import artifacts
 from dcorlab.specs.base import Reference
-from dcorlab_server.admission import OFFERED
+from dcorlab.specs.kinds import OFFERED
 from dcorlab_server.dependencies import AdmissionDep, CatalogueDep, StoreDep
 
 router = APIRouter(tags=["catalogues"])

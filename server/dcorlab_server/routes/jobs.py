@@ -8,7 +8,7 @@ from pydantic_core import from_json
 from dcorlab.base.errors import InputError
 from dcorlab.service.schemas import Job, JobEdit, JobPage, Validation
 from dcorlab.service.store import jobs, trash
-from dcorlab_server.admission import OFFERED
+from dcorlab.specs.kinds import OFFERED
 from dcorlab_server.dependencies import AdmissionDep, Force, ReconcilerDep, StoreDep
 
 router = APIRouter(tags=["jobs"])

@@ -59,13 +59,18 @@ def list_artifacts(job_id: str, store: StoreDep) -> list[Artifact]:
 
 
 @router.get("/artifacts/{path:path}", response_class=Response)
-def get_artifact(job_id: str, path: str, store: StoreDep) -> Response:
+def get_artifact(
+    job_id: str,
+    path: str,
+    store: StoreDep,
+    filename: Annotated[str | None, Query(max_length=255, description="What a browser saves it as.")] = None,
+) -> Response:
     key, size = artifacts.find_artifact(store, job_id, path)
     file = PurePosixPath(path)
     disposition = "inline" if file.suffix in _SHOWN else "attachment"
     headers = {
         "Content-Length": str(size),
-        "Content-Disposition": f"{disposition}; filename*=UTF-8''{quote(file.name, safe='')}",
+        "Content-Disposition": f"{disposition}; filename*=UTF-8''{quote(filename or file.name, safe='')}",
         "Cache-Control": "no-store" if path.startswith("checkpoints/") else "private, max-age=86400",
     }
     media_type = _SHOWN.get(file.suffix, "application/octet-stream")
