@@ -130,6 +130,8 @@ def test_streamed_batches_are_shuffled_and_cover_every_sample_once(opened, passe
 
 
 def test_a_training_run_is_a_model(opened, run_job, folder):
+    for index in range(10, 30):
+        draw(folder / "ab"[index % 2] / f"{index}.png", index)
     fields = {"dataset": str(folder), "label": "class", "batch_size": 8, "epochs": 1}
     trained = run_job({"kind": "train", "preset": "shapes4-baseline", **fields})
     own = opened(dataset=str(folder), models=[str(trained.folder)])

@@ -105,7 +105,7 @@ class Inputs:
             if (model.name, layer) not in self._saved:
                 self._saved.add((model.name, layer))
                 columns = dict(self.labels)
-                if self.group_column in self.samples.other_columns:
+                if self.group_column and self.group_column in self.samples.other_columns:
                     columns[self.group_column] = self.samples.other_columns[self.group_column]
                 save_features(self.context, model.name, layer, values, self.ids, columns)
         return {layer: values for (layer, _), values in found.items()}

@@ -50,7 +50,7 @@ class Batch:
         rows, size, sample_axis = list(rows), self.size, self.sample_axis
 
         def chosen(leaf: Any) -> Any:
-            for axis in (sample_axis, 0):
+            for axis in (sample_axis or 0, 0):
                 if _shape(leaf)[axis : axis + 1] == (size,):
                     if isinstance(leaf, list | tuple):
                         return [leaf[row] for row in rows]

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import distribution
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -41,7 +42,7 @@ def distinct_words(class_names: Sequence[str]) -> list[str]:
 def _lemmas() -> dict[str, str]:
     # Found without importing timm, which takes seconds.
     file = distribution("timm").locate_file("timm/data/_info/imagenet_synset_to_lemma.txt")
-    table = file.read_text(encoding="utf-8")
+    table = Path(str(file)).read_text(encoding="utf-8")
     return dict(line.split("\t", 1) for line in table.splitlines())
 
 

@@ -170,7 +170,7 @@ def _choose_modality(name: Source, config: Any, offered: Sequence[Modality]) -> 
     if hasattr(config, "vision_config"):
         reads = ["image", "text"] if config.model_type in _TEXT_TOWERS else ["image"]
     elif type(config) in transformers.MODEL_MAPPING:
-        kind = transformers.MODEL_MAPPING[type(config)]
+        kind: Any = transformers.MODEL_MAPPING[type(config)]
         reads = [_MODALITIES.get((kind[0] if isinstance(kind, tuple) else kind).main_input_name)]
     if config.model_type == "vit_mae":
         raise InputError(f"{name} drops and shuffles patches at random. Use its timm version instead.")

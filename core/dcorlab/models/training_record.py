@@ -24,6 +24,7 @@ def seen_among(samples: Samples, record: str) -> frozenset[str]:
 
 
 def _digests(samples: Samples) -> list[str]:
+    assert samples.source
     versions = [samples.source.version(position) for position in samples.positions.tolist()]
     if len(set(versions)) == 1:  # a downloaded set has one version for all of its samples
         versions = [version + name for version, name in zip(versions, samples.ids, strict=True)]
