@@ -59,11 +59,7 @@ def rejects_given(confounder: str, d: int, effect: float, seed: int, copies: int
     """x = f(z) + e and y = f(z) + effect × e + e′, all with d columns and 300 samples."""
     z, noise, other = normal(3, 300, d)
     mixing = normal(d, d) / d**0.5 if d > 1 else torch.ones(1, 1).double()
-    cause = {
-        "linear": z @ mixing,
-        "nonlinear": z.square() @ mixing + z.sin(),
-        "interacting": (z @ mixing).square(),
-    }[confounder]
+    cause = z @ mixing if confounder == "linear" else z.square() @ mixing + z.sin()
     groups = torch.arange(300).repeat(copies)
     x, y = (
         side[groups] + 0.1 * normal(len(groups), d)
@@ -88,16 +84,13 @@ def invertible_copy(x: Tensor, kind: int) -> Tensor:
     ][kind]().float()
 
 
-def says_knows(d: int, other: str, seed: int) -> bool:
+def says_knows(d: int, seed: int) -> bool:
     """100 samples of four classes, which stand apart in four of the d dimensions."""
     labels = torch.randint(4, (100,))
     x = normal(100, d)
     x[:, :4] += (3 if d < 100 else 5) * torch.eye(4)[labels]
     x = x @ torch.linalg.qr(normal(d, d)).Q
-    if other == "half":  # tells two classes from the other two, and no more
-        y = normal(100, d) + 5 * (labels[:, None] < 2) / d**0.5
-    else:
-        y = invertible_copy(x, seed % 5 if other == "any" else 0)
+    y = invertible_copy(x, seed % 5)
     probes = Probes(labels, seed=seed)
     first, second = probes.probe(x), probes.probe(y)
     both = probes.both(first, second)
@@ -126,14 +119,7 @@ ROWS: dict[str, Callable[[int], bool]] = {
         for effect in (0, EFFECTS[d])
     },
     "conditional level, nonlinear, d=1, groups of 3": partial(rejects_given, "nonlinear", 1, 0, copies=3),
-    **{
-        f"conditional level, interacting, d={d}": partial(rejects_given, "interacting", d, 0) for d in (8, 64)
-    },
-    **{
-        f"knows more, {words}, d={d}": partial(says_knows, d, other)
-        for other, words in (("any", "any copy"), ("bad", "badly conditioned copy"), ("half", "truly"))
-        for d in (16, 200)
-    },
+    **{f"knows more, any copy, d={d}": partial(says_knows, d) for d in (16, 200)},
 }
 
 

@@ -3,11 +3,11 @@ import os
 
 import pytest
 import torch
-from dcorlab.stats._fast_paths import FastPath
 from typer.testing import CliRunner
 
 from dcorlab.cli import app
 from dcorlab.doctor import backends, compute
+from dcorlab.stats._fast_paths import FastPath
 from tests.service.backends import Postgres, Redis, free_port
 
 

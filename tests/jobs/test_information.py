@@ -9,7 +9,9 @@ from dcorlab.data.embeddings import read_embeddings, write_embeddings
 from dcorlab.data.samples import LabelColumn
 from dcorlab.features.extraction import shuffled_batches
 from dcorlab.models.class_names import encode_text, in_words
+from dcorlab.specs.kinds import parse_spec
 from tests.jobs.oracles import information_table
+from tests.jobs.test_zoo import built, finish  # noqa: F401
 
 N = 96
 CLASSES = ("ant", "bee", "cat", "dog")
@@ -107,6 +109,23 @@ def test_a_model_that_fails_is_reported_and_the_others_finish(run_job):
     run = run_job({"kind": "information", "dataset": "shapes4", "models": models, **fields})
     assert list(run.summary["failed"]) == ["no_such_model"] and len(run.summary["ranking"]) == 2
     assert "no_such_model failed" in run.results["warnings"].text
+
+
+def test_a_zoo_takes_what_its_parts_extracted_with_one_model_in_memory(tmp_path, built):  # noqa: F811
+    fields = {"targets": "onehot", "other_targets": [], "other_poolings": [], "samples": 24}
+    spec = parse_spec(
+        {"kind": "information", "dataset": "shapes4", "models": ["convnet4:random"] * 6, **fields}
+    )
+    finish(spec.parts()[1], tmp_path / "part")
+    outcomes = [
+        "Its worker was lost.",
+        tmp_path / "part" / "out",
+        "The job passed this worker's memory limit.",
+    ]
+    summary = finish(spec, tmp_path / "whole", outcomes)
+    assert built == [0] * 4 and list(summary["failed"]) == ["convnet4:random (5)", "convnet4:random (6)"]
+    alone = finish(spec.model_copy(update={"models": spec.models[:4]}), tmp_path / "alone")
+    assert (summary["ranking"], summary["partners"]) == (alone["ranking"], alone["partners"])
 
 
 def test_a_projection_leaves_a_positive_partial_value_though_it_knows_nothing_else(ask):

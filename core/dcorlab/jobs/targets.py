@@ -11,6 +11,7 @@ from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.embeddings import Embeddings, read_embeddings
 from dcorlab.data.samples import LabelColumn, Samples
 from dcorlab.features.store import TensorCache
+from dcorlab.jobs._model_names import display_names
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.inputs import Inputs
 from dcorlab.models.class_names import distinct_words, encode_text, in_words
@@ -30,7 +31,8 @@ class Targets:
         if name == ONEHOT or name in TEXT_ENCODERS:
             return cls(name, context)
         if path := context.host.find_embeddings(name):
-            return cls(path.name, context, read_embeddings(path))
+            (shown,), options = display_names([name]), context.host.find_options("embeddings", name)
+            return cls(shown, context, read_embeddings(path, shown, options=options))
         if is_hub_id(name):
             return cls(name, context)
         raise InputError(f"Unknown targets {name!r}.{did_you_mean(name, [ONEHOT, *TEXT_ENCODERS])}")

@@ -22,7 +22,7 @@ class DependenceSpec(AnalysisSpec):
     layer: Name = Field(
         "embedding", description="The layer to measure; `embedding` is the final representation."
     )
-    pooling: Literal["auto", "mean", "max"] = Field(
+    pooling: Literal["auto", "mean", "max", "last"] = Field(
         "auto", description="`auto` takes the class token where there is one, else the mean over positions."
     )
     hidden: int = Field(32, ge=1, le=128, description="Hidden units of each two-layer dependence network.")

@@ -6,7 +6,8 @@ from pydantic import Field, model_validator
 
 from dcorlab.base.errors import InputError
 from dcorlab.specs.analysis import MAX_MODELS, MODELS_HELP, AnalysisSpec, Pooling
-from dcorlab.specs.base import PresetSpec, Reference
+from dcorlab.specs.base import PresetSpec, Reference, Spec
+from dcorlab.specs.extract import extraction_parts
 from dcorlab.specs.targets import LabelName, Semi, TargetsName
 
 DETAILED_MODELS = 16  # the most that are measured against one another
@@ -55,6 +56,12 @@ class InformationSpec(AnalysisSpec, PresetSpec):
     probe_samples: int = Field(
         5000, ge=100, le=50_000, description="The held-out probes use at most this many of the samples."
     )
+
+    def parts(self) -> list[Spec]:
+        # Flattened maps are not stored, and the job's own pass for other poolings may cover every sample.
+        checks = self.other_poolings and len(self.models) <= DETAILED_MODELS
+        covered = checks and self.samples is not None and self.samples <= self.check_samples
+        return [] if covered or self.pooling.startswith("flatten") else extraction_parts(self)
 
     @model_validator(mode="after")
     def _check_batches(self) -> Self:

@@ -1,6 +1,6 @@
 """The `information` job."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -14,6 +14,7 @@ from dcorlab.base.progress import Progress
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.exhibits import exhibit
 from dcorlab.jobs.inputs import Inputs, Model, open_inputs
+from dcorlab.jobs.kinds.extract import Needs, take_parts
 from dcorlab.jobs.targets import Targets, labelled_rows
 from dcorlab.models.backbones import EMBEDDING
 from dcorlab.models.pooling import Pooling
@@ -37,7 +38,13 @@ def run(spec: InformationSpec, context: JobContext) -> Report:
         partial(exhibit, inputs.samples) if spec.dataset else None,
     )
     seen = [model.name for model in inputs.models if not model.trained_on.isdisjoint(inputs.ids)]
-    return investigate(question, _Models(question, inputs), context.stage, seen)
+    return investigate(question, _Models(question, inputs, take_parts(spec, inputs)), context.stage, seen)
+
+
+def needs(spec: InformationSpec, context: JobContext) -> Needs:
+    return Needs(
+        _open(spec, Targets.open(spec.targets, context)), [[EMBEDDING]] * len(spec.models), spec.pooling
+    )
 
 
 def _open(spec: InformationSpec, source: Targets) -> Inputs:
@@ -69,6 +76,7 @@ class _Models:
 
     question: Question
     inputs: Inputs
+    lost: Mapping[str, str]  # the models that ended another worker's process, with why
 
     @property
     def names(self) -> list[str]:
@@ -122,4 +130,6 @@ class _Models:
         return ((rows, [found[EMBEDDING] for found in models]) for rows, models in stream)
 
     def _model(self, inputs: Inputs, name: str) -> Model:
+        if name in self.lost:
+            raise InputError(self.lost[name])
         return inputs.models[self.names.index(name)]
