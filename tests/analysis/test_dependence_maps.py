@@ -204,10 +204,10 @@ def test_the_function_gives_the_maps_of_its_job(run_job, tmp_path):
         (folder := tmp_path / drawn.column().class_of(row)).mkdir(exist_ok=True)
         drawn.image(row).save(folder / f"{row:02d}.png")
     files = sorted(tmp_path.glob("*/*.png"))
-    job = run_job({**SPEC, "dataset": str(tmp_path), "samples": 20})
+    job = run_job({**SPEC, "dataset": str(tmp_path), "samples": 20, "images": 2})
     x, y = (load_backbone("convnet4:random", seed=seed).module for seed in (0, 1))
     pictures, labels = [Image.open(file) for file in files], [file.parent.name for file in files]
-    report = dependence_maps(x, pictures, labels, y, explain=4, samples=20)
+    report = dependence_maps(x, pictures, labels, y, explain=2, samples=20)
     assert (report.summary.keys(), report.results.keys()) == (job.summary.keys(), job.results.keys())
     expected = np.load(job.folder / "maps.npz")
     for name in ("x", "y", "x_given_y"):
@@ -286,6 +286,7 @@ def test_a_lone_logit_is_negated_for_negatives(names, captions):
         ({"model": "resnet18"}, "must be a torch module"),
         ({"images": noise(8, 9, 9, 3)}, r"\[n, channels, height, width\]"),
         ({"images": [Image.new("RGB", (9, 9 + row)) for row in range(8)]}, "Pass a 'transform'"),
+        ({"model": timm.models.Hiera(embed_dim=4, stages=(1, 1, 1, 1))}, "reorders its patches"),
         ({"targets": [0, 1]}, "targets has 2 rows"),
         ({"targets": [1] * 8}, "the same for every image"),
         ({"given": np.eye(5)}, "has 5 rows, but images has 8"),

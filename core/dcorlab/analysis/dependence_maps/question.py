@@ -16,6 +16,8 @@ from dcorlab.models.class_names import distinct_words, in_words, synonyms
 from dcorlab.models.preprocessing import to_pixels
 from dcorlab.specs.gradcam import GradcamSpec
 
+_REORDERING = ("Hiera", "HieraModel", "ViTMAEModel")
+
 RowsOf = Callable[[Samples], Tensor]  # a row for each of some samples
 
 
@@ -92,6 +94,8 @@ class Side:
     def prepare(
         cls, name: str, backbone: Backbone, inputs: RowsOf, layer: str | None, queries: Samples
     ) -> "Side":
+        if any(type(part).__name__ in _REORDERING for part in backbone.module.modules()):
+            raise InputError(f"{name} reorders its patches, so a map would show them in the wrong places.")
         example = inputs(queries.select([0]))
         if layer:
             Trace(backbone, example, layer)  # refuses a bad layer before the references are run
