@@ -25,7 +25,7 @@ def measures_table(maps: Sequence[Shown]) -> Table:
                 values.mean().item(),
                 shuffled.mean().item(),
                 values.max().item(),
-                *(shown.ends(*shown.highest) or [None, None]),
+                *(shown.ends(*shown.highest) or (None, None)),
                 shown.summary()["most_similar"],
                 float(spearmanr(first, values).statistic) if ranked else None,
             ]

@@ -97,7 +97,7 @@ def dependence_maps(
         values = layers[final_layer(layers)]
         check_rows(names[1], len(values), n, "images")
         removed = Removed(names[1], lambda samples: values[samples.positions])
-    transforms = transform if isinstance(transform, list | tuple) else [transform] * len(backbones)
+    transforms = transform if isinstance(transform, Sequence) else [transform] * len(backbones)
     if len(transforms) != len(backbones):
         raise InputError(f"'transform' needs one function, or one for each of the {len(backbones)} models.")
     sides = [

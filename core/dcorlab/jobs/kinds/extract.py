@@ -51,7 +51,8 @@ def run(spec: ExtractSpec, context: JobContext) -> Report:
 def take_parts(spec: Spec, inputs: Inputs) -> dict[str, str]:
     """Put what the parts extracted in this machine's store. Returns the models not to try here, with why."""
     host = inputs.context.host
-    failed, store = {}, host.cache_dir / "features"
+    store = host.cache_dir / "features"
+    failed: dict[str, str] = {}
     for part, outcome in zip(spec.parts(), host.find_parts(), strict=False):
         if isinstance(outcome, Path):
             for file in (outcome / _STORED).glob("*"):
