@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import torch
-from scipy.stats import rankdata
 from torch import Tensor
 from torch.linalg import svd, svdvals
 
@@ -106,6 +105,8 @@ def _fit(x: _Axes, y: _Axes, measure: str) -> Tensor:
 
 def _unit_ranks(points: Tensor) -> Tensor:
     """The centred ranks of all pairs' Euclidean distances, of norm 1: their products are Spearman's ρ."""
+    from scipy.stats import rankdata  # slow to import
+
     ranks = torch.from_numpy(rankdata(torch.pdist(points.double()).cpu().numpy()))
     ranks -= ranks.mean()
     return ranks.div_(ranks.norm().clamp(min=1e-300)).to(points)

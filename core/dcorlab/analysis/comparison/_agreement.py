@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import torch
-from scipy.stats import spearmanr
 
 from dcorlab.analysis.comparison._shown import Shown
 from dcorlab.results import Cell, Table
@@ -14,6 +13,8 @@ _FULL = 0.95  # a shuffled value that leaves a measure no room
 
 
 def measures_table(maps: Sequence[Shown]) -> Table:
+    from scipy.stats import spearmanr  # slow to import
+
     first = maps[0].of_cells(maps[0].heatmap.values)
     rows: list[list[Cell]] = []
     for shown in maps:
