@@ -12,7 +12,7 @@ import dcorlab
 from dcorlab import stats
 from dcorlab.cli import app
 from dcorlab.results import Matrix, Report
-from dcorlab.specs.kinds import KINDS, Kind
+from dcorlab.specs.kinds import OFFERED, Kind
 
 PAGE = Path(__file__).with_name("reference.md")
 
@@ -69,11 +69,11 @@ def _commands() -> Iterator[str]:
 
 def _kinds() -> Iterator[str]:
     """A field that a whole family of kinds shares stands once; a kind lists only its own default for it."""
-    fields = {name: _fields(kind) for name, kind in KINDS.items()}
-    training = [name for name, kind in KINDS.items() if kind.trains]
-    analyses = [name for name in KINDS if name not in training]
-    defaults: dict[str, list[str]] = {name: [] for name in KINDS}
-    for heading, family in (("Every kind", list(KINDS)), ("Analyses", analyses), ("Training", training)):
+    fields = {name: _fields(kind) for name, kind in OFFERED.items()}
+    training = [name for name, kind in OFFERED.items() if kind.trains]
+    analyses = [name for name in OFFERED if name not in training]
+    defaults: dict[str, list[str]] = {name: [] for name in OFFERED}
+    for heading, family in (("Every kind", list(OFFERED)), ("Analyses", analyses), ("Training", training)):
         shared = {
             field: first
             for field, first in fields[family[0]].items()
@@ -84,10 +84,10 @@ def _kinds() -> Iterator[str]:
                 if (default := fields[name].pop(field)["default"]) != first["default"]:
                     defaults[name].append(f"`{field}` {default}")
         yield f"### {heading}\n"
-        if len(family) < len(KINDS):
+        if len(family) < len(OFFERED):
             yield f"For {', '.join(f'`{name}`' for name in family)}.\n"
         yield _field_table(shared)
-    for name, kind in KINDS.items():
+    for name, kind in OFFERED.items():
         lines = [f"{kind.question} {kind.description}"]
         if presets := getattr(kind.spec, "presets", {}):
             lines.append(f"Presets: {', '.join(f'`{preset}`' for preset in presets)}.")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dcorlab.specs.kinds import KINDS, parse_spec
+from dcorlab.specs.kinds import KINDS, OFFERED, parse_spec
 from docs import reference
 from examples import library
 
@@ -18,7 +18,7 @@ def test_the_reference_is_current():
     assert reference.PAGE.read_text(encoding="utf-8") == reference.render(), "run `python -m docs.reference`"
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", OFFERED)
 def test_every_example_and_preset_is_a_valid_spec(name):
     example = parse_spec({"kind": name, **KINDS[name].example})
     assert example.kind == name

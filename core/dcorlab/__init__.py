@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dcorlab import stats as stats
+    from dcorlab.analysis.comparison import compare_features as compare_features
     from dcorlab.analysis.comparison import compare_models as compare_models
+    from dcorlab.analysis.dependence_maps import dependence_maps as dependence_maps
     from dcorlab.analysis.information import measure_information as measure_information
     from dcorlab.analysis.neighbors import find_neighbors as find_neighbors
     from dcorlab.analysis.redundancy import measure_redundancy as measure_redundancy
@@ -35,7 +37,9 @@ _HOMES = {
     "DependenceGame": "dcorlab.nn.dependence_game",
     "DependenceNetworks": "dcorlab.nn.dependence_networks",
     "Report": "dcorlab.results",
+    "compare_features": "dcorlab.analysis.comparison",
     "compare_models": "dcorlab.analysis.comparison",
+    "dependence_maps": "dcorlab.analysis.dependence_maps",
     "dimension_dependence": "dcorlab.stats",
     "distance_correlation": "dcorlab.stats",
     "distance_correlation_sq": "dcorlab.stats",
