@@ -44,11 +44,7 @@ def catalogue() -> Catalogue:
     import_module("dcorlab.models.cifar_nets")
     tagged = timm.list_pretrained()
     # An untagged name means its first tag, which need not have weights.
-    untagged = [
-        name
-        for name in timm.list_models()
-        if (config := timm.models.get_pretrained_cfg(name)) and config.has_weights
-    ]
+    untagged = filter(timm.is_model_pretrained, timm.list_models())
     return {"pretrained": sorted({*tagged, *untagged}), "architectures": timm.list_models()}
 
 
