@@ -40,6 +40,8 @@ CHOSEN = {
     "inception_v3": ("inception_v3", 96, {}),
     "inception_v4": ("inception_v4", 96, {}),
     "levit": ("levit_128s", 224, {}),
+    "mambaout": ("test_mambaout", 160, {}),
+    "mlp_mixer": ("mixer_s32_224", 64, {}),
     "naflexvit": ("naflexvit_base_patch16_gap", 64, THIN),
     "qwen3_vit": ("qwen3_vit_88m", 64, {"depth": 2}),
     "senet": ("legacy_seresnet18", 64, {}),

@@ -7,7 +7,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
@@ -23,7 +22,7 @@ from dcorlab.features.datasets import image_features, stream_features
 from dcorlab.features.sets import FeatureSet, Notes
 from dcorlab.features.store import FeatureStore
 from dcorlab.models.backbones import EMBEDDING, Backbone, Reading, load_backbone
-from dcorlab.models.downloads import cached_revision
+from dcorlab.models.downloads import cached_revision, installed_versions
 from dcorlab.models.names import RANDOM_SUFFIX, check_model_name
 from dcorlab.models.taps import check_layers
 from dcorlab.specs.analysis import Precision
@@ -257,7 +256,9 @@ class Network(Representer):
                         digest.update(hashlib.file_digest(content, "sha256").digest())
         seed = str(self.seed) if self.architecture.endswith(RANDOM_SUFFIX) else ""
         # A worker with a CUDA build of torch and one without give the same weights.
-        libraries = [version(name).partition("+")[0] for name in ("torch", "timm", "transformers")]
+        libraries = [
+            each.partition("+")[0] for each in installed_versions("torch", "timm", "transformers").values()
+        ]
         return "model", self.architecture, digest.hexdigest(), seed, *self.bench.modalities, *libraries
 
     @property

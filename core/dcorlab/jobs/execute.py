@@ -5,7 +5,6 @@ import platform
 import random
 from contextlib import ExitStack
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
@@ -20,6 +19,7 @@ from dcorlab.base.errors import InputError
 from dcorlab.features.reader import is_out_of_memory
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.host import Host
+from dcorlab.models.downloads import installed_versions
 from dcorlab.results import Report
 from dcorlab.service.torch_probe import torch_problem
 from dcorlab.specs.base import Spec
@@ -107,9 +107,7 @@ def _choose_device(spec: Spec) -> torch.device:
 
 
 def _environment(device: torch.device) -> dict[str, Any]:
-    versions = {
-        name: version(name) for name in ("torch", "torchvision", "timm", "transformers", "numpy", "pillow")
-    }
+    versions = installed_versions("torch", "torchvision", "timm", "transformers", "numpy", "pillow")
     return {
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         "processes": launched_processes(),

@@ -1,7 +1,8 @@
-"""Say which download failed, and why."""
+"""What this machine has fetched and installed, and why a download failed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import distributions
 from pathlib import Path
 
 from dcorlab.base.errors import InputError
@@ -37,6 +38,11 @@ def cached_revision(repository: str) -> str:
 
     file = Path(HF_HUB_CACHE, f"models--{repository.replace('/', '--')}", "refs", "main")
     return file.read_text(encoding="utf-8") if file.is_file() else ""
+
+
+def installed_versions(*packages: str) -> dict[str, str]:
+    """Of those that are installed. None of them is imported."""
+    return {name: found.version for name in packages if (found := next(iter(distributions(name=name)), None))}
 
 
 def _reason(root: BaseException) -> str:
