@@ -121,10 +121,14 @@ def compiles(name, backend, sizes):
     for n in sizes:
         inputs = batches(n, 3)
         torch.testing.assert_close(with_gradients(compiled, inputs), with_gradients(CALLS[name], inputs))
+    return compiled
 
 
-def test_it_compiles_into_one_graph():
-    compiles("classical", "aot_eager", [20])
+def test_it_compiles_into_one_graph_whose_second_derivative_raises():
+    compiled = compiles("classical", "aot_eager", [20])
+    x, y, z = batches(20, 3)
+    with pytest.raises(RuntimeError, match=r"double backward|create_graph"):
+        torch.autograd.functional.hvp(lambda x: compiled(x, y, z), x, z)
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_wine
 
 from dcorlab import stats
 
@@ -34,6 +35,7 @@ REPEATED = {
     "one column": ([crops(100, 1, 2, 0), crops(100, 1, 2, 0)], 200),
     "a few among many": ([with_copies(normal(5000, 32), 37)], 74),
     "within clusters": ([with_copies(clusters(400, 4, 32), 30)], 60),
+    "measurements": ([np.tile(load_wine().data, (2, 1))], 356),
     "binary codes": ([with_copies(normal(300, 128) > 0, 20)], 40),
 }
 INDEPENDENT = {
@@ -50,6 +52,7 @@ INDEPENDENT = {
     "sparse": [np.maximum(normal(600, 6) - 1, 0)],
     "tags": [random.random((500, 30)) < 0.05],
     "heavy tails": [random.standard_cauchy((800, 20))],
+    "few rows of a few classes": [normal(10, 64)[np.repeat(np.arange(10), [2, 2, 3, 5, 5, 6, 6, 7, 7, 7])]],
     "constant": [np.ones((50, 4))],
     **{f"{count} tight clusters": [clusters(300, count, 32).astype("f")] for count in (3, 10, 20)},
 }

@@ -64,7 +64,11 @@ class _Covariances(torch.autograd.Function):
                 for t in range(1, count):
                     weights.addcmul_(centred[t], mixture[t])
                 weights.div_(_divisors(centred[s], offsets[s]))
-                gradients.append(torch.addmm(weights.sum(dim=1, keepdim=True) * x, weights, x, alpha=-1))
+                gradient = torch.addmm(weights.sum(dim=1, keepdim=True) * x, weights, x, alpha=-1)
+                if torch.compiler.is_compiling():
+                    # A compiled gradient refuses to be differentiated only if it reads its input.
+                    gradient = gradient + samples[s] * (mixture[0] * 0)
+                gradients.append(gradient)
         return tuple(gradients)
 
 

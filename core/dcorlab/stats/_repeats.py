@@ -80,6 +80,9 @@ def _count(points: Sequence[Tensor], queries: int) -> int:
     some = space[:: max(1, n // _QUERIES)]
     typical = float((some - some[torch.randperm(len(some), generator=random)]).norm(dim=1).median())
     found = _is_repeated(distances.clamp(min=step), largest, n, space.shape[1], max(typical, step))
+    is_copy = ((copies > 1) & (copies <= largest))[torch.cat(chosen)]
+    if 2 * (found & is_copy).sum() > is_copy.sum():  # then the other exact copies are no accident either
+        found |= is_copy
     shares = [part.double().mean().item() for part in found.split([len(rows) for rows in chosen])]
     return round(sum(share * len(rows) for share, rows in zip(shares, strata, strict=True)))
 
@@ -151,9 +154,9 @@ def _is_repeated(distances: Tensor, largest: int, n: int, width: int, typical: f
         return ((ratios < ratio) & (chances < chance))[:, : most - 1].any(dim=1)
 
     likely = clumped(_NEARER, 0.01 / n)
-    # Among clusters of many sizes, the small ones are clusters too.
+    # Among clusters of many sizes, the small ones are clusters too: only pairs inside one count.
     if (ratios[:, largest - 1 :] < _NEARER).any(dim=1).sum() > likely.sum():
-        return clumped(_NEARER, (0.01 / n) ** 2, most=2)
+        return clumped(_NEARER, (0.01 / n) ** 2, most=2) & (distances[:, 1] < typical / 4)
     # Where repeats are plainly common, less evidence will do for each. Where they are rare, allow for
     # data whose dimension varies from place to place.
     return clumped(0.75, 0.01) if likely.double().mean() > 0.25 else clumped(_NEARER, (0.01 / n) ** 2)
