@@ -55,19 +55,16 @@ def covers(sizes: str, rho: float, seed: int) -> bool:
     return bool(low <= (true_value(rho) if rho else 0) <= high)
 
 
-def rejects_given(confounder: str, d: int, effect: float, seed: int, copies: int = 1) -> bool:
-    """x = f(z) + e and y = f(z) + effect × e + e′, all with d columns and 300 samples."""
-    z, noise, other = normal(3, 300, d)
-    mixing = normal(d, d) / d**0.5 if d > 1 else torch.ones(1, 1).double()
-    cause = z @ mixing if confounder == "linear" else z.square() @ mixing + z.sin()
+def rejects_given(shape: str, d: int, effect: float, seed: int, width: int = 1, copies: int = 1) -> bool:
+    """x = f(z) + e and y = f(z) + effect × e + e′. 300 samples; z has d columns, and x and y have `width`."""
+    z, (noise, other) = normal(300, d), normal(2, 300, width)
+    first, second = normal(2, d, width).sign() / d**0.5
+    cause = z @ first if shape == "linear" else z.square() @ first + z.sin() @ second
     groups = torch.arange(300).repeat(copies)
-    x, y = (
-        side[groups] + 0.1 * normal(len(groups), d)
-        for side in (cause + noise, cause + effect * noise + other)
-    )
-    return bool(
-        stats.independence_test(x, y, _RESAMPLES, seed, given=z[groups], groups=groups).p_value <= 0.05
-    )
+    sides = cause + noise, cause + effect * noise + other
+    x, y = (side[groups] + 0.1 * normal(len(groups), width) for side in sides)
+    test = stats.independence_test(x, y, _RESAMPLES, seed, given=z[groups], groups=groups)
+    return bool(test.p_value <= 0.05)
 
 
 def invertible_copy(x: Tensor, kind: int) -> Tensor:
@@ -97,7 +94,7 @@ def says_knows(d: int, seed: int) -> bool:
     return probes.gain(first, second, both).clear or probes.gain(second, first, both).clear
 
 
-EFFECTS = {1: 0.35, 64: 0.25}
+EFFECT = 0.4
 SIZES = {"plain": "plain", "equal": "groups of 3", "unequal": "groups of 1 to 6"}
 ROWS: dict[str, Callable[[int], bool]] = {
     **{
@@ -114,11 +111,12 @@ ROWS: dict[str, Callable[[int], bool]] = {
         f"conditional {'power' if effect else 'level'}, {shape}, d={d}": partial(
             rejects_given, shape, d, effect
         )
-        for d in EFFECTS
+        for d in (1, 64)
         for shape in ("linear", "nonlinear")
-        for effect in (0, EFFECTS[d])
+        for effect in (0, EFFECT)
     },
     "conditional level, nonlinear, d=1, groups of 3": partial(rejects_given, "nonlinear", 1, 0, copies=3),
+    "conditional level, nonlinear, all 64 wide": partial(rejects_given, "nonlinear", 64, 0, width=64),
     **{f"knows more, any copy, d={d}": partial(says_knows, d) for d in (16, 200)},
 }
 

@@ -64,6 +64,7 @@ def test_the_function_gives_the_numbers_of_the_job(ask):
     assert report.summary == job.summary and list(report.results) == list(job.results)
 
 
+@pytest.mark.slow
 def test_a_trained_model_is_scored_on_the_samples_that_it_did_not_see(run_job, small_spec):
     trained = run_job(small_spec)
     models = [str(trained.folder), "convnet4:random"]
@@ -111,6 +112,7 @@ def test_a_model_that_fails_is_reported_and_the_others_finish(run_job):
     assert "no_such_model failed" in run.results["warnings"].text
 
 
+@pytest.mark.slow
 def test_a_zoo_takes_what_its_parts_extracted_with_one_model_in_memory(tmp_path, built):  # noqa: F811
     fields = {"targets": "onehot", "other_targets": [], "other_poolings": [], "samples": 24}
     spec = parse_spec(

@@ -73,8 +73,8 @@ class _Basis:
             )
         self._linear, self._limit = self.axes, rank + min((units - rank) * 2 // 3, _MAX_BASIS)
         self._curves = _splines(torch.cat([z, z.norm(dim=1, keepdim=True)], dim=1))
-        if self._curves.shape[0] * self._curves.shape[2] <= units / 8:
-            self._add(self._curves.transpose(0, 1).flatten(1))
+        if len(self._curves.flatten(0, 1)) <= units / 8:
+            self._add(self._curves.flatten(0, 1).T)
         if rank <= units / 8:  # a wider z needs the room for its own columns
             self._add(_bumps(z, min(int(2 * units**0.5), units // 8), 1, random))
 
@@ -89,7 +89,7 @@ class _Basis:
 
     def shared_curve(self, z: Tensor, values: Tensor) -> Tensor:
         """[n, d]: the one curve that explains most of `values` when it is applied to every column of z."""
-        pooled = torch.linalg.svd(_splines(z.reshape(-1, 1))[0], full_matrices=False).U
+        pooled = torch.linalg.svd(_splines(z.reshape(-1, 1))[0].T, full_matrices=False).U
         shapes, left = self._project(pooled.T.view(-1, *z.shape)), self.residuals(values)
 
         def solve(gram: Tensor, moments: Tensor) -> Tensor:
@@ -122,22 +122,22 @@ class _Basis:
             left = self.residuals(values)
             if room <= 0 or not (count := int(left.any(dim=0).sum())):
                 return
-            flat = self._curves.transpose(0, 1).flatten(1)
-            curves = self._project(flat).unflatten(1, (len(self._curves), -1)).transpose(0, 1)
-            squares, turns = torch.linalg.eigh(curves.mT @ curves)
-            curves = curves @ (turns * torch.where(squares > 1e-8, squares, torch.inf).rsqrt()[:, None])
-            fits = curves.mT @ left
+            # `left` is orthogonal to the axes, so the curves need projecting only in their own products.
+            overlaps, fits = (self._curves @ torch.cat([self.axes, left], dim=1)).split(
+                [self.axes.shape[1], left.shape[1]], dim=2
+            )
+            squares, turns = torch.linalg.eigh(self._curves @ self._curves.mT - overlaps @ overlaps.mT)
+            turns = turns * torch.where(squares > 1e-8, squares, torch.inf).rsqrt()[:, None]
+            fits = turns.mT @ fits
             strengths, mixtures = torch.linalg.eigh(fits @ fits.mT)
             noise = (
-                (curves.shape[2] ** 0.5 + count**0.5 + 0.5) ** 2
-                * len(left)
-                / (len(left) - self.axes.shape[1])
+                (fits.shape[1] ** 0.5 + count**0.5 + 0.5) ** 2 * len(left) / (len(left) - self.axes.shape[1])
             )
-            best = strengths[:, -1].topk(min(len(curves), (room + 1) // 2))
+            best = strengths[:, -1].topk(min(len(fits), (room + 1) // 2))
             chosen = best.indices[best.values > max(noise, best.values[0].item() / 4)]
             if not len(chosen):
                 return
-            self._add((curves[chosen] @ mixtures[chosen, :, -1:])[..., 0].T)
+            self._add((self._curves[chosen].mT @ (turns @ mixtures)[chosen, :, -1:])[..., 0].T)
 
     def residuals(self, values: Tensor) -> Tensor:
         """Standardized; zero for a column that z determines."""
@@ -159,11 +159,11 @@ class _Basis:
 
 
 def _splines(variables: Tensor) -> Tensor:
-    """[variables, n, 8]: a cubic spline basis of each column, with knots at its quantiles."""
-    columns = standardized(variables).T[:, :, None]
-    knots = columns.sort(dim=1).values[:, (_KNOTS * len(variables)).long()].mT
-    curves = torch.cat([columns, columns**2, columns**3, (columns - knots).relu() ** 3], dim=2)
-    return curves / curves.norm(dim=1, keepdim=True).clamp(min=1e-300)
+    """[variables, 8, n]: a cubic spline basis of each column, with knots at its quantiles."""
+    columns = standardized(variables).T.contiguous()[:, None]
+    knots = columns.sort(dim=2).values[:, :, (_KNOTS * len(variables)).long()].mT
+    curves = torch.cat([columns, columns**2, columns**3, (columns - knots).relu() ** 3], dim=1)
+    return curves / curves.norm(dim=2, keepdim=True).clamp(min=1e-300)
 
 
 def _bumps(z: Tensor, count: int, sharpness: float, random: torch.Generator) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -80,7 +80,7 @@ def investigate(question: Question, source: Source, stage: Stage, trained: Seque
         progress = stage("Measuring the models together", 0.8, 0.9)
         features = {name: source.features(name) for name in names}
         batches = source.batches(names, progress) or _batches(question, list(features.values()))
-        settings = {"groups": question.groups, "semi": spec.semi, "seed": spec.seed}
+        settings: dict[str, Any] = {"groups": question.groups, "semi": spec.semi, "seed": spec.seed}
         if batches is None:
             information = estimate_information(list(features.values()), question.targets, **settings)
         else:
