@@ -1,6 +1,7 @@
 import pytest
 import timm
 import torch
+import torchvision
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -163,3 +164,16 @@ def test_blocks_are_those_of_the_architectures_paper(name, count, last):
     with torch.device("meta"):
         blocks = find_blocks(timm.create_model(name))
     assert (len(blocks), blocks[-1]) == (count, last)
+
+
+@torch.no_grad()
+def test_shuffled_channels_are_still_channels():
+    model, images = torchvision.models.shufflenet_v2_x0_5().eval(), noise(3, 3, 32, 32)
+    expected = model.stage2(model.maxpool(model.conv1(images))).mean(dim=(2, 3))
+    torch.testing.assert_close(extract_features(model, [images], ["stage2"])["stage2"], expected)
+
+
+def test_a_squeeze_and_excitation_gate_is_no_block():
+    with torch.device("meta"):
+        blocks = find_blocks(torchvision.models.efficientnet_b0())
+    assert (len(blocks), blocks[-1]) == (16, "features.7.0")

@@ -58,7 +58,8 @@ def channels_last(model: nn.Module) -> Iterator[None]:
     own = {
         weight: weight.data
         for weight in model.parameters()
-        if weight.ndim == 4 and type(weight) is nn.Parameter and not weight.is_inference()
+        if type(weight) is nn.Parameter and weight.ndim == 4 and not weight.is_inference()
+        if not weight.is_contiguous(memory_format=torch.channels_last)
     }
     try:
         for weight, values in own.items():

@@ -38,6 +38,7 @@ class AxisTrace(TorchFunctionMode):
         super().__init__()
         self._channels = WeakIdKeyDictionary()
         self._clock = count()
+        self._by_shape: dict[torch.Size, _Channels] = {}
         self._last_width = 0
         self._class_tokens = class_tokens(model)
         self.has_used_class_token = False
@@ -52,7 +53,7 @@ class AxisTrace(TorchFunctionMode):
             self._note_class_token(name, inputs)
             for output in outputs:
                 if output.ndim > 1 and inputs and (found := self._follow(name, inputs, output)):
-                    self._channels[output] = found
+                    self._channels[output] = self._by_shape[output.shape] = found
         return result
 
     def channel_axis(self, output: Tensor, sample_axis: int) -> int | None:
@@ -90,6 +91,9 @@ class AxisTrace(TorchFunctionMode):
         ]
         if carried:
             return min(carried, key=lambda found: found.age)
+        if _RESHAPES.fullmatch(name) and (before := self._by_shape.get(output.shape)):
+            # The channels were split and are joined again, as by ShuffleNet.
+            return before if output.shape[1:].count(output.shape[before.axis]) == 1 else None
         if _ASSUMES_FIRST.fullmatch(name):
             return self._declare(output, 1)
         return self._declare(output, -1) if _ASSUMES_LAST.fullmatch(name) else None

@@ -15,6 +15,7 @@ _WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.MultiheadAttention)
 _BLOCK_CLASS = re.compile(r"Block|Bottleneck|Cell|Layer|Inception")
 # These are one block even if they repeat smaller units, as DenseNet's do. MobileViT's run on patches.
 _WHOLE_CLASS = re.compile(r"(Block|MobileViT(V2)?Layer)$")
+_GATE_CLASS = re.compile(r"(SELayer|SEModule|SqueezeExcit\w*)$")  # these are part of a block
 # Blocks that return more than one stream, by class: which parts of their tuple are their output.
 _STREAMS = {
     "timm.models.coat.ParallelBlock": slice(1, None),  # the first scale passes through unchanged
@@ -51,7 +52,8 @@ def _is_block(name: str, module: nn.Module) -> bool:
     weighted = sum(
         isinstance(part, _WEIGHTED) or type(part).__name__ == "Conv1D" for part in module.modules()
     )
-    return bool(numbered) and weighted >= 2 and not isinstance(module, nn.ModuleList)
+    is_part = isinstance(module, nn.ModuleList) or _GATE_CLASS.search(type(module).__name__)
+    return bool(numbered) and weighted >= 2 and not is_part
 
 
 def _parts_with_weights(parent: nn.Module, prefix: str) -> Iterator[str]:

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from dcorlab.base.errors import InputError
 from dcorlab.data.samples import Samples
-from dcorlab.models.downloads import downloading
 from dcorlab.models.names import is_hub_id
 
 
@@ -25,18 +24,15 @@ class ZeroShotLabeller:
         """A CLIP model by its Hugging Face id, or from a folder that is given as a `Path`."""
         import transformers
 
-        from dcorlab.models.hugging_face import load_hub_config, load_hub_model
+        from dcorlab.models.hugging_face import load_hub_config, load_hub_model, loading
 
-        if isinstance(source, Path):
-            config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
-        elif is_hub_id(source):
-            config = load_hub_config(source)
-        else:
+        if isinstance(source, str) and not is_hub_id(source):
             raise InputError(f"{source!r} is no Hugging Face id, such as 'openai/clip-vit-base-patch32'.")
+        config = load_hub_config(source)
         if config.model_type != "clip":
             raise InputError(f"{source} is a {config.model_type} model; zero-shot labels need a CLIP model.")
-        model = load_hub_model(str(source), transformers.CLIPModel, config)
-        with downloading(f"the preprocessing of {source}"):
+        model = load_hub_model(source, transformers.CLIPModel, config)
+        with loading(f"the preprocessing of {source}"):
             processor = transformers.CLIPProcessor.from_pretrained(source)
         return cls(model.to(device), processor)
 
