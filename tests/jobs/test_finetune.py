@@ -69,6 +69,7 @@ def test_maps_are_drawn_for_every_stage(tuned):
     assert [len(row.pictures) for row in gallery.rows] == [len(gallery.columns)] * 2 == [8, 8]
 
 
+@pytest.mark.slow
 def test_the_result_is_a_model_for_other_kinds(tuned, run_job):
     x = features(tuned, "x-finetuned")
     again = run_job(

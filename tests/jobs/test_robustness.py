@@ -160,6 +160,7 @@ def test_the_verdict_tells_of_the_direct_attack(trained):
 @pytest.mark.parametrize(
     "settings", [{}, {"optimizer": "bsg", "bsg_step": "decaying", "learning_rate": 0.01}]
 )
+@pytest.mark.slow
 def test_a_resumed_run_ends_as_an_undisturbed_one(robustness, run_job, job_cache, tmp_path, settings):
     spec = {**robustness, **settings, "batch_size": 8, "checkpoint_seconds": 0}
     for fraction in (0.66, 0.8):  # within the last epoch, then while attacking

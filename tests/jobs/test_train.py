@@ -216,6 +216,7 @@ def test_the_game_lowers_dependence_and_keeps_colour(run_job):
     assert min(baseline["knn"]["shape"], adversarial["knn"]["shape"]) > 0.5
 
 
+@pytest.mark.slow
 def test_linear_evaluation_of_a_job_changes_its_classifier_alone(small_spec, run_job):
     pretrained = run_job({**small_spec, "task": "simclr", "game": "none"}).folder
     evaluated = run_job(

@@ -66,6 +66,7 @@ def float64():
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_two_ranks_have_the_losses_and_gradients_of_one(two_ranks, run_job, float64, case):
     specs, folder = two_ranks
     together, alone = final(folder / case), final(run_job(specs[case]).folder)
@@ -84,11 +85,13 @@ def test_two_ranks_have_the_losses_and_gradients_of_one(two_ranks, run_job, floa
         assert (ours - expected).norm() < 1e-9 * expected.norm()
 
 
+@pytest.mark.slow
 def test_gradients_averaged_by_hand_equal_those_of_one_process(two_ranks, float64):
     for rank in 0, 1:
         assert_close(torch.load(two_ranks[1] / f"gradient-{rank}.pt"), ranks.gradient_by_hand())
 
 
+@pytest.mark.slow
 def test_torchrun_resumes_through_the_command_line_what_one_process_began(small_spec, run_job, tmp_path):
     spec = {**small_spec, "optimizer": "sgd", "learning_rate": 0.01, "checkpoint_seconds": 0}
     out = tmp_path / "out"

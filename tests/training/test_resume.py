@@ -53,6 +53,7 @@ def metrics(folder):
         },
     ],
 )
+@pytest.mark.slow
 def test_a_resumed_run_ends_exactly_as_an_undisturbed_one(small_spec, settings, run_job, job_cache, tmp_path):
     spec = {**small_spec, **settings, "batch_size": 4, "checkpoint_seconds": 0}
     undisturbed = run_job(spec)

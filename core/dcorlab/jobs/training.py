@@ -13,6 +13,7 @@ from torch import Tensor
 
 from dcorlab.base.errors import InputError
 from dcorlab.data.samples import UNLABELLED, Samples
+from dcorlab.features.extraction import extract_features
 from dcorlab.jobs._splits import with_groups_together
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.host import Host
@@ -88,6 +89,11 @@ class Trainer:
                 f"{backbone.name} does not read pictures, and a {self.spec.kind} job trains on them."
             )
         return backbone
+
+    def describe(self, backbone: Backbone, height: int, width: int | None = None) -> None:
+        """State the input size, embedding and pooling with which `backbone` was read."""
+        blank = torch.zeros(1, 3, height, width or height)
+        self.context.describe(backbone.name, extract_features(backbone, [blank], [EMBEDDING]).facts)
 
     def export(self, encoder: Encoder, path: str, seen: Samples, classes: Sequence[str] = ()) -> None:
         save_encoder(encoder, self.context.artifact(path), seen, classes)

@@ -73,6 +73,7 @@ def run(spec: DisentangleSpec, context: JobContext) -> Report:
 
     record = {METADATA_KEY: training_record(training, backbone.trained_on)}
     model.save(context.artifact("disentangler.safetensors"), record)
+    trainer.describe(backbone, *model.classifier.model.size)
     context.stage("Judging the edits", 0.96, 1)
     found, residuals = report(models, judge, trainer.batches(held_out, view), spec.seed)
     for arm, residual in residuals.items():

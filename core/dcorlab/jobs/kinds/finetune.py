@@ -96,6 +96,9 @@ def run(spec: FinetuneSpec, context: JobContext) -> Report:
         trainer.keep_features(f"x-{name}", stages[name].features, held_out)
         progress(len(stages) / len(classifiers))
     y.module.to(device)
+    trainer.describe(x, *example.shape[2:])
+    y_facts = image_features(y, held_out.select([0]), [(EMBEDDING, "auto")]).facts
+    context.describe(f"{y.name} (frozen)", y_facts)
     return report(evaluation, stages, histories, x, y, source.name)
 
 

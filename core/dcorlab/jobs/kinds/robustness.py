@@ -42,6 +42,8 @@ def run(spec: RobustnessSpec, context: JobContext) -> Report:
     if not is_main_rank():
         return Report(results={}, summary={})
 
+    for model in lineup.models.values():
+        trainer.describe(model.backbone, *model.size)
     progress = context.stage("Attacking", _TRAINED, 0.98)
     found = attack_all(spec, lineup, trainer.batches(held_out, view), column, progress)
     for name, features in found.features.items():

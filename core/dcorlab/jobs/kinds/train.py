@@ -62,6 +62,7 @@ def run(spec: TrainSpec, context: JobContext) -> Report:
     trainer.export(encoders[TRAINED], "encoder.safetensors", training, classes)
     if spec.control:
         trainer.export(encoders[CONTROL], "control/encoder.safetensors", training, classes)
+    trainer.describe(backbone, size)
     context.stage("Evaluating", 0.93, 1.0)
     found, features = report(watcher, encoders | {UNTRAINED: untrained}, batches, histories, label)
     trainer.keep_features("encoder", features, held_out)

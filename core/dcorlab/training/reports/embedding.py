@@ -163,7 +163,8 @@ def _verdict(spec: TrainSpec, summary: Mapping[str, Any], accuracies: Accuracies
     caption = ONE_SEED
     if spec.can_have_control and not spec.control:
         caption += " Set 'control: true' to compare with training without the game."
-    return Text(title="Verdict", text="\n".join([*lines, line]), caption=caption)
+    lines.insert(0 if spec.task == "none" else len(lines), line)  # the pure game aims at nothing else
+    return Text(title="Verdict", text="\n".join(lines), caption=caption)
 
 
 def _dependence(watcher: Watcher, embeddings: Tensor, history: History, summary: dict[str, Any]) -> Table:
