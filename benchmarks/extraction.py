@@ -46,7 +46,9 @@ def from_jpeg_files(options: argparse.Namespace) -> None:
     with TemporaryDirectory() as cache:
         files = open_dataset("images", options.folder, Path(cache))
     is_gpu = options.device != "cpu"
-    count, size = options.images or (32_768 if is_gpu else 32), 256 if is_gpu else 32
+    count = options.images or (32_768 if is_gpu else 16)
+    size = min(count, 256 if is_gpu else 8)
+    count -= count % size
     samples = files.select(torch.arange(count).remainder(len(files)).tolist())
     for name in ("resnet50:random", "vit_base_patch16_224:random"):
         backbone = load_backbone(name)
