@@ -28,9 +28,8 @@ def table(jobs: Sequence[Job], named: Mapping[str, str], tickable: bool = False)
 
 
 def links(jobs: Sequence[Job], labels: Sequence[str]) -> str:
-    return " · ".join(
-        navigation.link(label, "job", id=job.id) for job, label in zip(jobs, labels, strict=True)
-    )
+    pairs = zip(jobs, labels, strict=True)
+    return "".join(f"<span>{navigation.link(label, 'job', id=job.id)}</span>" for job, label in pairs)
 
 
 def download(text: str, job_id: str, title: str, path: str) -> str:

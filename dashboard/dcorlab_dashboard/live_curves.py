@@ -2,27 +2,17 @@
 
 from collections.abc import Mapping
 
+from dcorlab.client import naming
 from dcorlab.results import Curves, Series
-from dcorlab.results.wording import label
 from dcorlab.service.schemas import Metrics
 
-# Each metric's title, and how to read it.
 _READINGS = {
-    "reconstruction_error": (
-        "Error of the dependence networks",
-        "Higher is less predictable from the rest. Weak predictors raise it too.",
-    ),
-    "mean_dcor_sq": ("Mean R²", "Held-out dependence of each dimension on the rest. It ignores accuracy."),
-    "mean_abs_pearson": (
-        "Mean absolute Pearson correlation",
-        "Lower is less linear redundancy. It misses nonlinear dependence.",
-    ),
-    "embedding_norm": (
-        "Length of the embeddings",
-        "A length that keeps growing means the encoder is cheating by scale.",
-    ),
-    "task_loss": ("Loss of the task", "Lower fits the training batches better. It is not a held-out score."),
-    "learning_rate": ("Learning rate", "The schedule's rate at each step."),
+    "reconstruction_error": "Higher is less predictable from the rest. Weak predictors raise it too.",
+    "mean_dcor_sq": "Held-out dependence of each dimension on the rest. It ignores accuracy.",
+    "mean_abs_pearson": "Lower is less linear redundancy. It misses nonlinear dependence.",
+    "embedding_norm": "A length that keeps growing means the encoder is cheating by scale.",
+    "task_loss": "Lower fits the training batches better. It is not a held-out score.",
+    "learning_rate": "The schedule's rate at each step.",
 }
 
 
@@ -36,7 +26,7 @@ def overlay(runs: Mapping[str, Metrics]) -> dict[str, Curves]:
     for run, metrics in runs.items():
         for name, curve in metrics.curves.items():
             network, _, metric = name.rpartition("/")
-            title, reading = _READINGS.get(metric, (label(metric), ""))
+            title, reading = naming.metric(metric), _READINGS.get(metric, "")
             chart = charts.setdefault(metric, Curves(title=title, caption=reading, x_title="step", series=[]))
             legend, panel = (run, network) if len(runs) > 1 else (network or run, "")
             series = Series(name=legend or title, panel=panel, x=[*map(float, curve.steps)], y=curve.values)

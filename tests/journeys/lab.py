@@ -13,6 +13,7 @@ MARKUP = "![x](/markdown.png) <img src=/html.png> **b** :red[r] $x$ %{y} :smile:
 NETS = ["convnet4:random", "resnet18_cifar:random"]
 _IMAGES = {"dataset": "shapes4", "models": NETS, "samples": 48}
 _TRAINING = {"epochs": 1, "samples": 256, "dependence_samples": 64, "reference_samples": 256}
+_BRIEFLY = {"dataset": "shapes4", "epochs": 1, "samples": 128, "evaluation_samples": 48}
 SPECS = {
     "files": {"kind": "compare", "models": ["plane", "bowl"]},
     "layers": {"kind": "compare", **_IMAGES, "permutations": 19},
@@ -23,6 +24,11 @@ SPECS = {
     "redundancy": {"kind": "dependence", "models": ["wasteful"]},
     "sweep": {"kind": "train", "preset": "shapes4-adversarial", **_TRAINING}
     | {"margin": [0.2, 0.4], "seed": [0, 1]},
+    "finetune": {"kind": "finetune", **_BRIEFLY, "models": NETS[:1] * 2, "targets": "onehot", "images": 2},
+    "robustness": {"kind": "robustness", "preset": "shapes4-robustness", **_BRIEFLY}
+    | {"attack_samples": 16, "pgd_steps": 2},
+    "disentangle": {"kind": "disentangle", "preset": "shapes4-disentangle", **_BRIEFLY}
+    | {"judge_epochs": 1, "labelled_fraction": 1},
 }
 
 

@@ -5,7 +5,7 @@ import json
 import yaml
 from playwright.sync_api import expect
 
-from dcorlab.specs.kinds import KINDS
+from dcorlab.specs.kinds import KINDS, OFFERED
 from examples import service as service_example
 from tests.journeys.browser import Visit
 from tests.journeys.lab import NETS
@@ -13,7 +13,7 @@ from tests.journeys.lab import NETS
 
 def test_every_kind_has_a_form_that_accepts_its_example(visit):
     visit.open("")
-    for name, kind in KINDS.items():
+    for name, kind in OFFERED.items():
         visit.follow(kind.question)
         assert visit.query == {}, "the last form's tab or open section carried over"
         visit.press("Fill in an example")

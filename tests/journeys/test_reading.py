@@ -82,6 +82,10 @@ def test_seeds_show_as_a_mean_with_an_interval_and_a_run_keeps_its_colour(visit,
     assert colours[0] == colours[1] and len({colour for _, colour in colours[0]}) == 4
     assert colours[0][1][0] == "margin 0.2, seed 1"
     assert not any("_" in title for title in visit.page.locator("h3").all_inner_texts())
+    visit.open("job", id=jobs[0].id, tab="Curves")
+    words = visit.page.locator(".annotation-text, .legendtext")
+    expect(words.filter(has_text="Mean R²")).to_be_visible()
+    expect(words.filter(has_text="_")).to_have_count(0)
 
 
 def test_a_trained_model_shows_by_name_and_a_name_is_never_markup(visit, lab):

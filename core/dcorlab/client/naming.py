@@ -1,4 +1,4 @@
-"""Jobs and trained models under names that people know them by, in place of ids."""
+"""Jobs, trained models and metrics under names that people know them by, in place of ids and keys."""
 
 import json
 import re
@@ -7,13 +7,25 @@ from collections.abc import Mapping
 from typing import Any
 
 from dcorlab.client import Client
-from dcorlab.results import RESULTS, Result
-from dcorlab.results.wording import cell
+from dcorlab.results import RESULTS, Curves, Result, Series
+from dcorlab.results.wording import cell, label
 from dcorlab.service.schemas import Job
 
 _MOST_TRAINED = 500
 _MOST_MODELS_IN_A_TITLE = 3
 _ARTIFACT_FIELDS = ("path", "plain", "index", "distances")
+_METRICS = {
+    "reconstruction_error": "Error of the dependence networks",
+    "mean_dcor_sq": "Mean R²",
+    "mean_abs_pearson": "Mean absolute Pearson correlation",
+    "embedding_norm": "Length of the embeddings",
+    "task_loss": "Loss of the task",
+    "learning_rate": "Learning rate",
+}
+
+
+def metric(name: str) -> str:
+    return _METRICS.get(name) or label(name)
 
 
 def title(job: Job, named: Mapping[str, str]) -> str:
@@ -37,7 +49,8 @@ def subject(job: Job, named: Mapping[str, str]) -> str:
 
 def settings(values: Mapping[str, Any], named: Mapping[str, str]) -> str:
     """Such as "margin 0.4, seed 1"."""
-    pairs = (f"{name.replace('_', ' ')} {setting(value, named)}" for name, value in values.items())
+    names = sorted(values, key=lambda name: name == "seed")
+    pairs = (f"{name.replace('_', ' ')} {setting(values[name], named)}" for name in names)
     return ", ".join(pair.removeprefix("preset ") for pair in pairs)
 
 
@@ -68,7 +81,8 @@ def used_by(job: Job, named: Mapping[str, str]) -> dict[str, str]:
 
 
 def in_results(results: dict[str, Result], named: Mapping[str, str]) -> dict[str, Result]:
-    """`results` with the models' names wherever a reader would see their ids."""
+    """`results` with names wherever a reader would see a model's id or a metric's key."""
+    results = {key: _in_words(each) if each.type == "curves" else each for key, each in results.items()}
     if not named:
         return results
     pattern = re.compile("|".join(named))
@@ -88,3 +102,13 @@ def in_json(content: bytes, named: Mapping[str, str]) -> bytes:
     for job_id, name in named.items():
         content = content.replace(job_id.encode(), json.dumps(name)[1:-1].encode())
     return content
+
+
+def _in_words(curves: Curves) -> Curves:
+    def spelled(series: Series) -> Series:
+        if series.panel not in _METRICS:
+            return series
+        name = "this run" if series.name == series.panel else series.name
+        return series.model_copy(update={"name": name, "panel": _METRICS[series.panel]})
+
+    return curves.model_copy(update={"series": [spelled(series) for series in curves.series]})

@@ -42,7 +42,7 @@ def notice(text: str, level: str = "info") -> str:
 def facts(values: Mapping[str, Any]) -> str:
     """Small name and value pairs on one line, such as a chart's estimator, n and pooling."""
     pairs = (
-        f"<span>{escape(name.replace('_', ' '))} <b>{escape(_setting(value))}</b></span>"
+        f"<span>{escape(name if ' ' in name else name.replace('_', ' '))} <b>{escape(_setting(value))}</b></span>"
         for name, value in values.items()
     )
     return f'<p class="facts">{"".join(pairs)}</p>' if values else ""

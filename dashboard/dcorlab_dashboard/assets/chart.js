@@ -11,14 +11,33 @@ function loadPlotly() {
   return window.dcorlabPlotly;
 }
 
+const PHONE = matchMedia("(width < 40rem)");
+const LINE = /(&#?\w+;|.){1,17}([ /_:-]|$)|(&#?\w+;|.){1,18}/g;  // never ends inside an escaped character
+
+// Panels stand under one another, and bars' names wrap.
+function fitToPhone(layout, traces) {
+  const panels = Object.keys(layout).filter((name) => name.startsWith("xaxis")).length;
+  if (panels > 1) {
+    layout.grid = { ...layout.grid, rows: panels, columns: 1, ygap: 0.42 };
+    layout.height = 90 + 230 * panels;
+  }
+  if (traces[0]?.type === "bar") {
+    const tickvals = [...new Set(traces.flatMap((trace) => trace.y))];
+    const lines = tickvals.map((name) => name.match(LINE) ?? [name]);
+    Object.assign(layout.yaxis, { tickvals, ticktext: lines.map((each) => each.join("<br>")) });
+    layout.height = Math.max(layout.height, 110 + 18 * tickvals.length * Math.max(...lines.map((each) => each.length)));
+  }
+}
+
 export default function ({ parentElement, data, setTriggerValue }) {
   const plot = parentElement.querySelector(".plot");
-  plot.style.height = `${data.figure.layout.height}px`;
+  const layout = structuredClone(data.figure.layout);
+  if (PHONE.matches) fitToPhone(layout, data.figure.data);
+  plot.style.height = `${layout.height}px`;
 
   loadPlotly().then(async (Plotly) => {
-    const font = { color: getComputedStyle(plot).color, family: "Source Sans, Arial, sans-serif", size: 13 };
-    const clear = "rgba(0,0,0,0)";
-    const layout = { ...structuredClone(data.figure.layout), font, paper_bgcolor: clear, plot_bgcolor: clear };
+    layout.font = { color: getComputedStyle(plot).color, family: "Source Sans, Arial, sans-serif", size: 13 };
+    layout.paper_bgcolor = layout.plot_bgcolor = "rgba(0,0,0,0)";
     await Plotly.react(plot, data.figure.data, layout, { displayModeBar: false });
 
     plot.removeAllListeners("plotly_click");

@@ -73,7 +73,7 @@ def _siblings(job: Job) -> str:
     first = max(0, [run.id for run in runs].index(job.id) - _MOST_SIBLINGS // 2)
     near = slice(first, first + _MOST_SIBLINGS)
     sweep = navigation.link(f"a sweep of {len(runs)}", "runs", group=job.group)
-    return f'<p class="note">Part of {sweep}: {job_text.links(runs[near], labels[near])}</p>'
+    return f'<p class="facts">Part of {sweep} {job_text.links(runs[near], labels[near])}</p>'
 
 
 def _toolbar(job: Job) -> None:

@@ -76,7 +76,7 @@ def _comparison(title: str, waiting: bool) -> None:
         elif tab == "Jobs":
             elements.job_table(job_text.table(jobs, named), "runs")
         elif tab == "Overview":
-            elements.html(f"<p>Runs: {job_text.links(jobs, run_comparison.labels(jobs, named))}</p>")
+            elements.html(f'<p class="facts">{job_text.links(jobs, run_comparison.labels(jobs, named))}</p>')
             for key, result in run_comparison.overview(jobs, named).items():
                 views.show(key, result, title)
         elif results := paper_views.of(jobs, named):
