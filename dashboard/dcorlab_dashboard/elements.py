@@ -49,10 +49,18 @@ def literal(text: str) -> str:
 
 @contextmanager
 def tabs(names: Sequence[str], key: str = "tab") -> Iterator[str]:
-    """Gives the name of the open tab, in which the block draws."""
+    """Gives the name of the open tab, in which the block draws. The address holds it under `key`.
+
+    It is not bound to the address, since Streamlit would then drop the tab of the view that a link opens.
+    """
     labels = {literal(name): name for name in names}
-    drawn = st.tabs(list(labels), key=key, bind="query-params")
+    if st.session_state.get(key) not in labels:
+        wanted = literal(st.query_params.get(key, names[0]))
+        st.session_state[key] = wanted if wanted in labels else literal(names[0])
+    drawn = st.tabs(list(labels), key=key, on_change="rerun")
     name, tab = next((name, tab) for name, tab in zip(labels.values(), drawn, strict=True) if tab.open)
+    if name != st.query_params.get(key, names[0]):
+        st.query_params[key] = name
     with tab:
         yield name
 

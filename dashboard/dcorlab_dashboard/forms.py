@@ -92,11 +92,12 @@ class Form:
 
     def _several(self, name: str, values: list[Any], options: Choices, is_open: bool) -> None:
         # A multiselect holds each option once, so every repeat of a model is an option of its own.
+        # Only training has a use for one more.
         chips = [_repeat(each, values[:at].count(each)) for at, each in enumerate(values)]
         repeats = {
             _repeat(each, times): f"{options[each]} (copy {times + 1})"
             for each in values
-            for times in range(1, values.count(each) + (name == "models"))
+            for times in range(1, values.count(each) + (name == "models" and self.kind.trains))
         }
 
         def parse(picked: list[Any]) -> Any:
@@ -162,7 +163,7 @@ class Form:
 
     def _if_empty(self, name: str) -> str:
         if name not in self.spec:
-            return "As each preset says"
+            return "Varies over the sweep"
         return "All" if name.endswith("samples") or name in ("classes", "attributes") else ""
 
     def _sweepable(self) -> list[str]:

@@ -31,12 +31,8 @@ def test_two_files_give_a_number_with_its_interval_and_tables_join_theirs(visit,
 def test_the_redundancy_page_names_the_dead_and_the_copied_dimensions(visit, lab):
     job = lab.finished("redundancy")
     visit.open("job", id=job.id)
-    verdict = visit.page.locator(".notice").all_inner_texts()
-    assert re.search(r"\b5\b", " ".join(verdict))
-    assert re.findall(r"\d", " ".join(visit.result("pairs").locator("td").all_inner_texts()[:3]))[:2] == [
-        "1",
-        "4",
-    ]
+    findings = visit.page.get_by_role("table").first.locator("td")
+    expect(findings).to_have_text(["4", "copy of 1", "5", re.compile("^dead")])
 
 
 def test_a_class_leads_to_the_telling_maps_and_to_its_own_neighbours(visit, lab):
@@ -47,7 +43,8 @@ def test_a_class_leads_to_the_telling_maps_and_to_its_own_neighbours(visit, lab)
     visit.press("Its maps")
     visit.sees_heading("gradcam:")
     maps = lab.client.job(visit.query["id"])
-    lab.client.cancel(maps) if not maps.done else None
+    if not maps.done:
+        lab.client.cancel(maps)
     richer = NETS[job.summary["y_given_x"] > job.summary["x_given_y"]]
     assert (maps.spec["models"][0], maps.spec["label"], maps.spec["classes"]) == (richer, "color", [name])
 

@@ -10,6 +10,7 @@ from dcorlab.client import Client
 from dcorlab.results import RESULTS, Curves, Result, Series
 from dcorlab.results.wording import cell, label
 from dcorlab.service.schemas import Job
+from dcorlab.specs.kinds import KINDS
 
 _MOST_TRAINED = 500
 _MOST_MODELS_IN_A_TITLE = 3
@@ -62,11 +63,9 @@ def setting(value: Any, named: Mapping[str, str]) -> str:
 
 def of_trained_models(client: Client) -> dict[str, str]:
     """A distinct name for each job whose id names a model, newest first."""
-    trained = client.models().trained
-    if not trained:
-        return {}
-    ids, kinds = {model.id for model in trained}, sorted({model.kind for model in trained})
+    kinds = [kind.name for kind in KINDS.values() if kind.trains]
     jobs = client.jobs(kind=kinds, state="succeeded", limit=_MOST_TRAINED).jobs
+    ids = {model.id for model in client.models().trained} if jobs else set()
     titles = {job.id: title(job, {}) for job in jobs if job.id in ids}
     titles = {
         job_id: text.removeprefix("train: ").removeprefix("train · ") for job_id, text in titles.items()

@@ -42,7 +42,7 @@ def notice(text: str, level: str = "info") -> str:
 def facts(values: Mapping[str, Any]) -> str:
     """Small name and value pairs on one line, such as a chart's estimator, n and pooling."""
     pairs = (
-        f"<span>{escape(name if ' ' in name else name.replace('_', ' '))} <b>{escape(_setting(value))}</b></span>"
+        f"<span>{escape(_words(name))} <b>{escape(_setting(value))}</b></span>"
         for name, value in values.items()
     )
     return f'<p class="facts">{"".join(pairs)}</p>' if values else ""
@@ -151,6 +151,11 @@ def _modality(picture: Picture) -> str:
 def _prose(text: str) -> str:
     """Messages and captions put commands and field names in backticks."""
     return re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text))
+
+
+def _words(name: str) -> str:
+    """A key's underscores are spaces. A phrase's belong to a model's name."""
+    return name if " " in name else name.replace("_", " ")
 
 
 def _setting(value: Any) -> str:

@@ -84,7 +84,7 @@ function enlarge(dialog, draw, hasOverlay, fileName) {
     const download = `${fileName}${overlay.checked ? "" : "-plain"}.png`;
     Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download }).click();
   });
-  dialog.onclick = ({ target }) => target.matches("dialog, .close") && dialog.close();
+  dialog.onclick = ({ target }) => { if (target.matches("dialog, .close")) dialog.close(); };
   view.replaceChildren();
   dialog.showModal();
   overlay.onchange();

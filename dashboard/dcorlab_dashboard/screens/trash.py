@@ -16,7 +16,7 @@ def show() -> None:
     elements.html(markup.heading("Trash", 1), markup.note(about))
     if not (deleted := api.client().deleted()):
         elements.notice("The trash is empty.")
-    page = elements.page_number(math.ceil(len(deleted) / _PAGE), "page")
+    page = elements.page_number(math.ceil(len(deleted) / _PAGE), "trash.page")
     for entry in deleted[(page - 1) * _PAGE : page * _PAGE]:
         row = st.container(
             key=f"deleted-{entry.id}", horizontal=True, vertical_alignment="center", border=True
