@@ -42,7 +42,9 @@ def features_from_timm(name, files):
     return {layer: torch.cat(parts).numpy() for layer, parts in pooled.items()}
 
 
-@pytest.mark.parametrize("samples", [8, pytest.param(None, marks=pytest.mark.reproduction)])
+@pytest.mark.parametrize(
+    "samples", [pytest.param(8, marks=pytest.mark.slow), pytest.param(None, marks=pytest.mark.reproduction)]
+)
 def test_two_resnets_on_photos_match_timm_and_a_plain_formula(run_job, shared_data, samples):
     models, photos = ["resnet18.a1_in1k", "resnet50.a1_in1k"], shared_data / "photos"
     run = run_job({"kind": "compare", "dataset": str(photos), "models": models, "samples": samples})

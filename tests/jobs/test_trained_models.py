@@ -3,8 +3,10 @@
 import json
 
 import numpy as np
+import pytest
 
 
+@pytest.mark.slow
 def test_each_analysis_leaves_out_the_training_images(run_job, small_spec):
     trained = run_job({**small_spec, "epochs": 1})
     spec = {"dataset": small_spec["dataset"], "models": [str(trained.folder), "convnet4:random"]}
