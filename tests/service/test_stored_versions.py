@@ -20,7 +20,7 @@ def test_a_stored_version_opens_and_its_jobs_go_on(stored, make_store, serve, tm
     from dcorlab.jobs.execute import execute
 
     shutil.copytree(stored, tmp_path / "home")
-    store = make_store()
+    store = make_store(lease_seconds=3600)  # no supervisor renews the leases here
 
     def run_here(job):
         attempt = attempts.claim(store, job.id, "worker")
