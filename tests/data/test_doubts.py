@@ -209,3 +209,38 @@ def test_long_cells_stay_apart_and_cost_little(tmp_path):
     with np.load(tmp_path / "f.npz") as arrays:
         assert (len(set(arrays["note"])), arrays["note"].nbytes) == (3, 3000 * 150 * 4)
     assert (tmp_path / "f.npz").stat().st_size < 100_000
+
+
+RECORDS = FRAME.to_dict("records")
+SAME_LABELS = {
+    "split.json": FRAME.to_json(orient="split"),
+    "table.json": FRAME.to_json(orient="table"),
+    "versioned.json": json.dumps({"version": 1, "data": RECORDS}),
+    "by-split.json": json.dumps({"train": RECORDS[:3], "test": RECORDS[3:]}),
+    "patients.csv": FRAME.assign(patient_id=[1, 2, 3] * 2, dx=FRAME.label).drop(columns="label").to_csv(),
+    "quotes.tsv": "file\tlabel\ttext\n" + "".join(f'{file}\t{FLAT[file]}\t"so" cute\n' for file in FLAT),
+}
+
+
+@pytest.mark.parametrize("name", SAME_LABELS)
+def test_ordinary_tables_are_read_without_a_word(tmp_path, name):
+    samples = flat(tmp_path, {name: SAME_LABELS[name], "README.pdf": "x", "data.yaml": "a: 1"})
+    assert (labels_of(samples), samples.warnings) == (FLAT, ())
+
+
+def test_one_hot_columns_make_one_label(tmp_path):
+    kinds = pd.Series(["ant", "bee", "cat"] * 2, index=pd.Index(FLAT, name="file"))
+    samples = flat(tmp_path, {"truth.csv": pd.get_dummies(kinds, dtype=float).to_csv()})
+    assert labels_of(samples) == kinds.to_dict()
+
+
+@pytest.mark.parametrize(
+    ("files", "named"),
+    [
+        ({"p0_mask.png": PICTURE}, "p0_mask.png"),
+        ({"cats.txt": "\n".join(FLAT)}, "cats.txt"),
+        ({"labels.csv": FRAME.assign(is_valid=[False, True] * 3).to_csv()}, "is_valid"),
+    ],
+)
+def test_masks_bare_lists_and_split_flags_are_named(tmp_path, files, named):
+    assert named in said(flat(tmp_path, files))

@@ -231,3 +231,52 @@ def test_a_shuffled_table_of_text_is_paired_by_its_index_or_warned_of(tmp_path):
     )
     np.testing.assert_array_equal(align([file], indexed).values[0], X[SHUFFLE])
     assert "taken as its row numbers" in said(align([file], bare))
+
+
+WIDE = RANDOM.normal(size=(12, 50))
+ROWS = NUMBERS.to_csv(index=False, header=False)
+MISSHAPEN = {
+    "turned.csv": (NUMBERS.T.to_csv(), "transposed"),
+    "files.csv": (pd.DataFrame(X.T).add_suffix(".jpg").to_csv(index=False), "transposed"),
+    "offsets.npy": (saved(np.save, WIDE + RANDOM.normal(size=(12, 1))), "transposed"),
+    "width.npy": (saved(np.save, RANDOM.normal(size=(384, 500)).astype("f2")), "transposed"),
+    "second-header.csv": (f"a,b,c,d\n0,1,0,1\n{ROWS}", "header"),
+    "wavelengths.csv": (f"400,410,425,430\n{ROWS}", "header"),
+    "seconds.csv": (pd.DataFrame(WIDE, columns=np.arange(50) / 4).to_csv(index=False), "header"),
+    "described.csv": (pd.concat([NUMBERS, NUMBERS.agg(["mean", "std"])]).to_csv(), "mean"),
+    "unfilled.npy": (saved(np.save, np.r_[X, np.zeros((3, 4))]), "3 rows of zeros"),
+    "melted.csv": (NUMBERS.melt().to_csv(index=False), "pivot"),
+}
+
+
+@pytest.mark.parametrize("name", MISSHAPEN)
+def test_rows_that_may_be_no_samples_are_doubted(tmp_path, name):
+    content, word = MISSHAPEN[name]
+    assert word in said(read(tmp_path, name, content))
+
+
+def test_a_wide_array_is_doubted_only_with_cause(tmp_path):
+    assert not read(tmp_path, "a.npy", saved(np.save, WIDE + RANDOM.normal(size=50))).warnings
+    assert not read(tmp_path, "b.npy", MISSHAPEN["offsets.npy"][0], "values=*").warnings
+    with pytest.raises(InputError, match="transposed"):
+        read(tmp_path, "c.npz", saved(np.savez, x=X.T, labels=KINDS))
+
+
+@pytest.mark.parametrize("separator", " ,")
+def test_numpys_commented_header(tmp_path, separator):
+    content = saved(np.savetxt, X, delimiter=separator, header=separator.join(NUMBERS))
+    embeddings = read(tmp_path, "a.csv", content)
+    np.testing.assert_array_equal(embeddings.values, X)
+    assert (embeddings.columns, embeddings.warnings) == (tuple(NUMBERS), ())
+
+
+def test_logits_and_captions_do_not_displace_the_features_and_the_paths(tmp_path):
+    np.testing.assert_array_equal(read(tmp_path, "a.npz", saved(np.savez, pool=X, logits=X[:, :2])).values, X)
+    frame = NUMBERS.assign(caption=[f"take {n}" for n in range(12)], photo=[f"{n}.jpg" for n in range(12)])
+    assert read(tmp_path, "a.csv", frame.to_csv(index=False)).ids == tuple(frame.photo)
+
+
+def test_a_split_is_credited_to_the_file_that_gives_it(tmp_path):
+    second = read(tmp_path, "b.csv", NUMBERS.assign(split=["train", "test"] * 6).to_csv(index=False))
+    samples = align([read(tmp_path, "a.npy", saved(np.save, X)), second]).samples
+    assert samples.facts["split"] == "6 to train on, 6 held out (as b.csv says)"

@@ -67,13 +67,17 @@ def find_separator(path: Path, name: str, default: str = ",", texts: Collection[
     return default
 
 
-def read_rows(path: Path, name: str, separator: str, texts: Collection[str] = ()) -> Iterator[Row]:
+def read_rows(
+    path: Path, name: str, separator: str, texts: Collection[str] = (), quote: str | None = '"'
+) -> Iterator[Row]:
     """The rows that hold something. Sentences keep their outer spaces, unless the header is padded too."""
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_LINE))
     beside = _beside_name(_first_lines(path, name), texts) if texts else None
     is_padded = beside is None or beside[1]
     with open_text(path, name) as lines:
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=is_padded, strict=True)
+        reader = csv.reader(
+            lines, delimiter=separator, quotechar=quote, skipinitialspace=is_padded, strict=True
+        )
         line = 1
         try:
             for record in reader:
@@ -88,7 +92,7 @@ def read_rows(path: Path, name: str, separator: str, texts: Collection[str] = ()
 def column_names(header: Sequence[str], name: str) -> list[str]:
     """Lower-case names. pandas' name for a saved index counts as no name."""
     names = [plain(cell) for cell in header]
-    names = ["" if re.fullmatch(r"unnamed: \d+|__index_level_\d+__", text) else text for text in names]
+    names = ["" if re.fullmatch(r"unnamed: [\d.]+|__index_level_\d+__", text) else text for text in names]
     if repeated := [text for text, count in Counter(names).items() if text and count > 1]:
         raise InputError(f"{name} has more than one column called {quoted(repeated[0])}. Rename one.")
     return names

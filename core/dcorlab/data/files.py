@@ -11,8 +11,8 @@ from dcorlab.data.limits import Limits
 
 _LITTER = frozenset({"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "lost+found"})
 _DOCUMENT = re.compile(
-    r"(readme|licen[cs]e|copying|citation|attributions?|credits|changelog|notice)([\W_].*\.txt|\.txt)?"
-    r"|.*\.(md|rst|html|py|ipynb|sh|log|cff|bib)",
+    r"(readme|licen[cs]e|copying|citation|attributions?|credits|changelog|notice)(([\W_].*)?\.(txt|pdf|docx))?"
+    r"|.*\.(md|rst|html|py|ipynb|sh|log|cff|bib)|dataset_infos?\.json",
     re.IGNORECASE,
 )
 

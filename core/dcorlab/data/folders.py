@@ -1,5 +1,6 @@
 """Open a folder of pictures, sounds or text tables, in any of the layouts that `docs/data.md` lists."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -31,6 +32,8 @@ from dcorlab.data.text import read_texts
 from dcorlab.specs.reading import NO_OPTIONS, NONE, ReadOptions
 
 _MOST_NAMED = 20
+_NOTES = (*LOOSE_SUFFIXES, ".yaml", ".yml", ".toml")
+_COMPANION = re.compile(r"[\W_](mask|seg|segmentation|gt|depth|thumb|thumbnail)(?:_\d)?$", re.IGNORECASE)
 _ANNOTATIONS = (*TABLE_SUFFIXES, ".xml", ".mat")
 
 
@@ -78,7 +81,7 @@ def read_folder(
         samples = _read_media(folder, files, noun, others, tables, check, limits, notes)
     elif tables:
         raise InputError(
-            " ".join([f"The dataset {notes.name!r} has no images, sounds or text.", *notes.warnings])
+            " ".join([f"The dataset {notes.name!r} has no images, sounds or text.", *notes.warnings[:3]])
         )
     else:
         found = (
@@ -168,6 +171,13 @@ def _labelled(layout: Layout, ids: Sequence[str], kept: list[int], noun: str, no
     labels, others = choose_labels(layout, ids, kept, noun, notes)
     own_split = None if layout.held_out is None else layout.held_out[kept]
     held_out, split_source = choose_split(own_split, layout.split_source, len(kept), labels, notes)
+    stems = {ids[at].rpartition(".")[0]: ids[at] for at in kept}
+    if beside := [
+        stems[stem] for stem in stems if stem != (own := _COMPANION.sub("", stem)) and own in stems
+    ]:
+        notes.warnings.append(
+            f"Taken as samples of their own: {some_of(beside)}. The reading option 'ignore' takes wildcards."
+        )
     texts = layout.texts and [layout.texts[at] for at in kept]
     if texts and (blank := [ids[at] for at, text in zip(kept, texts, strict=True) if not text]):
         notes.warnings.append(f"There is no text for {counted(len(blank), noun)}: {some_of(blank)}.")
@@ -188,7 +198,7 @@ def _labelled(layout: Layout, ids: Sequence[str], kept: list[int], noun: str, no
 def _leave_out(files: set[str], notes: Notes, labelled: set[str]) -> None:
     """Any file may be a class in another format, or labels, unless it is a note beside labelled samples."""
     around = {folder_of(folder[:end]) for folder in labelled for end in range(len(folder) + 1)}
-    quiet = {file for file in files if file.lower().endswith(LOOSE_SUFFIXES) and folder_of(file) in around}
+    quiet = {file for file in files if file.lower().endswith(_NOTES) and folder_of(file) in around}
     passed_over = TABLE_SUFFIXES if notes.options.table else ()
     quiet |= {file for file in files if is_document(file) or file.lower().endswith(passed_over)}
     notes.leave_out(_by_folder(quiet), "not needed")

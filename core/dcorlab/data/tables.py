@@ -62,8 +62,7 @@ def read_tables(path: Path, name: str, limits: Limits, notes: Notes, texts: Coll
             elif suffix in _JSON:
                 tables = [Table(name, _json_rows(path, name))]
             else:
-                separator = find_separator(path, name, " " if suffix == ".txt" else ",", texts)
-                tables = [Table(name, list(read_rows(path, name, separator, texts)), separator)]
+                tables = [_delimited(path, name, texts)]
     if not (tables := [table for table in tables if table.rows]):
         raise InputError(f"{name} is empty.")
     _check_width(max(len(row.cells) for table in tables for row in table.rows), name)
@@ -142,6 +141,18 @@ def column_texts(column: "pa.ChunkedArray") -> list[str]:
     return texts
 
 
+def _delimited(path: Path, name: str, texts: Collection[str]) -> Table:
+    separator = find_separator(path, name, " " if path.suffix.lower() == ".txt" else ",", texts)
+    try:
+        rows = list(read_rows(path, name, separator, texts))
+    except InputError:
+        # Plain TSV, such as GLUE's, has a row on each line and no quoting.
+        rows = list(read_rows(path, name, separator, texts, quote=None)) if separator == "\t" else []
+        if len({len(row.exact) for row in rows}) != 1:
+            raise
+    return Table(name, rows, separator)
+
+
 def _parquet_rows(path: Path, name: str, limits: Limits, notes: Notes, texts: Collection[str]) -> list[Row]:
     with open_parquet(path) as file:
         _check_width(len(file.schema_arrow), name)
@@ -203,16 +214,18 @@ def _json_text(value: object) -> str:
 
 
 def _records_of(document: Any) -> list[Any]:
-    """Records or pairs, also under one key; `{file: label}`; `{file: record}`; or whole columns."""
+    """Records or pairs, also under a key or by split; `{file: label}`; `{file: record}`; or whole columns."""
     import pandas as pd
 
-    if (
-        isinstance(document, dict)
-        and len(document) == 1
-        and isinstance(inner := next(iter(document.values())), list)
-    ):
-        document = inner if any(isinstance(each, dict | list) for each in inner) else document
     if isinstance(document, dict):
+        lists = {key: each for key, each in document.items() if isinstance(each, list) and each}
+        nested = {key: each for key, each in lists.items() if isinstance(each[0], dict | list)}
+        if lists.keys() >= {"columns", "data"}:  # pandas' orient="split"
+            return pd.DataFrame(**document, dtype=object).reset_index(names="").to_dict("records")
+        if "train" in nested:
+            return [{"split": key} | record for key, each in nested.items() for record in _records_of(each)]
+        if len(lists) == len(nested) == 1:
+            return _records_of(*nested.values())
         if all(isinstance(each, dict) or (isinstance(each, list) and each[1:]) for each in document.values()):
             frame = pd.DataFrame(document, dtype=object)
             frame = frame.T if frame.shape[1] > len(frame) else frame

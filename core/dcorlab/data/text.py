@@ -112,8 +112,10 @@ def _read(table: Table, names: Sequence[str], notes: Notes) -> _Part | None:
     )
     key = titles.index(title)
     texts = [row.exact[key] if key < len(row.exact) else "" for row in body]
-    if texts and all(text.startswith(('["', '{"', "[{")) for text in texts):
-        notes.warnings.append(f"In {table.name}, {title!r} holds lists or objects, which are read as text.")
+    if texts and all(text.startswith(('["', "['", '{"', "[{", "b'", 'b"')) for text in texts):
+        notes.warnings.append(
+            f"In {table.name}, {title!r} holds lists, objects or bytes, which are read as text."
+        )
     if table.separator == "\t" and (
         merged := [row.line for row in body if {"\t", "\n"} <= set(row.cell(key))]
     ):

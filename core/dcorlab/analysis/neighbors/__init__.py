@@ -24,7 +24,7 @@ from dcorlab.analysis.neighbors.gallery import neighbor_gallery
 from dcorlab.analysis.neighbors.search import knn_accuracy, knn_predict, nearest
 from dcorlab.base.errors import InputError
 from dcorlab.base.progress import Progress, progress_bar
-from dcorlab.data.labels.classes import seeded_split
+from dcorlab.data.labels.classes import SPLIT_SEED, seeded_split
 from dcorlab.results import Cell, Report, Result
 from dcorlab.specs.neighbors import NeighborsSpec
 
@@ -77,6 +77,8 @@ def find_neighbors(
     if given.groups is not None and not given.groups.any():
         raise InputError("All samples are in one group, so none has a neighbour outside its own.")
     split = _split(everything, held_out, groups)[given.rows] if spec.queries == "held_out" else None
+    if split is not None and held_out is None and groups is None and spec.seed == SPLIT_SEED:
+        split = seeded_split(len(given), given.labels)  # that seed draws the held-out samples first
     seen = np.zeros(n, dtype=bool) if trained_on is None else as_flags(trained_on, "trained_on", n)
     is_query, is_voter = _roles(given, split)
     is_query = _unseen(given, is_query, seen[given.rows])

@@ -16,6 +16,7 @@ from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted, some_of
 from dcorlab.data.delimited import column_names
 from dcorlab.data.embeddings._columns import ID_NAMES, VALUE_NAMES, Contents, ambiguous, may_be_dimensions
+from dcorlab.data.labels.classes import LABEL_NAMES
 from dcorlab.data.labels.layouts import split_word
 from dcorlab.data.limits import Limits
 from dcorlab.data.media import has_media_suffix
@@ -24,6 +25,7 @@ from dcorlab.data.tables import text_of
 _MOST_LAYERS = 500
 _PART_OF_THE_ROWS = re.compile(r"(arr|batch|chunk|part|shard|sample|img|image)[\W_]*\d+")
 _A_LAYER = re.compile(r"layer|block|stage|hidden|conv|fc|pool|coder|early|late|^[lh]?[\W_]?\d+$")
+_A_PREDICTION = re.compile(r"logit|prob|pred|score")
 _NO_LAYER = re.compile(r"y|(.*[\W_])?(mask|labels|targets|one_?hot)")
 
 
@@ -35,6 +37,7 @@ def read_npy(path: Path, name: str, limits: Limits, notes: Notes) -> Contents:
         while not parts or stream.peek(1):
             parts.append(_read_array(stream, name, limits))
             limits.check("embedding_values", values := values + parts[-1].size, name)
+    notes.named("values", [""])  # '*' confirms the array as it is
     if len(parts) == 1:
         return Contents(parts[0])
     if parts[0].ndim < 2 or len({part.shape[1:] for part in parts}) > 1:
@@ -102,18 +105,23 @@ def _from_arrays(given: dict[str, np.ndarray], name: str, notes: Notes) -> Conte
     arrays = {key: given[spelling] for key, spelling in spelled.items()}
     keys = _choose_layers(arrays, notes)
     layers = {key: np.atleast_1d(arrays.pop(key)) for key in keys}
-    main = next((key for key in VALUE_NAMES if key in layers), keys[-1])
+    last = next((key for key in reversed(keys) if not _A_PREDICTION.search(key)), keys[-1])
+    main = next((key for key in VALUE_NAMES if key in layers), last)
     contents, rows = Contents(layers[main]), len(layers[main])
     if len({len(values) for values in layers.values()}) > 1:
         raise ambiguous(keys, notes)
     if len(layers) > 1:
         contents.layers = {spelled[key]: values for key, values in layers.items()}
     notes.facts["values"] = f"the array {spelled[main]!r}"
+    is_wide = contents.values.size > rows**2
     for key, array in arrays.items():
         if array.shape in ((rows,), (rows, 1)):
             contents.columns[key] = list(map(text_of, array.ravel().tolist()))
-        elif key in ID_NAMES:
-            raise InputError(f"{name} has {rows:,} rows, but {array.size:,} entries in {quoted(key)}.")
+        elif key in ID_NAMES or (key in LABEL_NAMES and array.shape == contents.values.shape[1:] and is_wide):
+            raise InputError(
+                f"{name} has {rows:,} rows, but {array.size:,} entries in {quoted(key)}. Each needs a row, "
+                "so the array may be transposed."
+            )
         else:
             is_doubtful = array.ndim > 0 and not notes.options.values
             notes.leave_out([key], "neither a layer nor a label for each row", warn=is_doubtful)

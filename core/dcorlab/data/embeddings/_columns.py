@@ -12,6 +12,7 @@ from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted, shortened, some_of
 from dcorlab.data.labels.classes import LABEL_NAMES, LONGEST_ID
+from dcorlab.data.media import has_media_suffix
 from dcorlab.specs.reading import NONE
 
 # In order of preference.
@@ -201,6 +202,7 @@ def _id_title(columns: dict[str, list[str]], notes: Notes) -> str | None:
         key for key in distinct if key not in (*LABEL_NAMES, *labels) and not key.startswith("label_")
     ]
     in_words = [key for key in distinct if key and not re.fullmatch(r"[-+.,\deE]+", columns[key][0])]
+    in_words = [key for key in in_words if has_media_suffix(columns[key][0])] or in_words
     likely = [key for key in distinct if key not in INDEX_NAMES and is_id_name(key)]
     indexes = [key for key in INDEX_NAMES[::-1] if key in distinct]
     # An index that only counts the rows says less than a lone column of words.

@@ -49,6 +49,9 @@ def read_csv(path: Path, name: str, limits: Limits, notes: Notes) -> Contents:
     if not numeric:
         raise InputError(f"{name} has no column of numbers.")
     header, start = _find_header(name, sample, numeric)
+    if header and (header.cells[0].startswith("# ") or (header.cells[0], separator) == ("#", " ")):
+        first = header.cells[0].removeprefix("#").strip()  # numpy.savetxt writes its header as a comment
+        header = Row.of(header.line, [first] * bool(first) + header.cells[1:])
     titles = _titles(name, header, [row for row in sample if row.line >= start], numeric)
     positions = {title: at for at, title in enumerate(titles)}
     kept = notes.without_ignored(titles)

@@ -15,8 +15,9 @@ from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import counted, quoted, some_of
 from dcorlab.data.embeddings._arrays import read_npy, read_npz, read_safetensors
-from dcorlab.data.embeddings._columns import INDEX_NAMES, counts_rows, odd_column, take_ids
+from dcorlab.data.embeddings._columns import INDEX_NAMES, counts_rows, take_ids
 from dcorlab.data.embeddings._csv import read_csv
+from dcorlab.data.embeddings._doubts import doubts_about
 from dcorlab.data.embeddings._parquet import read_parquet
 from dcorlab.data.files import as_text
 from dcorlab.data.labels.classes import sort_columns, take_split
@@ -120,9 +121,11 @@ def read_embeddings(
             raise InputError(
                 f"{name} has NaN or infinity in {counted(len(unusable), 'row')}{where}, first in {first}."
             )
-    _doubt_shape(contents.values, contents.names, ids is not None, notes)
-    if _ends_in_a_summary(values):
-        notes.warnings.append("The last row is the sum or the mean of the others, but counts as a sample.")
+    if len(shape := list(contents.values.shape)) > 2:
+        notes.facts["shape"] = f"{shape}, flattened after the first axis"
+        if not ids and shape[0] < shape[1]:
+            notes.warnings.append(f"The first axis of {shape} is taken as the samples.")
+    notes.warnings += doubts_about(values, contents.names, ids, notes)
 
     is_index = bool(ids and title in INDEX_NAMES and not options.id and counts_rows(ids))
     notes.facts["ids"] = "none" if title is None else "row numbers" if is_index else f"the column {title!r}"
@@ -164,21 +167,3 @@ def _matrix(values: np.ndarray, name: str) -> np.ndarray:
         raise InputError(f"{name} has the shape {values.shape}; at least 2 rows of numbers are needed.")
     is_narrow = np.can_cast(values.dtype, np.float32)
     return np.require(values.reshape(len(values), -1), np.float32 if is_narrow else np.float64, ["C", "W"])
-
-
-def _ends_in_a_summary(values: np.ndarray) -> bool:
-    rest, last = values[:-1, :64].astype(np.float64), values[-1, :64]
-    spread = rest.std(axis=0)
-    is_near = [np.all(np.abs(last - each) <= 0.02 * spread) for each in (rest.sum(axis=0), rest.mean(axis=0))]
-    return len(rest) > 3 and int(np.count_nonzero(spread)) > 2 and any(is_near)
-
-
-def _doubt_shape(values: np.ndarray, names: Sequence[str] | None, has_ids: bool, notes: Notes) -> None:
-    if values.ndim > 2:
-        notes.facts["shape"] = f"{list(values.shape)}, flattened after the first axis"
-        if not has_ids and len(values) < values.shape[1]:
-            notes.warnings.append(f"The first axis of {list(values.shape)} is taken as the samples.")
-    if not notes.options.values and (odd := odd_column(values)) is not None:
-        column = quoted(names[odd]) if names else f"column {odd + 1}"
-        if not any(column in warning.replace(column.lower(), column) for warning in notes.warnings):
-            notes.warnings.append(f"The numbers in {column} count as a dimension, but may be ids or labels.")

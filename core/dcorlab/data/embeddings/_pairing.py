@@ -90,11 +90,14 @@ def align(files: Sequence[Embeddings], images: Samples | None = None) -> Aligned
                 )
 
     if images is None:
-        splits = [file.held_out[order] for file, order in pairs if file.held_out is not None]
-        usable = [split for split in splits if is_usable_split(split, labels)]
-        held_out = usable[0] if usable else seeded_split(len(ids), labels)
-        images = Samples(files[0].name, ids, {}, held_out, None, np.arange(len(ids)), layout="embeddings")
-        images = replace(images, split_source="as the file says" if usable else SEEDED_SPLIT)
+        held_out, source = seeded_split(len(ids), labels), SEEDED_SPLIT
+        for file, order in reversed(pairs):  # the first usable one holds
+            if file.held_out is not None and is_usable_split(file.held_out[order], labels):
+                held_out, source = file.held_out[order], f"as {file.name} says"
+        name = files[0].name if len(files) == 1 else f"the join of {some_of([file.name for file in files])}"
+        images = Samples(
+            name, ids, {}, held_out, None, np.arange(len(ids)), layout="embeddings", split_source=source
+        )
     for file, order in pairs:
         if file.held_out is not None and np.any(file.held_out[order] != images.held_out):
             warnings.append(f"The split in {file.name} is not used ({images.split_source}).")

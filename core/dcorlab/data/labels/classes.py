@@ -15,6 +15,7 @@ from dcorlab.data.samples import UNLABELLED, LabelColumn, balanced_order
 from dcorlab.specs.reading import NONE
 
 HELD_OUT_SHARE = 0.2
+SPLIT_SEED = 0
 SEEDED_SPLIT = "a seeded, stratified fifth is held out"
 TRAINING_WORDS = ("train", "training", "trainval")
 HELD_OUT_WORDS = ("val", "valid", "validation", "dev", "eval", "evaluation", "test", "testing", "holdout")
@@ -26,6 +27,8 @@ _NUMBER = re.compile(r"[-+]?(\d{1,30}\.?\d{0,30}|\.\d{1,30})(e[-+]?\d{1,2})?", r
 _MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "<na>"})
 _FEW_CLASSES = 20
 _LONGEST_CLASS = 150
+_GROUP_NAME = re.compile(r"(patient|subject|participant|session|user|video|group)[_ .-]?id|fold")
+_SPLIT_FLAG = re.compile(r"is[_ ]?(train|val|test)\w*")
 _ID_NAME = re.compile(r"(.*[_ .-])?(id|idx|index)")
 
 
@@ -81,8 +84,13 @@ def sort_columns(
             "The reading option 'labels' makes them labels."
         )
 
+    flags = {name: column.codes for name, column in labels.items() if column.classes == ("0", "1")}
+    if len(flags) == len(labels) > 2 and "label" not in columns and np.all(sum(flags.values()) == 1):
+        labels["label"] = LabelColumn(tuple(flags), np.argmax(list(flags.values()), axis=0))
+        notes.facts["one-hot"] = f"'label' is made of {some_of(list(flags))}"
+
     def rank(name: str) -> tuple[int, bool, bool]:
-        is_poor = len(labels[name].classes) < 2 or name in _SPLIT_NAMES
+        is_poor = len(labels[name].classes) < 2 or name in _SPLIT_NAMES or bool(_GROUP_NAME.fullmatch(name))
         return [*named, name].index(name), is_poor, name not in LABEL_NAMES
 
     return {name: labels[name] for name in sorted(labels, key=rank)}, others
@@ -121,7 +129,8 @@ def take_split(
             raise InputError(doubt)
         notes.warnings.append(doubt)
     for name, texts in () if notes.options.split else columns.items():
-        if len(values := set(texts) - {""}) > 1 and all(text.lower() in known for text in values):
+        values = set(texts) - {""}
+        if len(values) > 1 and (_SPLIT_FLAG.fullmatch(name) or all(text.lower() in known for text in values)):
             notes.warnings.append(
                 f"{quoted(name)} looks like a split. The reading option 'split' makes it one."
             )
@@ -155,7 +164,7 @@ def is_usable_split(held_out: np.ndarray, labels: Mapping[str, LabelColumn]) -> 
 def seeded_split(count: int, labels: Mapping[str, LabelColumn]) -> np.ndarray:
     """Hold out a fifth of each class of the first column: at least one sample, but never its only one."""
     codes = next(iter(labels.values())).codes if labels else np.zeros(count, dtype=np.int64)
-    order = balanced_order(codes, seed=0)
+    order = balanced_order(codes, SPLIT_SEED)
     by_class = order[np.argsort(codes[order], kind="stable")]
     _, starts, sizes = np.unique(codes[by_class], return_index=True, return_counts=True)
     held_out = np.zeros(count, dtype=bool)

@@ -110,6 +110,8 @@ def _report(layout: Layout, tables: Sequence[Matched], paths: Sequence[str], nou
         f"{each.name} ({counted(len(each.lines), 'row')}, paired by {quoted(each.key)})" for each in tables
     )
     for table in tables:
+        if not (table.columns or layout.folders):
+            notes.warnings.append(f"{table.name} lists {noun}s, but has no column of labels.")
         if table.unmatched:
             rows = counted(len(table.unmatched), "row")
             notes.warnings.append(f"No {noun} matches {rows} of {table.name}: {some_of(table.unmatched)}.")
