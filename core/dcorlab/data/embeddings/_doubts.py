@@ -20,8 +20,9 @@ def doubts_about(
     values: np.ndarray, names: Sequence[str] | None, ids: Sequence[str] | None, notes: Notes
 ) -> Iterator[str]:
     """`values` is [n, d]. The option `values` settles the doubts about columns."""
-    if any(_ends_in_a_summary(values[: len(values) - after]) for after in range(min(3, len(values) - 1))):
-        yield "One of the last rows is the sum or the mean of the others, but counts as a sample."
+    for after, row in enumerate(["last row", "last row but one"]):
+        if _ends_in_a_summary(values[: max(2, len(values) - after)]):
+            yield f"The {row} is the sum or the mean of the others, but counts as a sample."
     if not values[-1].any() and np.mean(values[0] != 0) > 0.25 and values.shape[1] > 3:
         zeros = counted(int(np.argmax(values.any(axis=1)[::-1])), "row")
         yield f"It ends in {zeros} of zeros. Remove any that are padding or were never filled."
