@@ -221,3 +221,11 @@ def test_sentences_and_sounds_get_a_gallery_and_no_maps(run_job, tmp_path, modal
     assert read_index(run).texts == (sentences if modality == "text" else None)
     with pytest.raises(InputError, match=f"drawn over pictures, and .* holds {modality}"):
         run_job({"kind": "gradcam", **spec})
+
+
+def test_labels_that_cannot_be_scored_are_named():
+    x, labels, groups = crops()
+    report = find_neighbors(x, {"photo": groups, "kind": labels}, groups=groups)
+    assert list(report.summary["knn"]["model"]) == ["kind"] and "lies in one group" in report.warnings[0]
+    with pytest.raises(InputError, match="Did you mean 'kind'"):
+        find_neighbors(x, {"kind": labels}, label="kidn")

@@ -25,6 +25,7 @@ from dcorlab.analysis.neighbors.search import knn_accuracy, knn_predict, nearest
 from dcorlab.base.errors import InputError
 from dcorlab.base.progress import Progress, progress_bar
 from dcorlab.data.labels.classes import SPLIT_SEED, seeded_split
+from dcorlab.data.samples import LabelColumn
 from dcorlab.results import Cell, Report, Result
 from dcorlab.specs.neighbors import NeighborsSpec
 
@@ -73,6 +74,8 @@ def find_neighbors(
     entries = _entries(features, names)
     everything = Arguments.read(list(entries.values()), list(entries), labels=labels, groups=groups)
     n = len(everything)
+    if spec.label:
+        everything.column(spec.label)  # refuses an unknown one
     given = everything.sample(spec.samples, spec.seed, spec.label)
     if given.groups is not None and not given.groups.any():
         raise InputError("All samples are in one group, so none has a neighbour outside its own.")
@@ -86,7 +89,12 @@ def find_neighbors(
     embeddings, votes = given.embeddings(), {}
     with progress_bar("Searching for neighbours", progress) as advance:
         for done, (name, column) in enumerate(given.labels.items(), start=1):
-            if found := take_votes(spec, embeddings, column, is_query, is_voter, given.groups):
+            if _classes_are_groups(column, given.groups):
+                given.warnings.append(
+                    f"Each class of {name!r} lies in one group, and a group never votes on its own members, "
+                    "so its accuracy is not measured."
+                )
+            elif found := take_votes(spec, embeddings, column, is_query, is_voter, given.groups):
                 votes[name] = found
             else:
                 given.warnings.append(f"Too few samples have a {name!r} to measure its accuracy.")
@@ -160,6 +168,13 @@ def _split(everything: Arguments, held_out: Any, groups: Any) -> np.ndarray:
     firsts = np.unique(codes, return_index=True)[1]
     labels = {name: column.select(firsts) for name, column in everything.labels.items()}
     return seeded_split(len(firsts), labels)[codes]
+
+
+def _classes_are_groups(column: LabelColumn, groups: np.ndarray | None) -> bool:
+    if groups is None or not (labelled := column.codes >= 0).any():
+        return False
+    classes = column.codes[labelled]
+    return np.unique([classes, groups[labelled]], axis=1).shape[1] == len(np.unique(classes))
 
 
 def _roles(given: Arguments, held_out: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

@@ -11,6 +11,8 @@ from dcorlab.specs.neighbors import NeighborsSpec
 
 def run(spec: NeighborsSpec, context: JobContext) -> Report:
     inputs = open_inputs(spec, context, spec.label)
+    if spec.label:
+        spec = spec.model_copy(update={"label": inputs.samples.column_name(spec.label)})
     embeddings = {
         model.name: inputs.embedding(model, spec.pooling, progress).to(context.device)
         for model, progress in inputs.each_model(0.02, 0.85)
