@@ -241,6 +241,12 @@ def test_a_group_stays_on_one_side_of_the_split(opened, tmp_path, split):
     assert any("both sides" in warning for warning in inputs.context.warnings) == bool(split)
 
 
+def test_the_groups_column_is_no_label_even_if_there_is_no_other(opened, folder):
+    inputs = opened(dataset=str(folder), groups="class")
+    assert not inputs.labels
+    assert inputs.groups.tolist() == [0] * 5 + [1] * 5
+
+
 @pytest.mark.parametrize("record", ["in the file", "in the folder", "nowhere"])
 def test_what_a_model_was_trained_on_is_known_or_said_to_be_unknown(opened, tmp_path, record):
     dataset = opened(dataset="shapes4").population

@@ -25,7 +25,7 @@ def with_groups_together(
         return samples
     groups, held_out, source = samples.group_codes(column), samples.held_out, samples.split_source
     key = " ".join(column.lower().split())
-    if len(samples.labels) > 1 and key in samples.labels and key != (label or "").lower():
+    if key in samples.labels and key != (label or "").lower():
         labels = dict(samples.labels)
         samples = replace(
             samples, other_columns={**samples.other_columns, key: labels.pop(key)}, labels=labels
