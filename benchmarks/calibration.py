@@ -94,7 +94,7 @@ def says_knows(d: int, seed: int) -> bool:
     return probes.gain(first, second, both).clear or probes.gain(second, first, both).clear
 
 
-EFFECT = 0.4
+EFFECTS = {1: 0.4, 64: 0.5}  # by the columns of z
 SIZES = {"plain": "plain", "equal": "groups of 3", "unequal": "groups of 1 to 6"}
 ROWS: dict[str, Callable[[int], bool]] = {
     **{
@@ -111,9 +111,9 @@ ROWS: dict[str, Callable[[int], bool]] = {
         f"conditional {'power' if effect else 'level'}, {shape}, d={d}": partial(
             rejects_given, shape, d, effect
         )
-        for d in (1, 64)
+        for d in EFFECTS
         for shape in ("linear", "nonlinear")
-        for effect in (0, EFFECT)
+        for effect in (0, EFFECTS[d])
     },
     "conditional level, nonlinear, d=1, groups of 3": partial(rejects_given, "nonlinear", 1, 0, copies=3),
     "conditional level, nonlinear, all 64 wide": partial(rejects_given, "nonlinear", 64, 0, width=64),
