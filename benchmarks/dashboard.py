@@ -16,7 +16,7 @@ from playwright.sync_api import Locator, Page, sync_playwright
 from benchmarks.timing import hardware
 from dcorlab.client import Client
 
-_REPEATS = 5
+_REPEATS = 3
 _SHOWN = """(heading) => document.querySelector("h1")?.textContent.includes(heading)
     && document.querySelector("[data-test-script-state=notRunning]")
     && !document.querySelector("[data-stale=true]")"""
@@ -55,7 +55,7 @@ def _menu(page: Page, title: str, coming_from: str | None = None) -> Locator:
 
 
 def _job_link(page: Page, job_id: str) -> Locator:
-    _menu(page, "Jobs").click()
+    page.evaluate("address => dcorlabGo(address)", f"/ui/jobs?search={job_id}")
     page.wait_for_function(_SHOWN, arg="Jobs")
     return page.locator(f"a[href$='id={job_id}']")
 
@@ -68,10 +68,10 @@ def _gallery_tab(page: Page, job_id: str, heading: str) -> Locator:
 
 def main(url: str | None = None) -> None:
     client = Client(url)
-    newest = {job.kind: job for job in reversed(client.jobs(limit=25).jobs) if job.state == "succeeded"}
+    newest = {job.kind: job for job in reversed(client.jobs(state="succeeded", limit=500).jobs)}
     print(hardware())
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
         page = browser.new_page(viewport={"width": 1366, "height": 800})
         started = time.perf_counter()
         page.goto(f"{client.url}/ui/")
@@ -83,7 +83,7 @@ def main(url: str | None = None) -> None:
             link = partial(_menu, page, title, "Jobs" if title == "Workers" else "Workers")
             _report(page, title, link, title)
         for kind, job in newest.items():
-            heading = job.name or f"{kind}:"
+            heading = job.name or kind
             _report(page, f"{kind} job", partial(_job_link, page, job.id), heading)
             if kind == "neighbors":
                 _report(page, "its gallery", partial(_gallery_tab, page, job.id, heading), heading)

@@ -14,13 +14,14 @@ function loadPlotly() {
 const PHONE = matchMedia("(width < 40rem)");
 const LINE = /(&#?\w+;|.){1,17}([ /_:-]|$)|(&#?\w+;|.){1,18}/g;  // never ends inside an escaped character
 
-// Panels stand under one another, and bars' names wrap.
+// Panels stand under one another, bars' names wrap, and narrow cells leave their numbers to a tap.
 function fitToPhone(layout, traces) {
   const panels = Object.keys(layout).filter((name) => name.startsWith("xaxis")).length;
   if (panels > 1) {
     layout.grid = { ...layout.grid, rows: panels, columns: 1, ygap: 0.42 };
     layout.height = 90 + 230 * panels;
   }
+  if (traces[0]?.type === "heatmap" && traces[0].x.length > 6) delete traces[0].texttemplate;
   if (traces[0]?.type === "bar") {
     const tickvals = [...new Set(traces.flatMap((trace) => trace.y))];
     const lines = tickvals.map((name) => name.match(LINE) ?? [name]);
