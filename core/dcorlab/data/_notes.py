@@ -1,4 +1,4 @@
-"""The user's options for one reading, and the account of what it used, doubted and left out."""
+"""The user's options and limits for one reading, and an account of what it used, doubted and left out."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data._wording import some_of
 from dcorlab.data.files import as_text
+from dcorlab.data.limits import current_limits
 from dcorlab.specs.reading import NONE, ReadOptions
 
 
@@ -14,6 +15,7 @@ class Notes:
     def __init__(self, name: str, options: ReadOptions, keep: Iterable[str | None] = ()) -> None:
         self.name = name
         self.options = options
+        self.limits = current_limits()
         self.kept = {plain(column) for column in keep if column}  # columns that a job needs as they are
         self.warnings: list[str] = []
         self.facts: dict[str, str] = {}

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any
+from typing import Any
 
 from filelock import FileLock
 
@@ -148,8 +148,8 @@ def _unpack_zip(path: Path, writer: _Writer) -> None:
                 raise InputError("The zip is protected by a password. Pack it again without one.")
             if stat.S_ISLNK(entry.external_attr >> 16):
                 raise _not_a_file(entry.filename)
-            with archive.open(entry) as source:
-                _copy(source, target)
+            with archive.open(entry) as source, target.open("xb") as output:
+                shutil.copyfileobj(source, output)
 
 
 def _unpack_tar(archive: tarfile.TarFile, writer: _Writer) -> None:
@@ -159,7 +159,8 @@ def _unpack_tar(archive: tarfile.TarFile, writer: _Writer) -> None:
         if entry.isdir() or not (target := writer.target(entry.name)):
             continue
         if entry.isfile() and (source := archive.extractfile(entry)):
-            _copy(source, target)
+            with target.open("xb") as output:
+                shutil.copyfileobj(source, output)
         elif entry.islnk() and (original := writer.target(entry.linkname)):
             writer.count(original.stat().st_size, entries=0)
             os.link(original, target)
@@ -169,11 +170,6 @@ def _unpack_tar(archive: tarfile.TarFile, writer: _Writer) -> None:
     stream: Any = archive.fileobj
     if stream.tell() < archive.offset + tarfile.BLOCKSIZE or stream.read(2**24).strip(b"\0"):
         raise tarfile.ReadError("it has no proper end")
-
-
-def _copy(source: IO[bytes], target: Path) -> None:
-    with target.open("xb") as output:
-        shutil.copyfileobj(source, output)
 
 
 def _not_a_file(name: str) -> InputError:

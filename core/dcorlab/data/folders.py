@@ -24,7 +24,6 @@ from dcorlab.data.labels.choice import choose_labels
 from dcorlab.data.labels.classes import choose_split
 from dcorlab.data.labels.layouts import Layout, folder_layout, wrapping_folder
 from dcorlab.data.labels.tables import add_label_tables
-from dcorlab.data.limits import Limits, current_limits
 from dcorlab.data.media import ImageFiles, SoundFiles
 from dcorlab.data.samples import MIN_SAMPLES, Samples
 from dcorlab.data.tables import LOOSE_SUFFIXES, TABLE_SUFFIXES, table_files
@@ -53,12 +52,12 @@ def read_folder(
     stops that early, for a preview. With `roots`, a link that leads outside them is refused.
     """
     folder = Path(folder).expanduser().absolute()
-    notes, limits = Notes(name or as_text(folder.name), options), current_limits()
+    notes = Notes(name or as_text(folder.name), options)
     passed_over: list[str] = []
     if folder.is_file() and folder.suffix.lower() in TABLE_SUFFIXES:
         folder, listed = folder.parent, [folder.name]
     elif folder.is_dir():
-        listed = notes.without_ignored(list_files(folder, limits, roots, passed_over))
+        listed = notes.without_ignored(list_files(folder, notes.limits, roots, passed_over))
     else:
         raise InputError(f"The dataset {notes.name!r} is not a folder or a table, or no longer exists.")
     notes.leave_out(sorted(passed_over), "hidden or empty")
@@ -73,12 +72,12 @@ def read_folder(
 
     def check(wanted: Sequence[str]) -> list[Check]:
         measure = measure_image if noun == "image" else measure_sound
-        return check_files(folder, wanted, measure, cache_dir, limits, check_seconds, on_progress)
+        return check_files(folder, wanted, measure, cache_dir, notes.limits, check_seconds, on_progress)
 
-    if len(files) < MIN_SAMPLES and tables and (samples := read_texts(folder, tables, limits, notes)):
+    if len(files) < MIN_SAMPLES and tables and (samples := read_texts(folder, tables, notes)):
         _leave_out(set(listed) - set(tables), notes, {folder_of(file) for file in tables})
     elif files:
-        samples = _read_media(folder, files, noun, others, tables, check, limits, notes)
+        samples = _read_media(folder, files, noun, others, tables, check, notes)
     elif tables:
         raise InputError(
             " ".join([f"The dataset {notes.name!r} has no images, sounds or text.", *notes.warnings[:3]])
@@ -115,7 +114,6 @@ def _read_media(
     others: Sequence[str],
     tables: Sequence[str],
     check: Callable[[Sequence[str]], list[Check]],
-    limits: Limits,
     notes: Notes,
 ) -> Samples:
     paths = [as_text(file) for file in files]
@@ -123,7 +121,7 @@ def _read_media(
     ids = [path[len(wrapper) :] for path in paths]
     if twins := [sample for sample, following in pairwise(ids) if sample == following]:
         raise InputError(f"Two files are called {quoted(twins[0])}, with accents stored in different ways.")
-    published = notes.options.table != NONE and published_layout(folder, paths, others, limits, notes)
+    published = notes.options.table != NONE and published_layout(folder, paths, others, notes)
     layout, unused = published or folder_layout(ids, noun, notes), set(others)
     if published:
         unused = {file for file in unused if as_text(file) != notes.facts["annotations"]}
@@ -135,7 +133,7 @@ def _read_media(
         notes.leave_out(_by_folder(beside), f"not needed for {layout.name}")
         unused -= beside
     if notes.options.table or not published:
-        unused -= add_label_tables(layout, folder, paths, noun, tables, limits, notes)
+        unused -= add_label_tables(layout, folder, paths, noun, tables, notes)
     _leave_out(
         unused, notes, {folder_of(file) for file in files} if layout.folders or layout.columns else set()
     )

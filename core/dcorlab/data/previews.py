@@ -1,10 +1,7 @@
 """One sample, small enough to show or play, at a bounded cost in memory."""
 
-import wave
 from io import BytesIO
 from pathlib import Path
-
-import numpy as np
 
 from dcorlab.base.errors import InputError
 from dcorlab.data.audio import read_sound
@@ -28,6 +25,8 @@ def thumbnail_of(samples: Samples, index: int, size: int) -> bytes:
 
 def wav_of(samples: Samples, index: int, seconds: float = 30) -> bytes:
     """The sound's first `seconds`, as a mono 16-bit WAV."""
+    import soundfile
+
     file = file_of(samples, index) if samples.sounds else None
     try:
         values, rate = read_sound(file, seconds) if file else samples.sound(index)
@@ -35,10 +34,5 @@ def wav_of(samples: Samples, index: int, seconds: float = 30) -> bytes:
         raise
     except ValueError as error:
         raise InputError(f"Cannot read the sound {samples.ids[index]!r}: {error}") from error
-    encoded = BytesIO()
-    with wave.open(encoded, "wb") as sound:
-        sound.setparams((1, 2, rate, 0, "NONE", ""))
-        sound.writeframes(
-            np.rint(values[: int(seconds * rate)] * 2**15).clip(-(2**15), 2**15 - 1).astype("h")
-        )
+    soundfile.write(encoded := BytesIO(), values[: int(seconds * rate)], rate, "PCM_16", format="WAV")
     return encoded.getvalue()

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, Protocol, Self
+from typing import Literal, Protocol, Self, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -16,25 +16,18 @@ Modality = Literal["image", "text", "sound"]
 
 UNLABELLED = -1
 MIN_SAMPLES = 4  # the unbiased estimator divides by n - 3
+_Content_co = TypeVar("_Content_co", covariant=True)
 _PLURALS = {"image": "images", "text": "text", "sound": "sounds"}
 
 
-class ImageSource(Protocol):
-    """Pixels by position. It must pickle cheaply, since loader processes receive it."""
+class Source(Protocol[_Content_co]):
+    """Pictures or sounds by position. It must pickle cheaply, since loader processes receive it."""
 
-    def read(self, position: int) -> Image.Image:
-        """An upright, 8-bit RGB image."""
-
-    def version(self, position: int) -> str:
-        """A string that changes whenever that image's pixels may have."""
-
-
-class SoundSource(Protocol):
-    def read(self, position: int) -> tuple[np.ndarray, int]:
-        """Mono float32 values, and their rate in Hz."""
+    def read(self, position: int) -> _Content_co:
+        """An upright, 8-bit RGB image, or mono float32 values and their rate in Hz."""
 
     def version(self, position: int) -> str:
-        """A string that changes whenever that sound may have."""
+        """A string that changes whenever that content may have."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,14 +53,14 @@ class Samples:
     ids: tuple[str, ...]
     labels: Mapping[str, LabelColumn]  # the first column is the default
     held_out: np.ndarray  # [n] bool
-    source: ImageSource | None
+    source: Source[Image.Image] | None
     positions: np.ndarray  # [n] each sample's position in `source`, `texts` and `sounds`
     warnings: tuple[str, ...] = ()
     unreadable: tuple[str, ...] = ()  # ids of the samples that were left out
     layout: str = "built in"
     split_source: str = "built in"
     texts: Sequence[str] | None = None
-    sounds: SoundSource | None = None
+    sounds: Source[tuple[np.ndarray, int]] | None = None
     other_columns: Mapping[str, LabelColumn] = field(default_factory=dict)  # no labels, but may be groups
     notes: Mapping[str, str] = field(default_factory=dict)  # the reader's part of `facts`
 

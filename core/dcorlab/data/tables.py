@@ -12,7 +12,6 @@ from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes, plain
 from dcorlab.data.delimited import Row, find_separator, open_text, read_rows
 from dcorlab.data.files import is_document
-from dcorlab.data.limits import Limits
 from dcorlab.specs.reading import NONE
 
 if TYPE_CHECKING:
@@ -49,16 +48,16 @@ def table_files(files: Sequence[str], notes: Notes) -> list[str]:
     return [file for file in chosen if plain(file + sheet) == plain(notes.options.table)] or chosen
 
 
-def read_tables(path: Path, name: str, limits: Limits, notes: Notes, texts: Collection[str]) -> list[Table]:
+def read_tables(path: Path, name: str, notes: Notes, texts: Collection[str]) -> list[Table]:
     """The file's one table, or its sheets. A column called one of `texts` may hold sentences."""
     suffix = path.suffix.lower()
     with refusing_damage(path, name):
         if suffix == ".parquet":
-            tables = [Table(name, _parquet_rows(path, name, limits, notes, texts))]
+            tables = [Table(name, _parquet_rows(path, name, notes, texts))]
         else:
-            limits.check("table_bytes", path.stat().st_size, name)
+            notes.limits.check("table_bytes", path.stat().st_size, name)
             if suffix in _SPREADSHEETS:
-                tables = _sheets(path, name, limits, notes)
+                tables = _sheets(path, name, notes)
             elif suffix in _JSON:
                 tables = [Table(name, _json_rows(path, name))]
             else:
@@ -153,11 +152,11 @@ def _delimited(path: Path, name: str, texts: Collection[str]) -> Table:
     return Table(name, rows, separator)
 
 
-def _parquet_rows(path: Path, name: str, limits: Limits, notes: Notes, texts: Collection[str]) -> list[Row]:
+def _parquet_rows(path: Path, name: str, notes: Notes, texts: Collection[str]) -> list[Row]:
     with open_parquet(path) as file:
         _check_width(len(file.schema_arrow), name)
         names, sizes = parquet_cells(file, notes, texts), parquet_sizes(file)
-        limits.check("table_bytes", sum(max(sizes[column]) for column in names), name)
+        notes.limits.check("table_bytes", sum(max(sizes[column]) for column in names), name)
         unread = [column for column in file.schema_arrow.names if column not in names]
         is_label = any("label" in column.lower() for column in unread)
         notes.leave_out(unread, f"lists, bytes or long text in {name}", warn=is_label)
@@ -165,12 +164,12 @@ def _parquet_rows(path: Path, name: str, limits: Limits, notes: Notes, texts: Co
     return _numbered([names, *zip(*columns, strict=True)], start=0)
 
 
-def _sheets(path: Path, name: str, limits: Limits, notes: Notes) -> list[Table]:
+def _sheets(path: Path, name: str, notes: Notes) -> list[Table]:
     import pandas as pd
 
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as book:
-            limits.check("table_bytes", sum(entry.file_size for entry in book.infolist()) // 4, name)
+            notes.limits.check("table_bytes", sum(entry.file_size for entry in book.infolist()) // 4, name)
     chosen = match[0][1:] if (match := _SHEET.search(notes.options.table or "")) else None
     sheets = pd.read_excel(
         path, [chosen] if chosen else None, header=None, dtype=object, na_filter=False, engine="calamine"

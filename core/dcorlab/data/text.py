@@ -13,7 +13,7 @@ from dcorlab.data.delimited import column_names, columns_of
 from dcorlab.data.files import as_text
 from dcorlab.data.labels.classes import LONGEST_ID, choose_split, sort_columns, take_split
 from dcorlab.data.labels.layouts import split_word, wrapping_folder
-from dcorlab.data.limits import LimitError, Limits
+from dcorlab.data.limits import LimitError
 from dcorlab.data.samples import MIN_SAMPLES, Samples
 from dcorlab.data.tables import LOOSE_SUFFIXES, Table, read_tables
 from dcorlab.specs.reading import NONE
@@ -35,14 +35,14 @@ class _Part(NamedTuple):
     columns: _Columns
 
 
-def read_texts(folder: Path, files: Sequence[str], limits: Limits, notes: Notes) -> Samples | None:
+def read_texts(folder: Path, files: Sequence[str], notes: Notes) -> Samples | None:
     """The rows of all `files` with a column of text, in order; None if there is no such table."""
     names = [plain(notes.options.text)] if notes.options.text else _TEXT_NAMES
     wrapper = len(wrapping_folder(files))
     parts: dict[str, _Part] = {}
     for file in files:
         try:
-            tables = read_tables(folder / file, as_text(file[wrapper:]), limits, notes, names)
+            tables = read_tables(folder / file, as_text(file[wrapper:]), notes, names)
         except InputError as error:
             if isinstance(error, LimitError) or len(files) == 1 or not file.lower().endswith(LOOSE_SUFFIXES):
                 raise
@@ -51,7 +51,8 @@ def read_texts(folder: Path, files: Sequence[str], limits: Limits, notes: Notes)
         for table in tables:
             if part := _read(table, names, notes):
                 parts[table.name] = part
-        limits.check("table_bytes", sum(sum(map(len, part.texts)) for part in parts.values()), notes.name)
+        size = sum(sum(map(len, part.texts)) for part in parts.values())
+        notes.limits.check("table_bytes", size, notes.name)
     if not parts:
         return None
 

@@ -29,14 +29,14 @@ _A_PREDICTION = re.compile(r"logit|prob|pred|score")
 _NO_LAYER = re.compile(r"y|(.*[\W_])?(mask|labels|targets|one_?hot)")
 
 
-def read_npy(path: Path, name: str, limits: Limits, notes: Notes) -> Contents:
+def read_npy(path: Path, name: str, notes: Notes) -> Contents:
     """`np.save` to an open file adds an array after the last, as loops over batches do."""
     parts: list[np.ndarray] = []
     values = 0
     with path.open("rb") as stream:
         while not parts or stream.peek(1):
-            parts.append(_read_array(stream, name, limits))
-            limits.check("embedding_values", values := values + parts[-1].size, name)
+            parts.append(_read_array(stream, name, notes.limits))
+            notes.limits.check("embedding_values", values := values + parts[-1].size, name)
     notes.named("values", [""])  # '*' confirms the array as it is
     if len(parts) == 1:
         return Contents(parts[0])
@@ -49,24 +49,25 @@ def read_npy(path: Path, name: str, limits: Limits, notes: Notes) -> Contents:
     return Contents(np.concatenate(parts))
 
 
-def read_npz(path: Path, name: str, limits: Limits, notes: Notes) -> Contents:
+def read_npz(path: Path, name: str, notes: Notes) -> Contents:
     arrays = {}
     with zipfile.ZipFile(path) as archive:
         entries = archive.infolist()
-        limits.check("embedding_values", sum(entry.file_size for entry in entries) // 16, name)
+        notes.limits.check("embedding_values", sum(entry.file_size for entry in entries) // 16, name)
         if len(set(archive.namelist())) < len(entries) or (entries and entries[0].header_offset):
             raise InputError(f"{name} was saved to more than once, and holds its arrays twice. Save it anew.")
         for key in notes.without_ignored([entry.filename.removesuffix(".npy") for entry in entries]):
             with archive.open(f"{key}.npy") as stream:
-                arrays[key] = _read_array(stream, f"{quoted(key)} in {name}", limits)
+                arrays[key] = _read_array(stream, f"{quoted(key)} in {name}", notes.limits)
     return _from_arrays(arrays, name, notes)
 
 
-def read_safetensors(path: Path, name: str, limits: Limits, notes: Notes) -> Contents:
+def read_safetensors(path: Path, name: str, notes: Notes) -> Contents:
     with safe_open(path, "np") as file:
-        # The format keeps no order.
-        keys = notes.without_ignored(sorted(file.keys(), key=lambda key: re.sub(r"\d+", _padded, key)))
-        limits.check(
+        # The format keeps no order, and layer2 comes before layer10.
+        keys = sorted(file.keys(), key=lambda key: re.sub(r"\d+", lambda number: number[0].zfill(12), key))
+        keys = notes.without_ignored(keys)
+        notes.limits.check(
             "embedding_values", sum(math.prod(file.get_slice(key).get_shape()) for key in keys), name
         )
         halves = {key for key in keys if file.get_slice(key).get_dtype() == "BF16"}
@@ -75,10 +76,6 @@ def read_safetensors(path: Path, name: str, limits: Limits, notes: Notes) -> Con
         if "ids" in (metadata := file.metadata() or {}):  # the format has no tensors of text
             arrays["ids"] = np.array(json.loads(metadata["ids"]), dtype=object)
     return _from_arrays(arrays, name, notes)
-
-
-def _padded(number: re.Match[str]) -> str:
-    return number[0].zfill(12)
 
 
 def _bfloat16(data: bytes, shape: list[int], dtype: str) -> np.ndarray:

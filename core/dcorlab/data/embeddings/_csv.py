@@ -36,7 +36,7 @@ _WRAPPING = re.compile(r",\s*(dtype|device|grad_fn)=.*|[\w.]++\(|[][(){}]", re.D
 _LONGEST_LABEL = 256
 
 
-def read_csv(path: Path, name: str, limits: Limits, notes: Notes) -> Contents:
+def read_csv(path: Path, name: str, notes: Notes) -> Contents:
     separator = find_separator(path, name, default=" ")  # numpy.savetxt's
     sample = list(islice(read_rows(path, name, separator), _ROWS_TO_JUDGE_BY))
     if not sample:
@@ -76,7 +76,7 @@ def read_csv(path: Path, name: str, limits: Limits, notes: Notes) -> Contents:
             cells = [row.cell(at) for at in dimensions]
             yield row.line, _unpacked(cells[0]) if is_packed else cells
 
-    values = _parsed(cells_of_dimensions(), name, limits)
+    values = _parsed(cells_of_dimensions(), name, notes.limits)
     above = [f"line {row.line}" for row in sample if row.line < (header.line if header else start)]
     notes.leave_out(above, "taken as a title", warn=not header)
     if is_packed:

@@ -24,7 +24,7 @@ def doubts_about(
         if _ends_in_a_summary(values[: max(2, len(values) - after)]):
             yield f"The {row} is the sum or the mean of the others, but counts as a sample."
     if not values[-1].any() and np.mean(values[0] != 0) > 0.25 and values.shape[1] > 3:
-        zeros = counted(int(np.argmax(values.any(axis=1)[::-1])), "row")
+        zeros = counted(int(np.argmax(values[::-1].any(axis=1))), "row")
         yield f"It ends in {zeros} of zeros. Remove any that are padding or were never filled."
     if values.shape[1] > 3 and odd_column(values[:_ENOUGH].T) == 0:
         yield "The first row counts as a sample, but its numbers look like a header. If they are, remove it."

@@ -21,7 +21,6 @@ from dcorlab.data.embeddings._doubts import doubts_about
 from dcorlab.data.embeddings._parquet import read_parquet
 from dcorlab.data.files import as_text
 from dcorlab.data.labels.classes import sort_columns, take_split
-from dcorlab.data.limits import current_limits
 from dcorlab.data.samples import LabelColumn, describe_columns
 from dcorlab.data.tables import refusing_damage
 from dcorlab.specs.reading import NO_OPTIONS, ReadOptions
@@ -104,7 +103,7 @@ def read_embeddings(
     notes = Notes(name := name or path.name, options, keep)
     read = _READERS[check_suffix(path.name)]
     with refusing_damage(path, name):
-        contents = read(path, name, current_limits(), notes)
+        contents = read(path, name, notes)
     values = _matrix(contents.values, name)
     layers = {
         layer: values if array is contents.values else _matrix(array, f"{quoted(layer)} in {name}")

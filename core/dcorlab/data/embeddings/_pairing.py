@@ -29,10 +29,17 @@ class Aligned:
     """Row i of every array is sample i of `samples`. The lists have an entry for each file."""
 
     samples: Samples  # the dataset, if any, with the files' labels and groups
-    values: list[np.ndarray]
-    layers: list[dict[str, np.ndarray]]
+    pairs: list[tuple[Embeddings, np.ndarray]]  # each file, and its row for each sample
     facts: list[dict[str, str]]  # the file's own, and how its rows were paired
     warnings: tuple[str, ...]
+
+    @property
+    def values(self) -> list[np.ndarray]:
+        return [_ordered(file.values, order) for file, order in self.pairs]
+
+    @property
+    def layers(self) -> list[dict[str, np.ndarray]]:
+        return [{key: _ordered(file.layers[key], order) for key in file.layers} for file, order in self.pairs]
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -41,10 +48,6 @@ class Aligned:
     @property
     def labels(self) -> Mapping[str, LabelColumn]:
         return self.samples.labels
-
-    @property
-    def held_out(self) -> np.ndarray:
-        return self.samples.held_out
 
 
 def align(files: Sequence[Embeddings], images: Samples | None = None) -> Aligned:
@@ -101,20 +104,11 @@ def align(files: Sequence[Embeddings], images: Samples | None = None) -> Aligned
     for file, order in pairs:
         if file.held_out is not None and np.any(file.held_out[order] != images.held_out):
             warnings.append(f"The split in {file.name} is not used ({images.split_source}).")
-    layers = [
-        {name: _ordered(values, order) for name, values in file.layers.items()} for file, order in pairs
-    ]
-    values = [
-        next(found[name] for name in found if file.layers[name] is file.values)
-        for file, found in zip(files, layers, strict=True)
-    ]
     facts = [file.facts for file in files]
     for file, known in zip(files, facts, strict=True):
         if file is not lead:
             known["paired"] = f"with {lead.name}, by {'position' if file.ids is None else 'id'}"
-    return Aligned(
-        replace(images, labels=labels, other_columns=others), values, layers, facts, tuple(warnings)
-    )
+    return Aligned(replace(images, labels=labels, other_columns=others), pairs, facts, tuple(warnings))
 
 
 def _trusted(file: Embeddings, lead: Embeddings | Samples, warnings: list[str]) -> Embeddings:

@@ -17,11 +17,10 @@ from dcorlab.data.embeddings._columns import (
 )
 from dcorlab.data.embeddings._csv import is_vector
 from dcorlab.data.labels.classes import LABEL_NAMES
-from dcorlab.data.limits import Limits
 from dcorlab.data.tables import column_texts, open_parquet, parquet_cells, parquet_sizes
 
 
-def read_parquet(path: Path, name: str, limits: Limits, notes: Notes) -> Contents:
+def read_parquet(path: Path, name: str, notes: Notes) -> Contents:
     import pyarrow as pa
 
     with open_parquet(path) as file:
@@ -33,7 +32,7 @@ def read_parquet(path: Path, name: str, limits: Limits, notes: Notes) -> Content
         vectors = [title for title in titles if depths[title]]
         cells = set(parquet_cells(file, notes, {*ID_NAMES, *LABEL_NAMES, *notes.kept}))
         worded = [title for title in titles if spelled[title] in cells and title not in numeric]
-        limits.check("embedding_values", file.metadata.num_rows * max(1, len(worded)), name)
+        notes.limits.check("embedding_values", file.metadata.num_rows * max(1, len(worded)), name)
 
         def read(titles: list[str]) -> list[Any]:
             return file.read([spelled[title] for title in titles]).columns
@@ -44,7 +43,7 @@ def read_parquet(path: Path, name: str, limits: Limits, notes: Notes) -> Content
         columns = {key: some for key, some in texts(worded).items() if not (some and is_vector(some[0]))}
         opaque = [title for title in titles if depths[title] is None and title not in columns]
         chosen = choose_dimensions(titles, numeric, vectors, opaque, notes)
-        limits.check("embedding_values", sum(sizes[spelled[title]][0] for title in chosen), name)
+        notes.limits.check("embedding_values", sum(sizes[spelled[title]][0] for title in chosen), name)
         skipped = set(chosen) | (
             numbered_series(sorted(numeric)) - notes.kept if depths[chosen[0]] else set()
         )

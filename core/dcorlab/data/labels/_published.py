@@ -12,14 +12,13 @@ from dcorlab.data._wording import counted, quoted, some_of
 from dcorlab.data.delimited import find_separator, open_text, read_rows
 from dcorlab.data.files import as_text
 from dcorlab.data.labels.layouts import Layout
-from dcorlab.data.limits import Limits
 
 _CLEVR_FACTORS = ("shape", "texture", "color", "count")
 _IMAGENET_PREFIX = "ilsvrc2012_val_"
 
 
 def published_layout(
-    folder: Path, paths: Sequence[str], others: Sequence[str], limits: Limits, notes: Notes
+    folder: Path, paths: Sequence[str], others: Sequence[str], notes: Notes
 ) -> Layout | None:
     """The layout that a file among `others` gives away by its name, if any."""
     readers: dict[str, Callable[[Path, str, Sequence[str]], Layout | None]] = {
@@ -33,7 +32,7 @@ def published_layout(
         if len(files) > 1:
             raise InputError(f"The folder holds several datasets: {some_of(files)}. Register one at a time.")
         if files and (path := folder / files[0]).exists():
-            limits.check("table_bytes", path.stat().st_size, as_text(files[0]))
+            notes.limits.check("table_bytes", path.stat().st_size, as_text(files[0]))
             if layout := read(path, as_text(files[0]), paths):
                 notes.facts["annotations"] = as_text(files[0])
                 if left_out := [paths[at] for at in sorted(layout.ignored)]:

@@ -62,7 +62,8 @@ def match_rows(
     if separator == " " and (len(widths - {1}) > 1 or has_phrases):
         raise InputError(f"Spaces cut the lines of {name} into up to {max(widths)} cells. Use commas.")
 
-    titles = column_names(header.cells, name) if header else _made_up_names(max(widths), key)
+    made_up = ["label" if max(widths) == 2 and at != key else "" for at in range(max(widths))]
+    titles = column_names(header.cells, name) if header else made_up
     columns = columns_of(name, matched, titles, key, separator)
     columns = {title: columns[title] for title in notes.without_ignored(list(columns)) if title}
     for at, title in enumerate(titles):
@@ -130,7 +131,3 @@ def _find_header(name: str, above: list[Row], key: int, fewest_cells: int) -> Ro
             "Call the column of image names 'file'."
         )
     return candidates[0] if candidates else None
-
-
-def _made_up_names(width: int, key: int) -> list[str]:
-    return ["label" if width == 2 and column != key else "" for column in range(width)]

@@ -12,7 +12,6 @@ from dcorlab.data.labels._rows import Matched, match_rows
 from dcorlab.data.labels.classes import take_split
 from dcorlab.data.labels.layouts import Layout
 from dcorlab.data.labels.names import ImageFinder
-from dcorlab.data.limits import Limits
 from dcorlab.data.tables import LOOSE_SUFFIXES, read_tables
 
 _MOST_TABLES = 20
@@ -21,13 +20,7 @@ _A_MODELS_OUTPUT = re.compile(r"submission|predict|preds|(result|output)[^/]*$",
 
 
 def add_label_tables(
-    layout: Layout,
-    folder: Path,
-    paths: Sequence[str],
-    noun: str,
-    files: Sequence[str],
-    limits: Limits,
-    notes: Notes,
+    layout: Layout, folder: Path, paths: Sequence[str], noun: str, files: Sequence[str], notes: Notes
 ) -> set[str]:
     """Add to `layout` the columns of the tables that name its `paths`. Returns the files accounted for."""
     doubtful = set() if notes.options.table else set(filter(_is_doubtful, files))
@@ -49,7 +42,7 @@ def add_label_tables(
             notes.leave_out([name], "a submission's labels are made up", warn=not (used or layout.folders))
             continue
         try:
-            tables = read_tables(folder / file, name, limits, notes, captions)
+            tables = read_tables(folder / file, name, notes, captions)
             for table in tables:
                 if not (matched := match_rows(table, finder, len(paths), captions, notes)):
                     notes.leave_out([table.name], f"names no {noun}")
