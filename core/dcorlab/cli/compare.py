@@ -24,8 +24,10 @@ def compare(
     samples: Annotated[
         int | None, typer.Option(help="At most this many samples.", show_default="2000, or every row")
     ] = None,
-    measure: Annotated[str, typer.Option(help="dcor, cka_linear, cka_rbf or mutual_knn.")] = "dcor",
-    pooling: Annotated[str, typer.Option(help="auto, mean, max or flatten.")] = "auto",
+    measure: Annotated[
+        str, typer.Option(help="dcor, cka_linear, cka_rbf, mutual_knn, procrustes, svcca, pwcca or rsa.")
+    ] = "dcor",
+    pooling: Annotated[str, typer.Option(help="auto, mean, max, last or flatten.")] = "auto",
     seed: int = 0,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep results and features here.")] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the matrix as CSV.")] = None,

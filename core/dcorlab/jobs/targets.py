@@ -25,6 +25,7 @@ class Targets:
     name: str
     context: JobContext
     file: Embeddings | None = None
+    is_main: bool = True  # not just a check of the main targets' ranking
 
     @classmethod
     def open(cls, name: str, context: JobContext) -> "Targets":
@@ -59,7 +60,7 @@ class Targets:
         if self.name == ONEHOT:
             return one_hot(column)
         words = distinct_words(column.classes)
-        if not any(character.isalpha() for word in words for character in word):
+        if self.is_main and not any(character.isalpha() for word in words for character in word):
             self.context.warnings.append(
                 "The class names are numbers, which tell a text encoder little. Consider 'targets: onehot'."
             )

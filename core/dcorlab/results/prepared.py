@@ -124,6 +124,10 @@ def _panels(curves: "Curves") -> Panels:
 
 
 def _bars(table: "Table", bars: Bars) -> BarChart:
+    def label(record: dict[str, Any]) -> str:
+        name = record[bars.label]
+        return f"{bars.label} = {name}" if isinstance(name, int | float) else str(name)
+
     records = [dict(zip(table.columns, row, strict=True)) for row in table.rows]
     groups: dict[str, list[Any]] = {}
     for record in records:
@@ -132,7 +136,7 @@ def _bars(table: "Table", bars: Bars) -> BarChart:
         Trace(
             name,
             place,
-            at=[str(row[bars.label]) for row in rows],
+            at=list(map(label, rows)),
             values=[row[bars.value] for row in rows],
             intervals=([row[bars.low] for row in rows], [row[bars.high] for row in rows])
             if bars.low and bars.high
@@ -141,7 +145,9 @@ def _bars(table: "Table", bars: Bars) -> BarChart:
         for place, (name, rows) in enumerate(groups.items())
     ]
     title = wording.label(bars.value) + " (95% interval)" * bool(bars.low and bars.high)
-    return BarChart(_distinct(str(record[bars.label]) for record in records), traces, title)
+    if len(traces) == 1 and traces[0].name:  # no legend will name it
+        title = f"{traces[0].name}: {title}"
+    return BarChart(_distinct(map(label, records)), traces, title)
 
 
 def _flag_constant(names: list[str], constant: list[str]) -> list[str]:

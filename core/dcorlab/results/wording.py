@@ -58,6 +58,8 @@ def provenance(result: "Result") -> str:
     """What a figure or table must say of itself: its models, its measure and n."""
     method = result.method
     named = [str(method[name]) for name in ("models", "model") if method.get(name)]
+    if result.type == "matrix" and named == [f"{result.row_title}, {result.column_title}"]:
+        named = []  # the axes name them
     measure = method.get("estimator") or method.get("measure")
     count = method.get("n")
     facts = [measure, f"n = {count:,}" if isinstance(count, int) else count and f"n = {count}"]

@@ -61,7 +61,7 @@ def _other_targets(spec: InformationSpec, inputs: Inputs) -> dict[str, Tensor]:
         if other == spec.targets:
             continue
         try:
-            source = Targets.open(other, inputs.context)
+            source = replace(Targets.open(other, inputs.context), is_main=False)
             found[source.name] = source.of_samples(inputs, spec.label)
         except InputError as error:
             inputs.context.warnings.append(

@@ -27,7 +27,9 @@ def inches(characters: float, size: float = SIZE) -> float:
 
 
 def wrap(text: str, width: float, size: float = SIZE, lines: int = 4) -> str:
-    return textwrap.fill(text, max(6, int(width / inches(1, size))), max_lines=lines, placeholder="…")
+    columns = max(6, int(width / inches(1, size)))
+    unbroken = text.replace(" = ", "\0=\0")  # keeps "n = 200" on one line
+    return textwrap.fill(unbroken, columns, max_lines=lines, placeholder="…").replace("\0", " ")
 
 
 def shorten(text: str, most: int) -> str:

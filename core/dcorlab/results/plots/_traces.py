@@ -76,7 +76,7 @@ def bars(chart: BarChart) -> Drawing:
         ax.set_ylim(len(labels) - 0.5, -0.5)
         ax.axvline(0, color="black", linewidth=0.5)
         left_out = f" (the first {len(labels)} of {len(chart.labels)})" * (labels != chart.labels)
-        ax.set_xlabel(wrap(chart.value_title + left_out, 1.8), parse_math=False)
+        ax.set_xlabel(wrap(chart.value_title + left_out, 1.9), parse_math=False)
         _tidy(ax)
         if names:
             _legend(ax, handles)
