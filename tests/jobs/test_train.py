@@ -288,7 +288,7 @@ def test_an_error_near_one_is_doubted_when_dependence_remains(game, error, mean_
 
 @pytest.mark.slow
 def test_predictors_that_learn_nothing_are_caught_by_r_squared_and_the_probe(small_spec, run_job):
-    """Untaught predictors err by about 1, as on independent dimensions. Ridge regression shows the truth."""
+    """Untaught predictors err by 1 plus their own variance. Ridge regression shows what is left."""
     few = {"dataset": "shapes4", "validation_fraction": 0.05, "samples": 64, "image_size": 16}
     job = run_job({**small_spec, **few, "game": "standardized", "predictor_learning_rate": 1e-9})
     features = np.load(job.folder / "features" / "encoder" / "embedding.npz")["embeddings"]
@@ -299,7 +299,7 @@ def test_predictors_that_learn_nothing_are_caught_by_r_squared_and_the_probe(sma
         )
         for at in range(0, scores.shape[1], 4)
     ]
-    assert job.summary["reconstruction_error"] == pytest.approx(1, abs=0.15)
+    assert job.summary["reconstruction_error"] > 0.95
     assert job.summary["probe_error"] == pytest.approx(np.mean(errors), abs=0.1) and np.mean(errors) < 0.5
     assert any("outrun the predictors" in warning for warning in job.warnings)
 

@@ -149,7 +149,7 @@ def test_a_checkpoint_that_cannot_be_trusted_is_refused(start, small_folder, tmp
     Image.new("RGB", (40, 40)).save(next((images / "train").rglob("*.png")))
     with pytest.raises(InputError, match="dataset has changed"):
         train()
-    torch.save({**checkpoint(tmp_path), "format": 2}, file)
+    torch.save({**checkpoint(tmp_path), "format": 3}, file)
     with pytest.raises(InputError, match="newer dcorlab"):
         train()
     file.write_bytes(file.read_bytes()[:500])

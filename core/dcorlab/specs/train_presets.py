@@ -164,7 +164,13 @@ def _tuned(small: dict[str, Preset]) -> dict[str, Preset]:
         "cifar10-self-supervised-tuned": {**_SELF_SUPERVISED, **cifar, **game, "task_weight": 5.0},
         "cifar10-vicreg-tuned": {**_VICREG, **cifar, "projection_dim": 256},
         "cifar10-simclr-tuned": {**_SIMCLR, **cifar, "projection_dim": 64, "temperature": 0.2},
-        "shapes4-adversarial-tuned": {**small["shapes4-adversarial"], **game, "projection_layers": 1},
+        "shapes4-adversarial-tuned": {
+            **small["shapes4-adversarial"],
+            **game,
+            "projection_layers": 1,
+            "task_weight": 3.0,
+            "control": True,
+        },
     }
 
 
