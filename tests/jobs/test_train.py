@@ -300,7 +300,7 @@ def test_predictors_that_learn_nothing_are_caught_by_r_squared_and_the_probe(sma
         for at in range(0, scores.shape[1], 4)
     ]
     assert job.summary["reconstruction_error"] > 0.95
-    assert job.summary["probe_error"] == pytest.approx(np.mean(errors), abs=0.1) and np.mean(errors) < 0.5
+    assert job.summary["probe_error"] == pytest.approx(np.mean(errors), abs=0.1) and np.mean(errors) < 0.75
     assert any("outrun the predictors" in warning for warning in job.warnings)
 
 

@@ -39,21 +39,21 @@ def as_table(study: Study, size: Size, finished: Mapping[str, Sequence[Summary]]
 
 
 def as_figure(table: Table) -> Table:
-    """Bars of the accuracies, or where there are none of every figure."""
+    """Bars of the accuracies, or where there are none of every figure. A whisker would pass for an interval."""
     places = range(2, len(table.columns), 3)
     shown = [place for place in places if table.columns[place].endswith("%")] or places
     unit = "percent" if table.columns[shown[0]].endswith("%") else "value"
     return Table(
         title=table.title,
-        columns=["figure", "run", unit, "low", "high"],
+        columns=["figure", "run", unit],
         rows=[
-            [table.columns[place].removesuffix(" %"), row[0], *row[place : place + 3]]
+            [table.columns[place].removesuffix(" %"), row[0], row[place]]
             for place in shown
             for row in table.rows
             if row[place] is not None
         ],
-        bars=Bars(label="figure", value=unit, low="low", high="high", group="run"),
-        method={"estimator": "mean and range over seeds"},
+        bars=Bars(label="figure", value=unit, group="run"),
+        method={"estimator": "mean over seeds; the paper has its own data and networks"},
     )
 
 
