@@ -39,7 +39,7 @@ def as_table(study: Study, size: Size, finished: Mapping[str, Sequence[Summary]]
 
 
 def as_figure(table: Table) -> Table:
-    """Bars of the accuracies, or where there are none of every figure. A whisker would pass for an interval."""
+    """Bars of the accuracies, or where there are none of every figure. Ranges stay in the table."""
     places = range(2, len(table.columns), 3)
     shown = [place for place in places if table.columns[place].endswith("%")] or places
     unit = "percent" if table.columns[shown[0]].endswith("%") else "value"
