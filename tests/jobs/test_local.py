@@ -75,4 +75,4 @@ def test_export_writes_a_runs_figures_under_its_name(spec, tmp_path):
     assert pd.read_csv(paper / "my-run_similarity.csv")["low"].item() == pytest.approx(
         report.results["similarity"].low[0][0]
     )
-    assert "showSendToCloud: false" in (paper / "my-run_report.html").read_text()
+    assert f"{report.summary['max_similarity']:.3f}" in (paper / "my-run_report.html").read_text()

@@ -51,6 +51,10 @@ def test_html_holds_its_pictures_and_keeps_text_as_text(show):
     assert "&lt;b&gt;é" in html
 
 
+def test_the_page_offers_no_upload_to_plotlys_cloud():
+    assert "showSendToCloud: false" in report().to_html().rpartition("<script>")[2]
+
+
 def test_an_unknown_suffix_is_refused_and_writes_nothing(tmp_path):
     with pytest.raises(ValueError, match=r"\.pdf, \.svg"):
         report().results["matrix"].save(tmp_path / "m.docx")
