@@ -136,8 +136,9 @@ def test_it_compiles_into_one_graph_whose_second_derivative_raises():
     ("name", "backend", "sizes"),
     [
         ("unbiased", "inductor", [20]),
+        ("given", "inductor", [20]),
         ("given", "aot_eager", [20, 13, 1]),
-        ("given groups", "aot_eager", [20]),
+        ("given groups", "inductor", [20]),
     ],
 )
 def test_it_compiles_in_its_other_forms(name, backend, sizes):

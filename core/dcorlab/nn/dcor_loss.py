@@ -10,7 +10,7 @@ from dcorlab.stats._batch import batch_covariances, group_weights
 from dcorlab.stats._correlation import partial_from_correlations
 from dcorlab.stats._groups import Groups
 from dcorlab.stats._samples import UNBIASED_ROWS, Labels, Sample, as_matrix
-from dcorlab.stats._sweep import correlations
+from dcorlab.stats._sweep import normalize
 
 
 class DCorLoss(nn.Module):
@@ -49,12 +49,17 @@ class DCorLoss(nn.Module):
         if n < fewest:
             return torch.stack([(sample * 0).sum() for sample in samples]).sum()
         covariance = batch_covariances(samples, unbiased, codes)
-        r = correlations(covariance)
-        loss = (
-            r[0, 1] if given is None else partial_from_correlations(r[0, 1], r[0, 2], r[1, 2], False, r.dtype)
-        )
+        # Unbound, not indexed: Inductor loses the gradient of an entry taken beside a diagonal.
+        entries = [row.unbind() for row in covariance.unbind()]
+
+        def r(s: int, t: int) -> Tensor:
+            return normalize(entries[s][t], entries[s][s], entries[t][t])
+
+        loss = r(0, 1)
+        if given is not None:
+            loss = partial_from_correlations(loss, r(0, 2), r(1, 2), False, loss.dtype)
         if codes is not None:
-            loss = loss * (group_weights(codes, r.dtype).sum() > fewest - 0.5)
+            loss = loss * (group_weights(codes, loss.dtype).sum() > fewest - 0.5)
         return (
             loss + covariance.detach().sum() * 0
         )  # a correlation that is not defined is 0, but NaN must show
