@@ -193,8 +193,13 @@ def _widget(
     draw: Callable[..., Any], text: str, name: str, shown: Any, save: Callable[[Any], None], **options: Any
 ) -> None:
     key = f"field-{name}"
+
+    def changed() -> None:
+        if key in st.session_state:  # a late click may arrive after its page has been left
+            save(st.session_state[key])
+
     st.session_state[key] = shown
-    draw(text, key=key, on_change=lambda: save(st.session_state[key]), **options)
+    draw(text, key=key, on_change=changed, **options)
 
 
 def _picker(options: Choices, is_open: bool, if_empty: str) -> dict[str, Any]:

@@ -100,8 +100,18 @@ class Visit:
             "combobox", name=re.compile(rf"(^|\. |` ){re.escape(label)}( `)?$")
         ).first
 
-    def choose(self, label, option):
+    def _open_picker(self, label):
+        """A list closes when the page scrolls, and a scroll is reported only at the next frame."""
+        self.picker(label).evaluate(
+            """async (box) => {
+                box.scrollIntoView({block: "center", behavior: "instant"});
+                for (const _ of [1, 2, 3]) await new Promise(requestAnimationFrame);
+            }"""
+        )
         self.picker(label).click()
+
+    def choose(self, label, option):
+        self._open_picker(label)
         self.picker(label).fill(option)
         self.page.get_by_role("option", name=option, exact=True).click()
         self.settle()
@@ -109,7 +119,7 @@ class Visit:
 
     def options(self, label):
         """The first few that a picker offers."""
-        self.picker(label).click()
+        self._open_picker(label)
         self.page.get_by_role("option").first.wait_for()
         offered = self.page.get_by_role("option").all_inner_texts()
         self.page.keyboard.press("Escape")

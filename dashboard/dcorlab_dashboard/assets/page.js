@@ -6,12 +6,18 @@ window.__streamlit = { BACKEND_BASE_URL: `${location.origin}/ui` };
 // The address follows every edit of a form or a filter. Back should leave the view, not undo those one by one.
 const push = history.pushState.bind(history);
 const replace = history.replaceState.bind(history);
+let pathLeft = null;
 history.pushState = (state, title, address) => {
-  (new URL(address, location).pathname === location.pathname ? replace : push)(state, title, address);
+  const { pathname, search } = new URL(address, location);
+  if (pathname === location.pathname) return replace(state, title, address);
+  // The answer to a click made just before a move names the page that was left, with the new page's query.
+  const isLate = pathname === pathLeft && search && search === location.search;
+  if (!isLate) push(state, title, address);
 };
 
 // One history entry for each move. Streamlit draws whatever address a `popstate` finds.
 window.dcorlabGo = (address) => {
+  pathLeft = location.pathname;
   (new URL(address, location).href === location.href ? replace : push)({}, "", address);
   dispatchEvent(new PopStateEvent("popstate"));
 };

@@ -55,6 +55,8 @@ def _yaml(kind: KindInfo, draft: dict[str, Any]) -> str | None:
     """Returns why the text could not be read."""
 
     def save() -> None:
+        if "yaml" not in st.session_state:  # the page has been left
+            return
         try:
             edited = yaml.safe_load(st.session_state["yaml"])
         except (yaml.YAMLError, ValueError) as error:
