@@ -10,6 +10,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from dcorlab.base.allocator import reusing_memory
 from dcorlab.base.errors import InputError
 from dcorlab.features._arithmetic import channels_last, check_precision, computing, evaluating, placed
 from dcorlab.features._passes import AnyReading, AxesArgument, Found, Passes
@@ -76,6 +77,7 @@ class Reader:
 
     def __enter__(self) -> Self:
         self._modes.enter_context(evaluating(self.backbone.module))
+        self._modes.enter_context(reusing_memory())
         return self
 
     def __exit__(self, *error: Any) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dcorlab.base.allocator import reusing_memory
 from dcorlab.base.errors import InputError
 from dcorlab.training import checkpoints, distributed
 from dcorlab.training.batches import Batches
@@ -86,7 +87,8 @@ def fit(
         logger.info("Resuming at step %d of %d", state.step, state.total_steps)
     del checkpoint
     if state.step < state.total_steps:
-        _Run(objective, batches, epochs, monitor, state, checkpoint_seconds).finish()
+        with reusing_memory():
+            _Run(objective, batches, epochs, monitor, state, checkpoint_seconds).finish()
     objective.eval()
     return History(state.history, steps_per_epoch)
 
