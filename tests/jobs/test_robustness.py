@@ -127,7 +127,9 @@ def test_one_step_on_responses_and_one_of_adversarial_training_follow_their_form
         return network((pixels - 0.5) / 0.25)
 
     first = load_backbone("", weights=job.folder / "models" / "model_1.safetensors").module.eval()
-    (slope,) = torch.autograd.grad(cross_entropy(logits(first, images.requires_grad_()), labels), images)
+    answers = logits(first, images.requires_grad_())
+    assert (answers.argmax(dim=1) != labels).any()  # so a step away from the labels would differ
+    (slope,) = torch.autograd.grad(cross_entropy(answers, answers.argmax(dim=1)), images)
     both = torch.cat([images, (images + 0.1 * slope.sign()).clamp(0, 1)]).detach()
     seed = int(np.random.SeedSequence(0).generate_state(2)[1])
     second = logits(load_backbone("convnet4:random", num_classes=6, seed=seed).module.train(), both)

@@ -1,9 +1,12 @@
 import pytest
 import torch
 
+from dcorlab.analysis.transfer import AttackHits
 from dcorlab.analysis.uncertain import Uncertain
 from dcorlab.training import checkpoints
 from dcorlab.training.reports._shared import embedding_warnings, judgement
+from dcorlab.training.reports.attacked import Findings
+from dcorlab.training.reports.ensemble import leak_warnings
 
 CODES = torch.arange(200) % 2
 
@@ -28,6 +31,18 @@ def embedding(first_axis):
 def test_dead_diluted_and_collapsed_embeddings_are_told_apart(values, expected):
     warnings = embedding_warnings("it", values, CODES.numpy())
     assert [expected in warning for warning in warnings] == [True] * bool(expected)
+
+
+def test_a_model_that_gains_from_the_attack_is_said_to_read_the_label():
+    def right(count):
+        return torch.arange(200) < count
+
+    clean = {"leaky": right(120), "level": right(120), "hurt": right(120)}
+    attacked = {"PGD": AttackHits({"leaky": right(165), "level": right(121), "hurt": right(60)}, {})}
+    found = Findings(None, None, {}, clean, attacked, None, torch.arange(200).numpy(), None, {})
+    assert [warning.split(" under")[0] for warning in leak_warnings(found)] == [
+        "Leaky is clearly more accurate"
+    ]
 
 
 def test_only_a_clear_gain_counts_as_help():

@@ -53,14 +53,15 @@ def pgd(
 
 
 @torch.enable_grad()
-def ascent(classifier: Callable[[Tensor], Tensor], images: Tensor, labels: Tensor) -> Tensor:
-    """The sign of the cross-entropy's gradient.
+def ascent(classifier: Callable[[Tensor], Tensor], images: Tensor, labels: Tensor | None = None) -> Tensor:
+    """The sign of the cross-entropy's gradient, at `labels` or else at the classifier's own answers.
 
     It is taken from the log-odds against the label, which rises with the cross-entropy and so has the same
     sign. The cross-entropy's own gradient rounds to zero on confident images, and they would pass as robust.
     """
     images = images.detach().requires_grad_()
     logits = classifier(images).float()
+    labels = logits.argmax(dim=1) if labels is None else labels
     is_label = F.one_hot(labels, logits.shape[1]).bool()
     log_odds = (
         logits.masked_fill(is_label, -torch.inf).logsumexp(dim=1) - logits.gather(1, labels[:, None])[:, 0]

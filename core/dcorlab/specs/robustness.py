@@ -60,7 +60,8 @@ _PRESETS |= {
     "cifar10-robustness-tuned": {
         **_PRESETS["cifar10-robustness-small"],
         **_RESPONSES,
-        "epochs": 2,
+        "dcor_weight": 0.2,
+        "epochs": 3,
         "batch_size": 64,
         "warmup_epochs": 0.2,
         "epsilons": [0.03],

@@ -130,11 +130,7 @@ class AlternatingEnsemble(Ensemble):
         if not turn:
             return values
         # One batch of clean and attacked images, so that batch norm treats both alike.
-        both = (
-            torch.cat([images, self._attack(images, labels)])
-            if self._responses or self.adversarial
-            else images
-        )
+        both = torch.cat([images, self._attack(images)]) if self._responses or self.adversarial else images
         if self.adversarial:
             values |= self._descend(f"adversarial {number}", both, labels.repeat(2), own_clock)
         seen = both if self._responses else images
@@ -142,9 +138,10 @@ class AlternatingEnsemble(Ensemble):
             earlier = [self._read(f"model {index}", seen)[0] for index in range(1, number)]
         return values | self._descend(f"model {number}", seen, labels, own_clock, earlier)
 
-    def _attack(self, images: Tensor, labels: Tensor) -> Tensor:
+    def _attack(self, images: Tensor) -> Tensor:
+        """Away from the first model's answer. From the label, the step would give the label away."""
         with self._players["model 1"].autocast():
-            attacked = images + self._radius * ascent(self.members[0].classify, images, labels)
+            attacked = images + self._radius * ascent(self.members[0].classify, images)
         return attacked.clamp(0, 1) if self._clip else attacked
 
     def _read(self, name: str, images: Tensor) -> tuple[Tensor, Tensor]:

@@ -72,6 +72,10 @@ class Findings:
             self.hits(attack)[name], self.hits(attack)[rival], self._groups(attack)
         )
 
+    def attack_effect(self, attack: Attack, name: str) -> Uncertain:
+        clean = self.clean[name][self.attacked_rows]
+        return Uncertain.paired_shares(self.hits(attack)[name], clean, self._groups(attack))
+
     def _groups(self, attack: Attack | None) -> Tensor | None:
         return self.groups if self.groups is None or attack is None else self.groups[self.attacked_rows]
 

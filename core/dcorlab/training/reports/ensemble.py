@@ -48,7 +48,22 @@ def report(spec: RobustnessSpec, found: Findings) -> Report:
     outcome = Report(results=results, summary=summary, files=found.files)
     for name in lineup.members[1:] if lineup.controls else ():
         outcome.warn(*embedding_warnings(name, F.normalize(found.features[name]), found.labels.codes))
+    outcome.warn(*leak_warnings(found))
     return outcome
+
+
+def leak_warnings(found: Findings) -> list[str]:
+    """An attack is crafted from the true label, and a model can learn to read it (Kurakin et al. 2017)."""
+    leaking = [
+        name
+        for name in found.clean
+        if any(found.attack_effect(attack, name).sign > 0 for attack in found.attacked)
+    ]
+    return [
+        f"{name.capitalize()} is clearly more accurate under attack than on the same images clean. It reads "
+        "the label from the perturbation, so count its clean accuracy as the most that it withstands."
+        for name in leaking
+    ]
 
 
 def _attack_method(spec: RobustnessSpec, found: Findings) -> dict[str, Cell]:
