@@ -16,6 +16,7 @@ from dcorlab.data.images.augment import (
     crop_and_flip,
     crop_boxes,
     recolor,
+    spin,
 )
 
 
@@ -41,6 +42,26 @@ def test_boxes_are_distributed_as_torchvisions(width, height, min_area):
     assert min(left.min(), top.min()) >= 0 and right.max() <= width and bottom.max() <= height
     for ours, expected in zip((top, left, bottom - top, right - left), theirs.T, strict=True):
         assert ks_2samp(ours, expected).pvalue > 0.001
+
+
+@pytest.mark.parametrize("quarters", range(4))
+def test_a_spin_turns_the_picture_and_blends_its_channels(images, draws, quarters):
+    spins = draws.spins.copy()
+    spins[:, 0] = quarters / 4
+    blends = spins[:, 5:].reshape(16, 3, 3) ** 2
+    blends *= (0.6 + 0.8 * spins[:, 2:5, None]) / blends.sum(axis=2, keepdims=True)
+    expected = np.einsum("nij,njhw->nihw", blends, np.rot90(images, quarters, axes=(2, 3)))
+    expected += 0.16 * (spins[:, 1, None, None, None] - 0.5)
+    np.testing.assert_allclose(spin(images, replace(draws, spins=spins)), expected, atol=1e-4)
+
+
+def test_the_draws_of_released_augmentations_keep_their_place_in_the_stream():
+    ours, released = np.random.default_rng(1), np.random.default_rng(1)
+    for _ in range(2):
+        draws = Draws.new(ours, 4)
+        for found in draws.crops, draws.flips, draws.colors:
+            np.testing.assert_array_equal(found, released.random(found.shape, dtype=np.float32))
+        np.testing.assert_array_equal(draws.jitter_order, released.permutation(4))
 
 
 def test_a_panorama_falls_back_to_its_centre(draws):

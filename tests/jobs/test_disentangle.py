@@ -112,12 +112,28 @@ def test_an_edit_counts_only_if_the_judge_sees_a_value_other_than_the_original(l
     assert (read.edit_worked == listens).all() and read.others_kept.all()
 
 
+def test_a_classifier_that_trains_first_then_stays_as_it_was(disentangle, run_job):
+    spec = {"classifier_epochs": 1, "labelled_fraction": 1.0, "edit_weight": 0.1, "attributes": ["color"]}
+    job = run_job({**disentangle, **spec})
+    first = {name.removeprefix("judge."): value for name, value in networks(job, "classifier").items()}
+    assert all(value > 0 for name, value in first.items() if name.endswith("num_batches_tracked"))
+    for arm in "with-DC", "control":
+        later = networks(job, arm)
+        assert_close({name: later[f"model.classifier.{name}"] for name in first}, first, rtol=0, atol=0)
+
+
+def test_too_few_labels_for_the_classifiers_own_training_are_named(disentangle, run_job):
+    with pytest.raises(InputError, match="Raise 'labelled_fraction'"):
+        run_job({**disentangle, "classifier_epochs": 1, "labelled_fraction": 0.05})
+
+
 @pytest.mark.slow
 def test_the_control_differs_by_the_term_alone_and_a_resumed_run_by_nothing(
     disentangle, run_job, job_cache, tmp_path
 ):
     spec = {**disentangle, "perceptual_model": "convnet4:random", "checkpoint_seconds": 0, "epochs": 2}
     spec |= {"edit_weight": 0.01, "generator_layout": 8, "attributes": ["color"]}
+    spec |= {"classifier_epochs": 1, "labelled_fraction": 1.0, "upright": False, "squared_weight": 1}
     with_term, without = run_job(spec), run_job({**spec, "dcor_weight": 0})
     assert "perceptual" in {series.panel for series in with_term.results["curves"].series}
     assert_close(networks(with_term, "control"), networks(without, "with-DC"), rtol=0, atol=0)

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file
+from scipy.special import logsumexp
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier
@@ -24,6 +25,7 @@ from dcorlab.models.training_record import seen_among
 from dcorlab.nn.encoder import Encoder
 from dcorlab.specs.kinds import parse_spec
 from dcorlab.specs.train import TrainSpec
+from dcorlab.training.batches import Batches
 from dcorlab.training.reports.embedding import outrun_warnings
 from tests.stats import oracle
 
@@ -128,6 +130,7 @@ def test_every_preset_runs_when_shrunk(name, small_spec, run_job):
     expected = {"mean_dcor_sq", "mean_abs_pearson", "embedding_norm", "learning_rate"}
     expected |= {"task_loss"} if preset.task != "none" else set()
     expected |= {"reconstruction_error"} if preset.game != "none" else set()
+    expected |= {"invariance_loss"} if preset.invariance_weight else set()
     assert panels == expected
     assert (job.summary["reconstruction_error"] is None) == (preset.game == "none")
     unchanged = job.results["correlation_before"].values == job.results["correlation_after"].values
@@ -156,6 +159,40 @@ def test_the_control_and_the_untrained_network_are_what_runs_of_their_own_give(s
         f"control without the game. kNN accuracy: class {100 * gain:z.1f} points"
         in job.results["verdict"].text
     )
+
+
+def test_one_step_with_invariance_has_the_plain_formulas_losses(small_spec, run_job, monkeypatch):
+    seen, load = [], Batches.from_step
+    monkeypatch.setattr(
+        Batches, "from_step", lambda *given: (seen.append(batch) or batch for batch in load(*given))
+    )
+    spec = {"epochs": 1, "batch_size": 64, "augmentation": "spin", "game": "log", "invariance_weight": 3}
+    job = run_job({**small_spec, **spec, "control": True})
+    first = {(each.name, each.panel): each.y[0] for each in job.results["convergence"].series}
+
+    network = load_backbone(small_spec["model"], num_classes=6).module.train()
+    features = network.forward_features(torch.cat(seen[0].views)).mean(dim=(2, 3))
+    logits, labels = network.fc(features).detach().numpy(), np.tile(seen[0].labels["class"], 2)
+    values = features.detach().double().numpy()
+    one, other = np.split(values / np.sqrt(values.var(axis=0) + 1e-5), 2)
+    cross_entropy = np.mean(logsumexp(logits, axis=1) - logits[range(128), labels])
+    assert first["invariance_loss", "invariance_loss"] == pytest.approx(np.mean((one - other) ** 2), rel=1e-4)
+    assert first["task_loss", "task_loss"] == pytest.approx(cross_entropy, rel=1e-4)
+    assert first["control", "task_loss"] == pytest.approx(cross_entropy, rel=1e-4)
+    assert ("control", "invariance_loss") not in first
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"game": "margin"}, "log or standardized"),
+        ({"game": "log", "task": "simclr"}, "task: classification"),
+        ({"game": "log", "augmentation": "none"}, "'invariance_weight' needs two different views"),
+    ],
+)
+def test_invariance_is_refused_where_it_would_collapse_or_do_nothing(small_spec, settings, message):
+    with pytest.raises(ValueError, match=message):
+        parse_spec({**small_spec, "invariance_weight": 1, **settings})
 
 
 def test_validation_leaves_the_held_out_images_unseen_and_the_export_knows_what_was_seen(

@@ -21,6 +21,11 @@ def two_ranks(robustness, disentangle, tmp_path_factory):
         "responses": {**robustness, **step, "dcor_on": "responses", "adversarial_control": True},
         "block": {**robustness, **step, "optimizer": "bsg", "learning_rate": 0.01},
         "disentangle": {**disentangle, **step, "residual_noise": 0.0, "attributes": ["Shape"]},
+        "invariance": {
+            **{name: robustness[name] for name in ("dataset", "label", "device", "epochs", "model")},
+            **{"kind": "train", "game": "log", "augmentation": "spin", "invariance_weight": 2},
+            **{"batch_size": 48, "optimizer": "sgd", "learning_rate": 0.1},
+        },
         "finetune": {
             **{name: robustness[name] for name in ("dataset", "label", "device", "epochs")},
             "kind": "finetune",
@@ -51,6 +56,7 @@ def float64():
         ("responses", "training"),
         ("block", "training"),
         ("disentangle", "with-DC"),
+        ("invariance", "training"),
         ("finetune", "finetuned"),
     ],
 )

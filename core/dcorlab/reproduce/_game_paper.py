@@ -47,9 +47,10 @@ STUDIES = {
                 "6 CPU minutes",
                 [
                     Row("untrained", _SHAPES_CLASSIFIER, "untrained"),
-                    Row("baseline", _SHAPES_CLASSIFIER, "control"),
+                    Row("baseline", preset_run("shapes4-baseline")),
                     Row("game (the paper's)", preset_run("shapes4-adversarial")),
-                    Row("game, −log on a head (our variant)", _SHAPES_CLASSIFIER),
+                    Row("baseline on our variant's views", _SHAPES_CLASSIFIER, "control"),
+                    Row("game, −log with invariance (our variant)", _SHAPES_CLASSIFIER),
                 ],
             ),
             "full": Plan(

@@ -26,7 +26,12 @@ _PRESETS: dict[str, dict[str, Any]] = {
 }
 _PRESETS["shapes4-disentangle-tuned"] = {
     **_PRESETS["shapes4-disentangle"],
-    "edit_weight": 0.01,
+    "classifier_epochs": 30,
+    "upright": False,
+    "edit_weight": 0.03,
+    "squared_weight": 5.0,
+    "residual_decay": 0.01,
+    "dcor_weight": 0.4,
     "generator_layout": 128,
 }
 
@@ -57,6 +62,18 @@ class DisentangleSpec(TrainingSpec):
     image_size: Literal[16, 32, 64, 128, 256] = Field(64, description="The side of the generated images.")
     epochs: int = Field(50, ge=1, le=10_000, description="Passes over the training images.")
     judge_epochs: int = Field(10, ge=1, le=10_000, description="Passes that train the judge of the edits.")
+    classifier_epochs: int = Field(
+        0,
+        ge=0,
+        le=10_000,
+        description="Passes over the labelled images that train the attribute classifier first, after which "
+        "it is frozen. With 0 it learns beside the generator, as in the paper.",
+    )
+    upright: bool = Field(
+        True,
+        description="Whether the images have a top. If not, `classifier_epochs` and `edit_weight` show the "
+        "classifier quarter turns as well as mirror images.",
+    )
     batch_size: int = Field(32, ge=4, le=65_536, description="Images in a step, over all processes.")
 
     dcor_weight: float = Field(
@@ -73,6 +90,13 @@ class DisentangleSpec(TrainingSpec):
         ge=0,
         le=1000,
         description="The weight of the classifier's cross-entropy on edited images. The paper has none.",
+    )
+    squared_weight: float = Field(
+        0.0,
+        ge=0,
+        le=1000,
+        description="The weight of the mean squared pixel error. The absolute error alone, as in the paper, "
+        "can settle on drawing the background and no object.",
     )
     perceptual_model: Reference | None = Field(
         None, description="A pretrained backbone whose feature maps the reconstruction must match too."

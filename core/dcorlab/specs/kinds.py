@@ -77,7 +77,7 @@ KINDS = {
             "dcorlab.jobs.kinds.train:run",
             "Can I train the redundancy away?",
             "Train an encoder against networks that predict each of its dimensions from the rest.",
-            {"preset": "shapes4-adversarial"},
+            {"preset": "shapes4-adversarial-tuned"},
             trains=True,
         ),
         Kind(
@@ -101,7 +101,7 @@ KINDS = {
             "dcorlab.jobs.kinds.disentangle:run",
             "Can I edit one attribute and keep the rest?",
             "From a few labels, learn attribute codes and a residual that does not depend on them.",
-            {"preset": "shapes4-disentangle"},
+            {"preset": "shapes4-disentangle-tuned"},
             trains=True,
         ),
         Kind(

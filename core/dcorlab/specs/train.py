@@ -27,10 +27,18 @@ class TrainSpec(TrainingSpec):
     )
     label: Name | None = Field(None, description="The label column to classify; by default the first.")
     task_weight: float = Field(1.0, gt=0, le=1000, description="λ, the weight of the task's loss.")
-    augmentation: Literal["none", "light", "crop", "color", "byol"] = Field(
+    augmentation: Literal["none", "light", "crop", "color", "byol", "spin"] = Field(
         "light",
         description="`light` flips and keeps at least 60% of the area, `crop` 8%. `color` keeps 30% and "
-        "recolours, which suits small images; `byol` keeps 8%, recolours and blurs.",
+        "recolours, which suits small images; `byol` keeps 8%, recolours and blurs. `spin` turns by any "
+        "angle and blends the colour channels, for images with no upright.",
+    )
+    invariance_weight: float = Field(
+        0.0,
+        ge=0,
+        le=1000,
+        description="Beside `classification`, the weight of making two views' embeddings agree, which steers "
+        "the game to what the `augmentation` leaves alone. The paper has none.",
     )
 
     game: Literal["none", "standardized", "margin", "raw", "log"] = Field(
@@ -92,7 +100,7 @@ class TrainSpec(TrainingSpec):
 
     @property
     def views(self) -> int:
-        return 2 if self.task in _TWO_VIEW_TASKS else 1
+        return 2 if self.task in _TWO_VIEW_TASKS or self.invariance_weight else 1
 
     @property
     def standardizes(self) -> bool:
@@ -109,9 +117,8 @@ class TrainSpec(TrainingSpec):
         if self.game == "none":
             return f"{task} baseline" if self.task == "classification" else task
         details = [f"margin {self.margin:g}" if self.game == "margin" else self.game]
-        details += ["linear predictors"] * (self.predictor == "linear") + [
-            "magnitudes"
-        ] * self.predict_magnitudes
+        details += ["linear predictors"] * (self.predictor == "linear")
+        details += ["magnitudes"] * self.predict_magnitudes + ["invariance"] * bool(self.invariance_weight)
         return f"{task} ({', '.join(details)})"
 
     @model_validator(mode="after")
@@ -125,8 +132,14 @@ class TrainSpec(TrainingSpec):
                 "A 'control' trains the task without the game, so it needs a 'game' and a 'task' of "
                 "classification, simclr or vicreg. Every run is compared with its starting weights."
             )
+        if self.invariance_weight and not (self.task == "classification" and self.standardizes):
+            raise InputError(
+                "'invariance_weight' needs 'task: classification', and the 'game' log or standardized to "
+                "keep the embedding from collapsing. Otherwise set it to 0."
+            )
         if self.views == 2 and self.augmentation == "none":
-            raise InputError(f"'task: {self.task}' needs two different views. Set 'augmentation: light'.")
+            cause = "invariance_weight" if self.invariance_weight else f"task: {self.task}"
+            raise InputError(f"'{cause}' needs two different views. Set 'augmentation: light'.")
         if self.game == "none" and self.task == "classification" and self.projection_dim:
             raise InputError(
                 "The classifier reads the backbone, so without a 'game' leave out 'projection_dim'."

@@ -159,16 +159,28 @@ def _tuned(small: dict[str, Preset]) -> dict[str, Preset]:
         "projection_hidden": 256,
         "projection_layers": 2,
     }
-    game = {"game": "log", "predictor_steps": 2, "projection_dim": 64}
+    game = {"game": "log", "predictor_steps": 2, "predictor_learning_rate": 0.02}
     return {
-        "cifar10-self-supervised-tuned": {**_SELF_SUPERVISED, **cifar, **game, "task_weight": 5.0},
+        "cifar10-self-supervised-tuned": {
+            **_SELF_SUPERVISED,
+            **cifar,
+            **game,
+            "projection_dim": 64,
+            "task_weight": 2.5,
+        },
         "cifar10-vicreg-tuned": {**_VICREG, **cifar, "projection_dim": 256},
         "cifar10-simclr-tuned": {**_SIMCLR, **cifar, "projection_dim": 64, "temperature": 0.2},
         "shapes4-adversarial-tuned": {
             **small["shapes4-adversarial"],
             **game,
-            "projection_layers": 1,
-            "task_weight": 3.0,
+            "augmentation": "spin",
+            "batch_size": 64,
+            "learning_rate": 0.02,
+            "projection_dim": 32,
+            "projection_hidden": 128,
+            "projection_layers": 2,
+            "task_weight": 2.0,
+            "invariance_weight": 10.0,
             "control": True,
         },
     }

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dcorlab.base.errors import InputError
-from dcorlab.data.images.augment import Draws, crop_and_flip, recolor
+from dcorlab.data.images.augment import Draws, crop_and_flip, recolor, spin
 from dcorlab.data.images.pixels import Request, View, default_workers, resident_pixels, stream_pixels
 from dcorlab.data.samples import Samples
 from dcorlab.training.distributed import rank, world_size
@@ -136,6 +136,7 @@ class Batches:
             if view.augmentation and draws:
                 images = images if cropped else crop_and_flip(images, view.augmentation, draws)
                 images = recolor(images, view.augmentation, draws)
+                images = spin(images, draws) if view.augmentation.spin else images
             views.append(images.sub_(mean).div_(std).contiguous(memory_format=torch.channels_last))
         return Batch(views, {name: codes[indices] for name, codes in self._labels.items()}, indices)
 

@@ -13,13 +13,14 @@ _CROP_ATTEMPTS = 10
 
 @dataclass(frozen=True)
 class Augmentation:
-    """A random resized crop and a flip; then colour changes, each with its probability."""
+    """A random resized crop and a flip; then colour changes, each with its probability, and a `spin`."""
 
     min_area: float
     jitter: float = 0.0
     grayscale: float = 0.0
     blur: float = 0.0
     solarize: float = 0.0
+    spin: bool = False
 
 
 LIGHT = Augmentation(min_area=0.6)
@@ -27,6 +28,7 @@ CROP = Augmentation(min_area=0.08)
 COLOR = Augmentation(min_area=0.3, jitter=0.8, grayscale=0.2)
 BYOL_FIRST = Augmentation(min_area=0.08, jitter=0.8, grayscale=0.2, blur=1.0)
 BYOL_SECOND = Augmentation(min_area=0.08, jitter=0.8, grayscale=0.2, blur=0.1, solarize=0.2)
+SPIN = Augmentation(min_area=1.0, spin=True)
 
 # By name, the augmentations of a first and a second view.
 AUGMENTATIONS: dict[str, tuple[Augmentation | None, Augmentation | None]] = {
@@ -35,6 +37,7 @@ AUGMENTATIONS: dict[str, tuple[Augmentation | None, Augmentation | None]] = {
     "crop": (CROP, CROP),
     "color": (COLOR, COLOR),
     "byol": (BYOL_FIRST, BYOL_SECOND),
+    "spin": (SPIN, SPIN),
 }
 
 
@@ -46,13 +49,16 @@ class Draws:
     flips: np.ndarray  # [n]
     colors: np.ndarray  # [n, 9]
     jitter_order: np.ndarray  # [4], shared by the batch
+    spins: np.ndarray  # [n, 14]
 
     @classmethod
     def new(cls, random: np.random.Generator, count: int, rows: slice = slice(None)) -> Self:
         """`rows` of a batch of `count`, so that an image's draws do not depend on the number of ranks."""
         shapes = (count, _CROP_ATTEMPTS, 4), (count,), (count, 9)
         crops, flips, colors = (random.random(shape, dtype=np.float32)[rows] for shape in shapes)
-        return cls(crops, flips, colors, random.permutation(4))
+        # From a stream of their own: a stored run must resume with the draws above as they were.
+        spins = random.spawn(1)[0].random((count, 14), dtype=np.float32)[rows]
+        return cls(crops, flips, colors, random.permutation(4), spins)
 
 
 def crop_boxes(draws: np.ndarray, sizes: np.ndarray, min_area: float) -> np.ndarray:
@@ -100,6 +106,21 @@ def recolor(images: Tensor, augmentation: Augmentation, draws: Draws) -> Tensor:
     if augmentation.solarize:
         images = torch.where((solarize < augmentation.solarize) & (images >= 0.5), 1 - images, images)
     return images
+
+
+def spin(images: Tensor, draws: Draws) -> Tensor:
+    """Turn square images [n, 3, size, size] by any angle, and make each channel a random blend of all three.
+
+    Two views then share neither orientation nor colour, which a network otherwise learns before texture.
+    """
+    turn, shift, gains, blends = _beside(images, draws.spins).split([1, 1, 3, 9], dim=1)
+    cos, sin, zero = (2 * torch.pi * turn).cos(), (2 * torch.pi * turn).sin(), torch.zeros_like(turn)
+    affine = torch.cat([cos, -sin, zero, sin, cos, zero], dim=1).view(-1, 2, 3)
+    grid = functional.affine_grid(affine, list(images.shape), align_corners=False)
+    turned = functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+    blends = functional.normalize(blends.reshape(-1, 3, 3).square(), p=1, dim=2)
+    blended = (blends * (0.6 + 0.8 * gains[..., None])) @ turned.flatten(2)
+    return blended.view(images.shape) + 0.16 * (shift[..., None, None] - 0.5)
 
 
 def _beside(images: Tensor, values: np.ndarray) -> Tensor:

@@ -2,10 +2,13 @@
 
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import torch
 
-from dcorlab.data.samples import UNLABELLED
+from dcorlab.base.errors import InputError
+from dcorlab.data.samples import UNLABELLED, Samples
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.kinds._attributes import attribute_sets
 from dcorlab.jobs.training import Trainer
@@ -16,7 +19,8 @@ from dcorlab.results import Report
 from dcorlab.specs.disentangle import DisentangleSpec
 from dcorlab.training.batches import View
 from dcorlab.training.distributed import is_main_rank
-from dcorlab.training.recipes.disentangling import Disentangling, Judging, LossWeights
+from dcorlab.training.loop import History
+from dcorlab.training.recipes.disentangling import Disentangling, Judging, LossWeights, shaken
 from dcorlab.training.reports import curves
 from dcorlab.training.reports.disentangling import CONTROL, UNTRAINED, WITH_DC, report
 
@@ -40,7 +44,10 @@ def run(spec: DisentangleSpec, context: JobContext) -> Report:
     torch.manual_seed(spec.seed)
     model = trainer.place(Disentangler(backbone, attributes, sizes))
     judge = trainer.place(AttributeClassifier(judge_backbone, attributes, spec.image_size))
-    models = {WITH_DC: model, CONTROL: deepcopy(model), UNTRAINED: deepcopy(model)}
+    untrained, histories = deepcopy(model), {}
+    if spec.classifier_epochs:
+        histories["classifier"] = _train_classifier(spec, trainer, model.classifier, training, view)
+    models = {WITH_DC: model, CONTROL: deepcopy(model), UNTRAINED: untrained}
 
     perceptual = None
     if spec.perceptual_model:
@@ -52,11 +59,18 @@ def run(spec: DisentangleSpec, context: JobContext) -> Report:
         spec.perceptual_weight,
         spec.residual_decay,
         spec.edit_weight,
+        spec.squared_weight,
     )
-    batches, histories = trainer.batches(training, view), {}
-    for arm, dcor, span in ((WITH_DC, spec.dcor_weight, (0.0, 0.43)), (CONTROL, 0.0, (0.43, 0.86))):
+    batches = trainer.batches(training, view)
+    for arm, dcor, span in ((WITH_DC, spec.dcor_weight, (0.04, 0.45)), (CONTROL, 0.0, (0.45, 0.86))):
         objective = Disentangling(
-            models[arm], trainer.optimization(), replace(weights, dcor=dcor), spec.residual_noise, perceptual
+            models[arm],
+            trainer.optimization(),
+            replace(weights, dcor=dcor),
+            spec.residual_noise,
+            perceptual,
+            frozen_classifier=bool(spec.classifier_epochs),
+            upright=spec.upright,
         )
         histories[arm] = trainer.fit(objective, batches, name=arm.replace(" ", "-"), span=span)
     del batches
@@ -84,3 +98,21 @@ def run(spec: DisentangleSpec, context: JobContext) -> Report:
     caption = "Unweighted terms on training batches. The control's DC term is measured but not minimised."
     found.results["curves"] = curves(histories, caption=caption)
     return found
+
+
+def _train_classifier(
+    spec: DisentangleSpec, trainer: Trainer, classifier: AttributeClassifier, training: Samples, view: View
+) -> History:
+    has_label = np.any([column.codes != UNLABELLED for column in training.labels.values()], axis=0)
+    if (count := int(has_label.sum())) < spec.batch_size:
+        raise InputError(
+            f"'classifier_epochs' needs a batch of {spec.batch_size} labelled images, and there are {count}. "
+            "Raise 'labelled_fraction', or lower 'batch_size'."
+        )
+    return trainer.fit(
+        Judging(classifier, trainer.optimization(), partial(shaken, upright=spec.upright)),
+        trainer.batches(training.select(np.flatnonzero(has_label)), view),
+        name="classifier",
+        epochs=spec.classifier_epochs,
+        span=(0.0, 0.04),
+    )

@@ -51,6 +51,7 @@ def run(spec: TrainSpec, context: JobContext) -> Report:
             trainer.optimization(),
             task=task_of(spec, label),
             task_weight=spec.task_weight if name == TRAINED else 1.0,
+            invariance_weight=spec.invariance_weight if name == TRAINED else 0.0,
             adversary=adversary if name == TRAINED else None,
             evaluation=partial(watcher.measure, encoder),
         )

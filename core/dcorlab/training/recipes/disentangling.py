@@ -44,7 +44,20 @@ def residual_dependence(codes: Sequence[Tensor], residual: Tensor) -> Tensor:
     return DCorLoss(unbiased=True)(gather(joined), gather(residual))
 
 
-def edit_loss(model: Disentangler, logits: Sequence[Tensor], labels: Tensor, residual: Tensor) -> Tensor:
+def shaken(images: Tensor, upright: bool) -> Tensor:
+    """Square images mirrored, or unless `upright` also turned by quarters, and rolled by up to a pixel."""
+    across, down, diagonal = torch.rand(3, len(images), 1, 1, 1, device=images.device) < 0.5
+    images = torch.where(across, images.flip(3), images)
+    if not upright:
+        images = torch.where(down, images.flip(2), images)
+        images = torch.where(diagonal, images.mT, images)
+    shifts = torch.randint(-1, 2, (2,)).tolist()
+    return images.roll(shifts, (2, 3)).contiguous(memory_format=torch.channels_last)
+
+
+def edit_loss(
+    model: Disentangler, logits: Sequence[Tensor], labels: Tensor, residual: Tensor, upright: bool = True
+) -> Tensor:
     """Set one attribute of each image to a random value; the classifier must then read all as asked for.
 
     This is not the paper's. Reconstruction alone never shows the generator a code that disagrees with the
@@ -55,12 +68,12 @@ def edit_loss(model: Disentangler, logits: Sequence[Tensor], labels: Tensor, res
     edited = F.one_hot(torch.randint_like(labels[:, 0], len(logits)), len(logits)).bool()
     asked = torch.where(edited, drawn, torch.where(labels == UNLABELLED, guesses, labels))
     style = torch.cat([book[values] for book, values in zip(model.code_books, asked.T, strict=True)], dim=1)
-    images = model.generator(style, residual).to(residual.dtype)
-    # Mirrored at random, so that a pattern which fools the classifier in one position does not pay.
-    images = torch.where(torch.rand_like(images[:, :1, :1, :1]) < 0.5, images.flip(3), images)
+    # Shaken, so that a pattern which fools the classifier in one position does not pay.
+    images = shaken(model.generator(style, residual).to(residual.dtype), upright)
+    was_learning = model.classifier.training
     frozen = {name: weight.detach() for name, weight in model.classifier.named_parameters()}
     read = torch.func.functional_call(model.classifier.eval(), frozen, images.clamp(0, 1))
-    model.classifier.train()
+    model.classifier.train(was_learning)
     return label_loss(read, asked)
 
 
@@ -74,9 +87,12 @@ class LossWeights:
     perceptual: float = 0.0
     residual_decay: float = 0.0
     edit: float = 0.0
+    squared: float = 0.0
 
 
 class Disentangling(Objective):
+    """With `frozen_classifier`, the model's classifier has already been trained, and stays as it is."""
+
     def __init__(
         self,
         model: Disentangler,
@@ -84,10 +100,20 @@ class Disentangling(Objective):
         weights: LossWeights,
         noise: float = 1.0,
         perceptual: Callable[[Tensor, Tensor], Tensor] | None = None,
+        *,
+        frozen_classifier: bool = False,
+        upright: bool = True,
     ) -> None:
         super().__init__()
         self.model, self.weights, self.noise, self.perceptual = model, weights, noise, perceptual
+        self._frozen_classifier, self._upright = frozen_classifier, upright
+        if frozen_classifier:
+            model.classifier.requires_grad_(False)
         self.player = self.add_player("model", model, optimization)
+
+    def begin_epoch(self, epoch: int) -> None:
+        if self._frozen_classifier:
+            self.model.classifier.eval()
 
     def step(self, batch: Batch, clock: Clock) -> Mapping[str, Tensor]:
         labels, weights = attribute_labels(batch, self.model.classifier.attributes), self.weights
@@ -101,6 +127,8 @@ class Disentangling(Objective):
             "DC term": (weights.dcor, dependence),
             "residual mean square": (weights.residual_decay, residual.square().mean()),
         }
+        if weights.squared:
+            terms["reconstruction (squared)"] = (weights.squared, F.mse_loss(drawn, batch.images))
         if self.perceptual:
             with self.player.autocast():
                 terms["perceptual"] = (weights.perceptual, self.perceptual(drawn, batch.images))
@@ -109,20 +137,27 @@ class Disentangling(Objective):
             with self.player.autocast():
                 # It grows over the run, since a classifier that knows nothing would teach nonsense.
                 weight = weights.edit * min(2 * clock.progress, 1)
-                terms["edit cross-entropy"] = (weight, edit_loss(self.model, logits, labels, noisy))
+                term = edit_loss(self.model, logits, labels, noisy, self._upright)
+                terms["edit cross-entropy"] = (weight, term)
         self.player.descend(torch.stack([weight * term for weight, term in terms.values()]).sum(), clock)
         return {name: term for name, (_, term) in terms.items()}
 
 
 class Judging(Objective):
-    """Trains the classifier that judges edits. It sees real images only."""
+    """Trains an attribute classifier alone, on real images, each batch changed by `augment`."""
 
-    def __init__(self, judge: AttributeClassifier, optimization: Optimization) -> None:
+    def __init__(
+        self,
+        judge: AttributeClassifier,
+        optimization: Optimization,
+        augment: Callable[[Tensor], Tensor] = lambda images: images,
+    ) -> None:
         super().__init__()
-        self.judge = judge
+        self.judge, self._augment = judge, augment
         self.player = self.add_player("judge", judge, optimization)
 
     def step(self, batch: Batch, clock: Clock) -> Mapping[str, Tensor]:
-        loss = label_loss(self.player(batch.images), attribute_labels(batch, self.judge.attributes))
+        logits = self.player(self._augment(batch.images))
+        loss = label_loss(logits, attribute_labels(batch, self.judge.attributes))
         self.player.descend(loss, clock)
         return {"attribute cross-entropy": loss}

@@ -28,11 +28,11 @@ TaskLoss = Callable[[list[Tensor], Tensor | None, Batch], Tensor]
 
 
 def classification(column: str) -> TaskLoss:
-    """Cross-entropy over the labelled images of the global batch."""
+    """Cross-entropy over the labelled images of the global batch, in every view."""
 
     def loss(views: list[Tensor], logits: Tensor | None, batch: Batch) -> Tensor:
         assert logits is not None
-        labels = batch.labels[column]
+        labels = batch.labels[column].repeat(len(views))
         losses = gather(functional.cross_entropy(logits, labels, ignore_index=UNLABELLED, reduction="none"))
         return losses.sum() / (gather(labels) != UNLABELLED).sum().clamp(min=1)
 
@@ -62,6 +62,8 @@ class Adversary:
 class EmbeddingObjective(Objective):
     """The encoder minimizes its loss in the game plus `task_weight` times the task's.
 
+    `invariance_weight` adds the difference between two views' embeddings.
+
     `evaluation` is given the game only once it has begun, since untrained predictors' error means nothing.
     """
 
@@ -72,6 +74,7 @@ class EmbeddingObjective(Objective):
         *,
         task: TaskLoss | None = None,
         task_weight: float = 1.0,
+        invariance_weight: float = 0.0,
         adversary: Adversary | None = None,
         evaluation: Callable[[DependenceGame | None], Mapping[str, float]] | None = None,
     ) -> None:
@@ -80,6 +83,7 @@ class EmbeddingObjective(Objective):
         self._encoder = self.add_player("encoder", encoder, optimization)
         self._task = task
         self._task_weight = task_weight
+        self._invariance_weight = invariance_weight
         self._adversary = adversary
         self._evaluation = evaluation
         self._fresh: Iterator[Batch] | None = None
@@ -104,6 +108,9 @@ class EmbeddingObjective(Objective):
         if self._task:
             scalars["task_loss"] = task_loss = self._task(views, logits, batch)
             losses.append(self._task_weight * task_loss)
+        if self._invariance_weight:
+            scalars["invariance_loss"] = difference = invariance_loss(*views)
+            losses.append(self._invariance_weight * difference)
 
         scalars["embedding_norm"] = embeddings.detach().norm(dim=1).mean()
         scalars["learning_rate"] = self._encoder.descend(torch.stack(losses).sum(), clock)
