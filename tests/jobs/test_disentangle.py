@@ -113,18 +113,13 @@ def test_an_edit_counts_only_if_the_judge_sees_a_value_other_than_the_original(l
 
 
 def test_a_classifier_that_trains_first_then_stays_as_it_was(disentangle, run_job):
-    spec = {"classifier_epochs": 1, "labelled_fraction": 1.0, "edit_weight": 0.1, "attributes": ["color"]}
-    job = run_job({**disentangle, **spec})
+    spec = {"classifier_epochs": 3, "labelled_fraction": 0.05, "edit_weight": 0.1, "attributes": ["color"]}
+    job = run_job({**disentangle, **spec})  # fewer labels than a batch, so an epoch is one step
     first = {name.removeprefix("judge."): value for name, value in networks(job, "classifier").items()}
-    assert all(value > 0 for name, value in first.items() if name.endswith("num_batches_tracked"))
+    assert all(value == 3 for name, value in first.items() if name.endswith("num_batches_tracked"))
     for arm in "with-DC", "control":
         later = networks(job, arm)
         assert_close({name: later[f"model.classifier.{name}"] for name in first}, first, rtol=0, atol=0)
-
-
-def test_too_few_labels_for_the_classifiers_own_training_are_named(disentangle, run_job):
-    with pytest.raises(InputError, match="Raise 'labelled_fraction'"):
-        run_job({**disentangle, "classifier_epochs": 1, "labelled_fraction": 0.05})
 
 
 @pytest.mark.slow

@@ -54,7 +54,7 @@ def test_an_example_runs_in_one_click_keeps_its_zoom_and_can_be_cancelled(visit)
     page = visit.page
     visit.open("")
     page.locator(".st-key-card-train").get_by_role("button", name="Run the example").click()
-    visit.sees_heading("train: shapes4-adversarial")
+    visit.sees_heading("train: shapes4-adversarial-tuned")
     plot = visit.chart("curve-task_loss")
     box = plot.locator(".nsewdrag").bounding_box()
     page.mouse.move(box["x"] + 40, box["y"] + 20)
@@ -72,7 +72,7 @@ def test_an_example_runs_in_one_click_keeps_its_zoom_and_can_be_cancelled(visit)
     assert visit.service.client.job(visit.query["id"]).state == "cancelled"
     visit.press("Clone and edit")
     visit.sees_heading("Can I train the redundancy away?")
-    assert visit.draft == {"preset": "shapes4-adversarial"}
+    assert visit.draft == {"preset": "shapes4-adversarial-tuned"}
 
 
 def test_a_form_shows_the_samples_that_will_run(visit, lab):

@@ -28,10 +28,10 @@ _PRESETS["shapes4-disentangle-tuned"] = {
     **_PRESETS["shapes4-disentangle"],
     "classifier_epochs": 30,
     "upright": False,
-    "edit_weight": 0.03,
+    "edit_weight": 0.05,
     "squared_weight": 5.0,
     "residual_decay": 0.01,
-    "dcor_weight": 0.4,
+    "dcor_weight": 0.1,
     "generator_layout": 128,
 }
 

@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 import torch
 
-from dcorlab.base.errors import InputError
 from dcorlab.data.samples import UNLABELLED, Samples
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.kinds._attributes import attribute_sets
@@ -20,7 +19,7 @@ from dcorlab.specs.disentangle import DisentangleSpec
 from dcorlab.training.batches import View
 from dcorlab.training.distributed import is_main_rank
 from dcorlab.training.loop import History
-from dcorlab.training.recipes.disentangling import Disentangling, Judging, LossWeights, shaken
+from dcorlab.training.recipes.disentangling import Disentangling, Judging, LossWeights, disturbed
 from dcorlab.training.reports import curves
 from dcorlab.training.reports.disentangling import CONTROL, UNTRAINED, WITH_DC, report
 
@@ -104,14 +103,10 @@ def _train_classifier(
     spec: DisentangleSpec, trainer: Trainer, classifier: AttributeClassifier, training: Samples, view: View
 ) -> History:
     has_label = np.any([column.codes != UNLABELLED for column in training.labels.values()], axis=0)
-    if (count := int(has_label.sum())) < spec.batch_size:
-        raise InputError(
-            f"'classifier_epochs' needs a batch of {spec.batch_size} labelled images, and there are {count}. "
-            "Raise 'labelled_fraction', or lower 'batch_size'."
-        )
+    rows = np.resize(np.flatnonzero(has_label), max(has_label.sum(), spec.batch_size))  # at least a batch
     return trainer.fit(
-        Judging(classifier, trainer.optimization(), partial(shaken, upright=spec.upright)),
-        trainer.batches(training.select(np.flatnonzero(has_label)), view),
+        Judging(classifier, trainer.optimization(), partial(disturbed, upright=spec.upright)),
+        trainer.batches(training.select(rows), view),
         name="classifier",
         epochs=spec.classifier_epochs,
         span=(0.0, 0.04),

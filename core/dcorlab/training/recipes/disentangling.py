@@ -15,6 +15,8 @@ from dcorlab.training.distributed import gather
 from dcorlab.training.objective import Clock, Objective
 from dcorlab.training.optimizers import Optimization
 
+_MOST_NOISE = 0.15
+
 
 def attribute_labels(batch: Batch, attributes: Iterable[str]) -> Tensor:
     return torch.stack([batch.labels[name] for name in attributes], dim=1)
@@ -55,6 +57,13 @@ def shaken(images: Tensor, upright: bool) -> Tensor:
     return images.roll(shifts, (2, 3)).contiguous(memory_format=torch.channels_last)
 
 
+def disturbed(images: Tensor, upright: bool) -> Tensor:
+    """`shaken`, under noise of a random strength: a faint pattern then no longer convinces the classifier."""
+    strength = _MOST_NOISE * torch.rand(len(images), 1, 1, 1, device=images.device)
+    images = shaken(images, upright)
+    return (images + strength * torch.randn_like(images)).clamp(0, 1)
+
+
 def edit_loss(
     model: Disentangler, logits: Sequence[Tensor], labels: Tensor, residual: Tensor, upright: bool = True
 ) -> Tensor:
@@ -68,11 +77,10 @@ def edit_loss(
     edited = F.one_hot(torch.randint_like(labels[:, 0], len(logits)), len(logits)).bool()
     asked = torch.where(edited, drawn, torch.where(labels == UNLABELLED, guesses, labels))
     style = torch.cat([book[values] for book, values in zip(model.code_books, asked.T, strict=True)], dim=1)
-    # Shaken, so that a pattern which fools the classifier in one position does not pay.
-    images = shaken(model.generator(style, residual).to(residual.dtype), upright)
+    images = disturbed(model.generator(style, residual).to(residual.dtype), upright)
     was_learning = model.classifier.training
     frozen = {name: weight.detach() for name, weight in model.classifier.named_parameters()}
-    read = torch.func.functional_call(model.classifier.eval(), frozen, images.clamp(0, 1))
+    read = torch.func.functional_call(model.classifier.eval(), frozen, images)
     model.classifier.train(was_learning)
     return label_loss(read, asked)
 
