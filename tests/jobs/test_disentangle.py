@@ -123,13 +123,14 @@ def test_a_classifier_that_trains_first_then_stays_as_it_was(disentangle, run_jo
 
 
 @pytest.mark.slow
-def test_the_control_differs_by_the_term_alone_and_a_resumed_run_by_nothing(
+def test_the_control_differs_by_the_terms_alone_and_a_resumed_run_by_nothing(
     disentangle, run_job, job_cache, tmp_path
 ):
     spec = {**disentangle, "perceptual_model": "convnet4:random", "checkpoint_seconds": 0, "epochs": 2}
     spec |= {"edit_weight": 0.01, "generator_layout": 8, "attributes": ["color"]}
     spec |= {"classifier_epochs": 1, "labelled_fraction": 1.0, "upright": False, "squared_weight": 1}
-    with_term, without = run_job(spec), run_job({**spec, "dcor_weight": 0})
+    with_term, without = run_job(spec), run_job({**spec, "dcor_weight": 0, "edit_weight": 0})
+    assert with_term.results["verdict"].text.startswith("The edit loss and the DC term together")
     assert "perceptual" in {series.panel for series in with_term.results["curves"].series}
     assert_close(networks(with_term, "control"), networks(without, "with-DC"), rtol=0, atol=0)
     assert with_term.summary["residual_dcor_sq"] != with_term.summary["baseline_residual_dcor_sq"]

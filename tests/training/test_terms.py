@@ -1,5 +1,3 @@
-from itertools import product
-
 import numpy as np
 import pytest
 import torch
@@ -17,8 +15,8 @@ from dcorlab.training.recipes.disentangling import (
     edit_loss,
     entropy_loss,
     label_loss,
+    reflected,
     residual_dependence,
-    shaken,
 )
 from dcorlab.training.recipes.ensemble import dependence_loss, response_loss
 from tests.stats import oracle
@@ -47,14 +45,11 @@ def test_the_term_on_responses_sums_unbiased_dcor_of_them_as_they_are():
 
 
 @pytest.mark.parametrize(("upright", "poses"), [(True, 2), (False, 8)])
-def test_shaking_shows_every_pose_that_the_images_can_have_and_no_other(upright, poses):
+def test_reflections_show_every_pose_that_the_images_can_have_and_no_other(upright, poses):
     picture = np.arange(25.0).reshape(5, 5)
     turns = [np.rot90(side, k) for k in range(4) for side in (picture, picture[:, ::-1])][:poses]
-    shown = shaken(torch.tensor(picture).expand(200, 1, 5, 5), upright)[:, 0].numpy()
-    assert any(
-        {each.tobytes() for each in shown} == {np.roll(each, shift, (0, 1)).tobytes() for each in turns}
-        for shift in product((-1, 0, 1), repeat=2)
-    )
+    shown = reflected(torch.tensor(picture).expand(200, 1, 5, 5), upright)[:, 0].numpy()
+    assert {each.tobytes() for each in shown} == {each.tobytes() for each in turns}
 
 
 def test_the_edit_loss_asks_for_at_most_one_change_and_leaves_the_classifier_alone(monkeypatch):

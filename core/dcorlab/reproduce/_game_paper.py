@@ -20,7 +20,7 @@ def _on_clevr(*values: float) -> dict[str, float]:
 
 _CIFAR_VIEWS = Plan(
     "CIFAR-10",
-    "20 CPU minutes",
+    "9 CPU minutes",
     _trained(
         {
             "SimCLR": preset_run("cifar10-simclr-tuned"),
@@ -44,7 +44,7 @@ STUDIES = {
         {
             "small": Plan(
                 "shapes4",
-                "6 CPU minutes",
+                "4 CPU minutes",
                 [
                     Row("untrained", _SHAPES_CLASSIFIER, "untrained"),
                     Row("baseline", preset_run("shapes4-baseline")),
@@ -82,7 +82,7 @@ STUDIES = {
                 ),
             )
             for size, data, stem, cost in (
-                ("small", "shapes4", "shapes4", "8 CPU minutes"),
+                ("small", "shapes4", "shapes4", "3 CPU minutes"),
                 ("full", "TinyImageNet", "tiny-imagenet", GPU_HOURS),
             )
         },
@@ -105,7 +105,7 @@ STUDIES = {
                 ),
             )
             for size, data, stem, cost in (
-                ("small", "shapes4", "shapes4", "6 CPU minutes"),
+                ("small", "shapes4", "shapes4", "2 CPU minutes"),
                 ("full", "Clevr-4", "clevr4", GPU_HOURS),
             )
         },

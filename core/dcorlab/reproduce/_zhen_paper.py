@@ -8,6 +8,7 @@ _ZHEN = "Zhen et al. (ECCV 2022)"
 _RESPONSES = {"dcor_on": "responses", "dcor_weight": 1.0, "adversarial_control": True}
 _FEATURES = {"dcor_on": "features", "adversarial_control": False}
 _EDITS, _TUNED_EDITS = (preset_run(f"shapes4-disentangle{end}", kind="disentangle") for end in ("", "-tuned"))
+_EDITS_ALONE = preset_run("shapes4-disentangle-tuned", "no-dc", "disentangle", dcor_weight=0.0)
 _FACES = Run(
     "ffhq",
     {
@@ -71,7 +72,7 @@ STUDIES = {
         {
             "small": Plan(
                 "CIFAR-10",
-                "12 CPU minutes",
+                "10 CPU minutes",
                 _ensembles(
                     preset_run(
                         "cifar10-robustness-tuned", "features", "robustness", **_FEATURES, dcor_weight=0.2
@@ -100,12 +101,13 @@ STUDIES = {
         {
             "small": Plan(
                 "shapes4",
-                "14 CPU minutes",
+                "13 CPU minutes",
                 [
                     Row("untrained", _TUNED_EDITS, "untrained"),
                     Row("control", _EDITS, "baseline"),
                     Row("DC (the paper's)", _EDITS),
-                    Row("edit loss, no DC", _TUNED_EDITS, "baseline"),
+                    Row("control of our variant", _TUNED_EDITS, "baseline"),
+                    Row("edit loss, no DC", _EDITS_ALONE),
                     Row("edit loss and DC (our variant)", _TUNED_EDITS),
                 ],
             ),
@@ -156,7 +158,7 @@ STUDIES["robustness-shapes"] = Study(
     {
         "small": Plan(
             "shapes4",
-            "6 CPU minutes",
+            "3 CPU minutes",
             _ensembles(
                 preset_run("shapes4-robustness-tuned", "features", "robustness", **_FEATURES),
                 preset_run("shapes4-robustness-tuned", kind="robustness"),

@@ -61,11 +61,12 @@ def run(spec: DisentangleSpec, context: JobContext) -> Report:
         spec.squared_weight,
     )
     batches = trainer.batches(training, view)
-    for arm, dcor, span in ((WITH_DC, spec.dcor_weight, (0.04, 0.45)), (CONTROL, 0.0, (0.45, 0.86))):
+    arms = (WITH_DC, weights, (0.04, 0.45)), (CONTROL, replace(weights, dcor=0.0, edit=0.0), (0.45, 0.86))
+    for arm, arm_weights, span in arms:
         objective = Disentangling(
             models[arm],
             trainer.optimization(),
-            replace(weights, dcor=dcor),
+            arm_weights,
             spec.residual_noise,
             perceptual,
             frozen_classifier=bool(spec.classifier_epochs),
@@ -88,7 +89,7 @@ def run(spec: DisentangleSpec, context: JobContext) -> Report:
     model.save(context.artifact("disentangler.safetensors"), record)
     trainer.describe(backbone, *model.classifier.model.size)
     context.stage("Judging the edits", 0.96, 1)
-    found, residuals = report(models, judge, trainer.batches(held_out, view), spec.seed)
+    found, residuals = report(models, judge, trainer.batches(held_out, view), spec)
     for arm, residual in residuals.items():
         trainer.keep_features(arm, residual, held_out, "residual")
     found.summary["training_labels"] = {

@@ -46,21 +46,20 @@ def residual_dependence(codes: Sequence[Tensor], residual: Tensor) -> Tensor:
     return DCorLoss(unbiased=True)(gather(joined), gather(residual))
 
 
-def shaken(images: Tensor, upright: bool) -> Tensor:
-    """Square images mirrored, or unless `upright` also turned by quarters, and rolled by up to a pixel."""
+def reflected(images: Tensor, upright: bool) -> Tensor:
+    """Square images mirrored at random, and unless `upright` also turned by quarters."""
     across, down, diagonal = torch.rand(3, len(images), 1, 1, 1, device=images.device) < 0.5
     images = torch.where(across, images.flip(3), images)
     if not upright:
         images = torch.where(down, images.flip(2), images)
         images = torch.where(diagonal, images.mT, images)
-    shifts = torch.randint(-1, 2, (2,)).tolist()
-    return images.roll(shifts, (2, 3)).contiguous(memory_format=torch.channels_last)
+    return images.contiguous(memory_format=torch.channels_last)
 
 
 def disturbed(images: Tensor, upright: bool) -> Tensor:
-    """`shaken`, under noise of a random strength: a faint pattern then no longer convinces the classifier."""
+    """`reflected`, under noise of a random strength, so that a faint pattern does not convince."""
     strength = _MOST_NOISE * torch.rand(len(images), 1, 1, 1, device=images.device)
-    images = shaken(images, upright)
+    images = reflected(images, upright)
     return (images + strength * torch.randn_like(images)).clamp(0, 1)
 
 
@@ -77,7 +76,9 @@ def edit_loss(
     edited = F.one_hot(torch.randint_like(labels[:, 0], len(logits)), len(logits)).bool()
     asked = torch.where(edited, drawn, torch.where(labels == UNLABELLED, guesses, labels))
     style = torch.cat([book[values] for book, values in zip(model.code_books, asked.T, strict=True)], dim=1)
-    images = disturbed(model.generator(style, residual).to(residual.dtype), upright)
+    # Only here are images shifted. A classifier that also trains on shifted ones takes a grid for stripes.
+    shifts = torch.randint(-1, 2, (2,)).tolist()
+    images = disturbed(model.generator(style, residual).to(residual.dtype).roll(shifts, (2, 3)), upright)
     was_learning = model.classifier.training
     frozen = {name: weight.detach() for name, weight in model.classifier.named_parameters()}
     read = torch.func.functional_call(model.classifier.eval(), frozen, images)

@@ -13,6 +13,7 @@ from dcorlab.analysis.uncertain import Uncertain
 from dcorlab.data.samples import UNLABELLED, Samples
 from dcorlab.nn.disentangler import AttributeClassifier, Disentangler
 from dcorlab.results import Bars, Cell, Gallery, GalleryRow, Report, Result, Table, Text
+from dcorlab.specs.disentangle import DisentangleSpec
 from dcorlab.stats import estimate_correlation, probe_score
 from dcorlab.training.batches import Batches
 from dcorlab.training.recipes.disentangling import attribute_labels
@@ -59,10 +60,10 @@ class _Attribute:
 
 
 def report(
-    models: Mapping[str, Disentangler], judge: AttributeClassifier, batches: Batches, seed: int
+    models: Mapping[str, Disentangler], judge: AttributeClassifier, batches: Batches, spec: DisentangleSpec
 ) -> tuple[Report, dict[str, Tensor]]:
     """Of `models`: with the term, the control, and the untrained one. With the trained residuals."""
-    held_out, readings = batches.images, {}
+    held_out, readings, seed = batches.images, {}, spec.seed
     for arm, model in models.items():
         pairs = ((batch.images, attribute_labels(batch, held_out.labels)) for batch in batches.in_order())
         readings[arm] = read_edits(model.eval(), judge, pairs, seed)
@@ -78,7 +79,7 @@ def report(
         }
     method: dict[str, Cell] = {"n": len(held_out), "images": "held-out"}
     results: dict[str, Result] = {
-        "verdict": _verdict(summary, attributes),
+        "verdict": _verdict(spec, summary, attributes),
         "residual_dependence": _dependence(attributes, method | {"estimator": "unbiased R²"}),
         "edit_accuracy": _edits(attributes, readings, method | {"interval": "Wilson"}),
         "classifier_accuracy": _accuracies(attributes, readings, method | {"interval": "Wilson"}),
@@ -92,7 +93,7 @@ def report(
     return found, {arm: readings[arm].residual for arm in trained}
 
 
-def _verdict(summary: Mapping[str, Any], attributes: Sequence[_Attribute]) -> Text:
+def _verdict(spec: DisentangleSpec, summary: Mapping[str, Any], attributes: Sequence[_Attribute]) -> Text:
     worked = ", ".join(
         f"{each.name} {each.edits[WITH_DC].value:.1%} (control {each.edits[CONTROL].value:.1%})"
         for each in attributes
@@ -103,14 +104,20 @@ def _verdict(summary: Mapping[str, Any], attributes: Sequence[_Attribute]) -> Te
         if each.probe[WITH_DC].low > each.largest_class
     )
     probe = f"still reads {still_read}" if still_read else "reads no attribute clearly better than guessing"
+    terms, caption = "The DC term", ONE_SEED
+    if spec.edit_weight and spec.dcor_weight:
+        terms = "The edit loss and the DC term together"
+        caption += " The control has neither. To see what the edit loss does alone, set 'dcor_weight: 0'."
+    elif spec.edit_weight:
+        terms = "The edit loss"
     return Text(
         title="Verdict",
-        text=f"The DC term {judgement(*(each.gain for each in attributes))}. "
+        text=f"{terms} {judgement(*(each.gain for each in attributes))}. "
         f"Edits that the judge saw: {worked}.\n"
         f"The residual's largest R² with an attribute is {summary['residual_dcor_sq']:.3f}, against "
         f"{summary['baseline_residual_dcor_sq']:.3f} in the control. "
         f"From the residual, a nonlinear probe {probe}.",
-        caption=ONE_SEED,
+        caption=caption,
     )
 
 
