@@ -62,7 +62,8 @@ def as_text(table: Table) -> Table:
 
     def text(column: str, *cells: Any) -> str:
         mean, low, high = (format(cell or 0, ".1f" if column.endswith("%") else ".3g") for cell in cells)
-        return "–" if cells[0] is None else mean if low == high else f"{mean} [{low}–{high}]"
+        span = (" to " if low.startswith("-") else "–").join((low, high))
+        return "–" if cells[0] is None else mean if low == high else f"{mean} [{span}]"
 
     places = range(2, len(table.columns), 3)
     columns = [*table.columns[:2], *(table.columns[place] for place in places)]
