@@ -17,6 +17,7 @@ from dcorlab.data.images.shapes4 import shapes4
 from dcorlab.jobs.local import run
 from dcorlab.models.zero_shot import ZeroShotLabeller
 from dcorlab.nn.disentangler import Disentangler
+from dcorlab.specs.disentangle import DisentangleSpec
 from dcorlab.specs.kinds import parse_spec
 from dcorlab.training.recipes import disentangling
 from dcorlab.training.reports.disentangling import _Attribute, _verdict
@@ -61,7 +62,9 @@ def test_a_diluted_attribute_has_no_r_squared_but_the_probe_reads_it():
     found = _Attribute(0, images, {"with DC": read, "control": read}, seed=0)
     assert abs(found.true["with DC"].value) < 0.03 and found.probe["with DC"].value > 0.95
     summary = {"residual_dcor_sq": 0.0, "baseline_residual_dcor_sq": 0.0}
-    assert "probe still reads shape (100%" in _verdict(summary, [found]).text
+    assert (
+        "probe still reads shape (100%" in _verdict(DisentangleSpec(dataset="shapes4"), summary, [found]).text
+    )
 
 
 def test_the_verdict_gives_edit_accuracies_to_a_tenth_of_a_point(trained):

@@ -32,7 +32,7 @@ def classification(column: str) -> TaskLoss:
 
     def loss(views: list[Tensor], logits: Tensor | None, batch: Batch) -> Tensor:
         assert logits is not None
-        labels = batch.labels[column].repeat(len(views))
+        labels = batch.labels[column].repeat(len(logits) // len(batch.indices))
         losses = gather(functional.cross_entropy(logits, labels, ignore_index=UNLABELLED, reduction="none"))
         return losses.sum() / (gather(labels) != UNLABELLED).sum().clamp(min=1)
 
