@@ -50,7 +50,7 @@ def held_out_errors(
     targets = torch.randperm(d, generator=random)[: _WEIGHTS_PER_UNIT // d].to(z.device)
 
     residual = _linear_residual_map(train, validation, targets)
-    networks = _networks_at_zero(d, targets, hidden, seed).to(z.device)
+    networks = _networks_at_zero(d, targets, hidden, seed).to(z.device, torch.float32)
     _fit(
         networks,
         train.float(),
