@@ -107,7 +107,7 @@ def _verdict(spec: DisentangleSpec, summary: Mapping[str, Any], attributes: Sequ
     terms, caption = "The DC term", ONE_SEED
     if spec.edit_weight and spec.dcor_weight:
         terms = "The edit loss and the DC term together"
-        caption += " The control has neither. To see what the edit loss does alone, set 'dcor_weight: 0'."
+        caption += " The control has neither of the two terms. For the edit loss alone, set 'dcor_weight: 0'."
     elif spec.edit_weight:
         terms = "The edit loss"
     return Text(
