@@ -68,4 +68,3 @@ class FeatureStore:
             return None
 
 
-TensorCache = FeatureStore

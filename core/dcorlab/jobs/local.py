@@ -28,7 +28,6 @@ from dcorlab.training.distributed import is_main_rank, launched_processes
 
 OnProgress = Callable[[float, str], None]
 
-LocalRun = Report  # its name in 0.1.0
 
 
 class Sweep(Report):

@@ -10,7 +10,7 @@ from dcorlab.analysis.information.question import ONEHOT, TEXT_ENCODERS, labelle
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.embeddings import Embeddings, read_embeddings
 from dcorlab.data.samples import LabelColumn, Samples
-from dcorlab.features.store import TensorCache
+from dcorlab.features.store import FeatureStore
 from dcorlab.jobs._model_names import display_names
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.inputs import Inputs
@@ -65,7 +65,7 @@ class Targets:
                 "The class names are numbers, which tell a text encoder little. Consider 'targets: onehot'."
             )
         encoder = TEXT_ENCODERS.get(self.name, self.name)
-        cache = TensorCache(self.context.host.cache_dir / "features")
+        cache = FeatureStore(self.context.host.cache_dir / "features")
         if (vectors := cache.get("text", encoder, *words)) is None:
             vectors = encode_text(words, encoder)
             cache.put(vectors, "text", encoder, *words)

@@ -11,7 +11,7 @@ from dcorlab.results.parts import (
     Picture,
     Series,
 )
-from dcorlab.results.report import Outcome, Report
+from dcorlab.results.report import Report
 from dcorlab.results.types import RESULTS, Curves, Gallery, Matrix, Neighbors, Result, Table, Text
 
 __all__ = [
@@ -26,7 +26,6 @@ __all__ = [
     "NeighborIndex",
     "Neighbors",
     "Number",
-    "Outcome",
     "PairDistances",
     "Picture",
     "Report",

@@ -102,4 +102,3 @@ def _read(files: Mapping[str, bytes], folder: Path | None, path: str) -> bytes:
     raise InputError(f"The report has no file {path!r}.")
 
 
-Outcome = Report  # its name in 0.1.0

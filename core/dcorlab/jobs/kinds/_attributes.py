@@ -8,7 +8,7 @@ import numpy as np
 
 from dcorlab.base.errors import InputError
 from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples
-from dcorlab.features.store import TensorCache
+from dcorlab.features.store import FeatureStore
 from dcorlab.jobs.training import Trainer
 from dcorlab.models.zero_shot import ZeroShotLabeller
 from dcorlab.specs.disentangle import MAX_ATTRIBUTES, MAX_VALUES, DisentangleSpec
@@ -97,7 +97,7 @@ def _with_zero_shot(
     prompts = {
         name: [spec.zero_shot_prompt.replace("{}", value) for value in values[name]] for name in values
     }
-    cache = TensorCache(context.host.cache_dir / "features")
+    cache = FeatureStore(context.host.cache_dir / "features")
     keys = {name: (images.fingerprint, spec.zero_shot_model, json.dumps(prompts[name])) for name in prompts}
     found = {name: cached for name, key in keys.items() if (cached := cache.get(*key)) is not None}
     if len(found) < len(keys):

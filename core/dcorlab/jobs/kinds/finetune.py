@@ -15,7 +15,7 @@ from dcorlab.base.progress import Progress
 from dcorlab.data.images.augment import AUGMENTATIONS
 from dcorlab.data.samples import Samples
 from dcorlab.features.extraction import image_features, input_batches
-from dcorlab.features.store import TensorCache
+from dcorlab.features.store import FeatureStore
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.targets import Targets
 from dcorlab.jobs.training import Trainer
@@ -49,7 +49,7 @@ def run(spec: FinetuneSpec, context: JobContext) -> Report:
     len(batches)  # refuses a batch larger than the dataset before any model runs
     vectors = source.of_classes(column)
 
-    embed = partial(_embed, spec.batch_size, TensorCache(context.host.cache_dir / "features"))
+    embed = partial(_embed, spec.batch_size, FeatureStore(context.host.cache_dir / "features"))
     y.module.to(device)
     given = embed(y, training, context.stage(f"Running {y.name} on the training images", 0.02, 0.15))
     y_held_out = embed(y, held_out, context.stage(f"Running {y.name} on the held-out images", 0.15, 0.2))
@@ -116,7 +116,7 @@ def _example_input(x: Backbone, size: int | None, images: Samples) -> Tensor:
 
 def _embed(
     batch_size: int,
-    cache: TensorCache | None,
+    cache: FeatureStore | None,
     model: Backbone,
     images: Samples,
     progress: Progress | None = None,

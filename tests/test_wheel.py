@@ -9,9 +9,9 @@ import pytest
 
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 # `None` makes an import fail, as on a machine without the service's packages.
-NEW_NAMES = """
+EVERY_FUNCTION = """
 import sys
 sys.modules |= dict.fromkeys(["celery", "sqlalchemy", "fastapi", "streamlit", "httpx", "pydantic_settings"])
 import numpy as np, torch, dcorlab
@@ -62,7 +62,7 @@ def installed(tmp_path_factory):
 
 def test_each_function_works_and_each_result_saves_itself(installed):
     site, _, python = installed
-    python("-c", NEW_NAMES, site)
+    python("-c", EVERY_FUNCTION, site)
     assert (site / "dcorlab" / "py.typed").exists()
 
 
@@ -70,3 +70,9 @@ def test_the_example_goes_from_two_models_to_a_figure(installed):
     _, work, python = installed
     assert "resnet50.a1_in1k" in python(ROOT / "examples" / "two_models.py").splitlines()[-1]
     assert (work / "figures" / "similarity.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_subpackages_load_on_first_use_and_results_need_no_torch(installed):
+    script = """import sys, dcorlab
+print(dcorlab.results.Matrix.__name__, "torch" in sys.modules, hasattr(dcorlab, "nothing"))"""
+    assert installed[2]("-c", script).split() == ["Matrix", "False", "False"]
