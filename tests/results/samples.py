@@ -5,7 +5,19 @@ import io
 import numpy as np
 from PIL import Image
 
-from dcorlab.results import Bars, Curves, Gallery, GalleryRow, Matrix, Picture, Report, Series, Table, Text
+from dcorlab.results import (
+    Bars,
+    Curves,
+    Gallery,
+    GalleryRow,
+    Matrix,
+    Measurement,
+    Picture,
+    Report,
+    Series,
+    Table,
+    Text,
+)
 
 HOSTILE = r"[a_b] $x^2$ & 100% \input{no} <b>é"
 METHOD = {"estimator": "unbiased R²", "n": 2000}
@@ -38,9 +50,12 @@ def report():
         "table": Table(
             title="Accuracy",
             method=METHOD,
-            columns=["model", "kNN", "kNN low", "kNN high", "probe", "low", "high"],
-            rows=[["plain", 0.5, 0.4, 0.6, -0.25, -0.5, 0.125], [HOSTILE, None, None, None, 0.9, 0.8, 1.0]],
-            bars=Bars(label="model", value="kNN", low="kNN low", high="kNN high"),
+            columns=["model", "kNN", "probe"],
+            rows=[
+                ["plain", Measurement(0.5, 0.4, 0.6), Measurement(-0.25, -0.5, 0.125)],
+                [HOSTILE, None, Measurement(0.9, 0.8, 1.0)],
+            ],
+            bars=Bars(label="model", value="kNN"),
         ),
         "words": Table(title="Words", columns=["fact", "value"], rows=[[HOSTILE, "long text " * 30]]),
         "curves": Curves(

@@ -1,5 +1,6 @@
 import base64
 import io
+from dataclasses import astuple
 
 import pandas as pd
 import pytest
@@ -74,8 +75,10 @@ def test_only_seeds_are_averaged_and_the_interval_is_students():
     runs += [runs[0], ({"seed": 0, "lr": 2}, {"n": 9, "knn": {"color": 0.1}}), ({"seed": 3, "lr": 1}, None)]
     first, second = seeds.summarize(runs).rows
     assert first[:3] == ["lr 1", "kNN color", 3]
-    assert first[3:] == pytest.approx([sum(values) / 3, *stats.ttest_1samp(values, 0).confidence_interval()])
-    assert second == ["lr 2", "kNN color", 1, 0.1, None, None]
+    assert astuple(first[3]) == pytest.approx(
+        [sum(values) / 3, *stats.ttest_1samp(values, 0).confidence_interval()]
+    )
+    assert second == ["lr 2", "kNN color", 1, 0.1]
     assert seeds.summarize(runs[3:]) is None
 
 

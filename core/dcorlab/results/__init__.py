@@ -1,5 +1,6 @@
 """What an analysis finds, and every way to show it. Nothing here needs torch."""
 
+from dcorlab.results.measurement import Measurement
 from dcorlab.results.parts import (
     Bars,
     Cell,
@@ -12,7 +13,8 @@ from dcorlab.results.parts import (
     Series,
 )
 from dcorlab.results.report import Report
-from dcorlab.results.types import RESULTS, Curves, Gallery, Matrix, Neighbors, Result, Table, Text
+from dcorlab.results.stored import RESULTS
+from dcorlab.results.types import Curves, Gallery, Matrix, Neighbors, Result, Table, Text
 
 __all__ = [
     "RESULTS",
@@ -22,6 +24,7 @@ __all__ = [
     "Gallery",
     "GalleryRow",
     "Matrix",
+    "Measurement",
     "ModelNeighbors",
     "NeighborIndex",
     "Neighbors",

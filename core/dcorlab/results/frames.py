@@ -3,7 +3,8 @@
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
-from dcorlab.results import tables
+from dcorlab.results.measurement import Measurement
+from dcorlab.results.parts import split
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,7 +21,7 @@ def as_shown(result: "Result") -> "pd.DataFrame":
     if result.type == "matrix":
         return pd.DataFrame(result.values, index=result.rows, columns=result.columns, dtype=float)
     if result.type == "table":
-        return pd.DataFrame(result.rows, columns=result.columns)
+        return _table(result)
     records: list[dict[str, Any]] = []
     if result.type == "curves":
         for series in result.series:
@@ -52,6 +53,29 @@ def long_form(result: "Result") -> "pd.DataFrame":
     return frame.astype(dict.fromkeys(_NUMBERS[1:], float))
 
 
+def _end_names(table: "Table") -> dict[int, list[str]]:
+    """For each column that holds intervals, what a frame calls their two ends."""
+    found: dict[int, list[str]] = {}
+    for at, name in enumerate(table.columns):
+        if any(isinstance(row[at], Measurement) for row in table.rows):
+            is_bare = not (found or table.named_ends or {"low", "high"} & set(table.columns))
+            found[at] = ["low", "high"] if is_bare else [f"{name} low", f"{name} high"]
+    return found
+
+
+def _table(table: "Table") -> "pd.DataFrame":
+    import pandas as pd
+
+    ends = _end_names(table)
+    return pd.DataFrame(
+        [
+            [part for at, cell in enumerate(row) for part in (split(cell) if at in ends else [cell])]
+            for row in table.rows
+        ],
+        columns=[part for at, name in enumerate(table.columns) for part in (name, *ends.get(at, ()))],
+    )
+
+
 def _long_matrix(matrix: "Matrix") -> "pd.DataFrame":
     import numpy as np
     import pandas as pd
@@ -71,8 +95,8 @@ def _long_matrix(matrix: "Matrix") -> "pd.DataFrame":
 def _long_table(table: "Table") -> "pd.DataFrame":
     import pandas as pd
 
-    frame, names = as_shown(table), table.columns
-    measured = {names[value]: [names[end] for end in ends] for value, ends in tables.intervals(table).items()}
+    frame, names = _table(table), table.columns
+    measured = {names[at]: ends for at, ends in _end_names(table).items()}
     p_value = next((name for name in names if name in _P_COLUMNS), None)
     if not measured:
         floats = [name for name in frame.select_dtypes("float") if name != p_value]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from dcorlab.results import frames, tables, wording
+from dcorlab.results.measurement import Measurement
 
 if TYPE_CHECKING:
     from dcorlab.results.types import Matrix, Result
@@ -23,7 +24,9 @@ def to_latex(result: "Result") -> str:
         return _matrix(result, caption)
     if result.type == "table":
         columns, rows, numeric = tables.shown(result)
-        caption += " Intervals are in parentheses." * bool(tables.intervals(result))
+        caption += " Intervals are in parentheses." * any(
+            isinstance(cell, Measurement) for row in result.rows for cell in row
+        )
     else:
         frame = frames.as_shown(result)
         columns, numeric = list(frame.columns), [kind.kind in "if" for kind in frame.dtypes]

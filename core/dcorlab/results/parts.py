@@ -5,14 +5,23 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
+from dcorlab.results.measurement import Measurement, measured
+
 
 def _finite_or_none(value: Any) -> Any:
+    if isinstance(value, Measurement):
+        return measured(*(_finite_or_none(float(part)) for part in (value.value, value.low, value.high)))
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 # JSON has no NaN, so an undefined number travels as null.
 Number = Annotated[float | None, AfterValidator(_finite_or_none)]
-Cell = Annotated[str | bool | int | float | None, AfterValidator(_finite_or_none)]
+Cell = Annotated[str | bool | int | float | Measurement | None, AfterValidator(_finite_or_none)]
+
+
+def split(cell: Cell) -> tuple[Any, float | None, float | None]:
+    """A cell's value, and the ends of its interval where it has one."""
+    return (cell.value, cell.low, cell.high) if isinstance(cell, Measurement) else (cell, None, None)
 
 
 class PairDistances(BaseModel):
@@ -27,8 +36,6 @@ class Bars(BaseModel):
 
     label: str
     value: str
-    low: str | None = None
-    high: str | None = None
     group: str | None = None
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from dcorlab.results import wording
-from dcorlab.results.parts import Bars, Number
+from dcorlab.results.measurement import Measurement
+from dcorlab.results.parts import Bars, Number, split
 
 if TYPE_CHECKING:
     from dcorlab.results.types import Curves, Matrix, Result, Table
@@ -132,19 +133,14 @@ def _bars(table: "Table", bars: Bars) -> BarChart:
     groups: dict[str, list[Any]] = {}
     for record in records:
         groups.setdefault(str(record[bars.group]) if bars.group else "", []).append(record)
-    traces = [
-        Trace(
-            name,
-            place,
-            at=list(map(label, rows)),
-            values=[row[bars.value] for row in rows],
-            intervals=([row[bars.low] for row in rows], [row[bars.high] for row in rows])
-            if bars.low and bars.high
-            else None,
+    has_intervals = any(isinstance(record[bars.value], Measurement) for record in records)
+    traces = []
+    for place, (name, rows) in enumerate(groups.items()):
+        values, lows, highs = map(list, zip(*(split(row[bars.value]) for row in rows), strict=True))
+        traces.append(
+            Trace(name, place, list(map(label, rows)), values, (lows, highs) if has_intervals else None)
         )
-        for place, (name, rows) in enumerate(groups.items())
-    ]
-    title = wording.label(bars.value) + " (95% interval)" * bool(bars.low and bars.high)
+    title = wording.label(bars.value) + " (95% interval)" * has_intervals
     if len(traces) == 1 and traces[0].name:  # no legend will name it
         title = f"{traces[0].name}: {title}"
     return BarChart(_distinct(map(label, records)), traces, title)

@@ -12,7 +12,8 @@ from pydantic_core import from_json, to_json
 
 from dcorlab.base.errors import InputError
 from dcorlab.results import page
-from dcorlab.results.types import RESULTS, Result, Table, Text, attach_files
+from dcorlab.results.stored import RESULTS
+from dcorlab.results.types import Result, Table, Text, attach_files
 
 
 class Report(BaseModel):
@@ -100,5 +101,3 @@ def _read(files: Mapping[str, bytes], folder: Path | None, path: str) -> bytes:
     if folder and (folder / path).resolve().is_relative_to(folder.resolve()):
         return (folder / path).read_bytes()
     raise InputError(f"The report has no file {path!r}.")
-
-

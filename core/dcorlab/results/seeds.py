@@ -5,6 +5,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from dcorlab.results import wording
+from dcorlab.results.measurement import measured
 from dcorlab.results.parts import Cell
 from dcorlab.results.types import Table
 
@@ -42,13 +43,13 @@ def summarize(runs: Sequence[Run]) -> Table | None:
             values = [figures[figure] for figures in seeds.values() if figure in figures]
             is_fixed_count = all(isinstance(value, int) for value in values) and len(set(values)) == 1
             if not is_fixed_count:
-                rows.append([setting, figure, len(values), *mean_interval(values)])
+                rows.append([setting, figure, len(values), measured(*mean_interval(values))])
     return Table(
         title="Mean over seeds",
         caption="The interval covers the choice of seed on these data, and is wide with few seeds. "
         "Each run's own intervals cover the choice of samples.",
         method={"interval": "95%, Student's t over seeds"},
-        columns=["setting", "figure", "seeds", "mean", "low", "high"],
+        columns=["setting", "figure", "seeds", "mean"],
         rows=rows,
     )
 

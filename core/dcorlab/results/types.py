@@ -6,10 +6,9 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
-from pydantic import BaseModel, Field, PrivateAttr, TypeAdapter
+from pydantic import BaseModel, Field, PrivateAttr
 
 from dcorlab.base.errors import InputError
-from dcorlab.results import export, frames, latex, page
 from dcorlab.results.parts import Bars, Cell, GalleryRow, Number, Series
 
 if TYPE_CHECKING:
@@ -27,10 +26,14 @@ class _Result(BaseModel):
 
         With `intervals`, in long form: a row for each number, with `value`, `low`, `high` and `p_value`.
         """
+        from dcorlab.results import frames
+
         return (frames.long_form if intervals else frames.as_shown)(cast("Result", self))
 
     def to_latex(self) -> str:
         """A table with its intervals and a caption. It needs the `booktabs` package and no other."""
+        from dcorlab.results import latex
+
         return latex.to_latex(cast("Result", self))
 
     def plot(self, ax: Any = None) -> Any:
@@ -46,6 +49,8 @@ class _Result(BaseModel):
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write a file, by its suffix: `.pdf`, `.svg`, `.png`, `.csv`, `.tex` or `.html`."""
+        from dcorlab.results import export
+
         file = Path(path).expanduser()
         content = export.render(cast("Result", self), file.suffix)
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -53,6 +58,8 @@ class _Result(BaseModel):
         return file
 
     def _repr_html_(self) -> str:
+        from dcorlab.results import page
+
         return page.for_notebook([cast("Result", self)])
 
 
@@ -93,10 +100,22 @@ class Matrix(_Result):
 
 
 class Table(_Result):
+    """Rows of cells. A cell is text, a number, or a `Measurement`, which holds its own interval."""
+
     type: Literal["table"] = "table"
+    format: Literal[2] = 2
     columns: list[str]
     rows: list[list[Cell]]
     bars: Bars | None = None
+    named_ends: bool = Field(
+        False,
+        description='A data frame calls the ends of the first interval "low" and "high", and those of the '
+        'others "COLUMN low" and "COLUMN high". With this, the first is named after its column too.',
+    )
+
+    def column(self, name: str) -> list[Cell]:
+        """The cells under one heading."""
+        return [row[self.columns.index(name)] for row in self.rows]
 
 
 class Curves(_Result):
@@ -134,7 +153,6 @@ class Text(_Result):
 
 
 Result = Annotated[Matrix | Table | Curves | Gallery | Neighbors | Text, Field(discriminator="type")]
-RESULTS: TypeAdapter[dict[str, Result]] = TypeAdapter(dict[str, Result])
 
 
 def attach_files(results: Mapping[str, Result], read: Callable[[str], bytes]) -> None:

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from dcorlab.results.measurement import Measurement
+
 if TYPE_CHECKING:
     from dcorlab.results.types import Result
 
-_DIGITS = ((1000, 0), (10, 1), (0.01, 3), (0.001, 4))  # by a number's size
 _SPELLINGS = {
-    "dcor_sq": "R²",
+    "dcor_sq": "dCor²",
     "dcor": "distance correlation",
     "knn": "kNN",
     "pearson": "Pearson",
@@ -18,12 +19,12 @@ _SPELLINGS = {
 
 
 def label(name: str) -> str:
-    """A field or metric name as a heading: `mean_dcor_sq` is "Mean R²"."""
+    """A field or metric name as a heading: `mean_dcor_sq` is "Mean dCor²"."""
     words = f"_{name}_"
     for short, spelled in _SPELLINGS.items():
         words = words.replace(f"_{short}_", f"_{spelled}_")
     words = words.replace("_", " ").strip()
-    return words if words.startswith("kNN") else words[:1].upper() + words[1:]
+    return words if words.startswith(("kNN", "dCor")) else words[:1].upper() + words[1:]
 
 
 def cell(value: Any) -> str:
@@ -45,8 +46,7 @@ def interval(value: float | None, low: float | None, high: float | None, digits:
     if value is None or low is None or high is None:
         return cell(value)
     if digits is None:
-        largest = max(abs(value), abs(low), abs(high))
-        digits = next((d for least, d in _DIGITS if largest >= least), 5 if largest else 3)
+        return str(Measurement(value, low, high))
     return f"{value:z,.{digits}f} ({low:z,.{digits}f} to {high:z,.{digits}f})"
 
 

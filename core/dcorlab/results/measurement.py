@@ -1,0 +1,65 @@
+"""A number with its interval: what a typed record, a table's cell and a sentence all hold."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Protocol, Self, SupportsFloat
+
+_DIGITS = ((1000, 0), (10, 1), (0.01, 3), (0.001, 4))  # by a number's size
+
+# Two near copies of a model differ by less than can be printed, but with an interval narrower still.
+_NEGLIGIBLE = 5e-4
+
+
+class HasInterval(Protocol):
+    """One entry of a `stats.Estimate`, described here so that results need no torch."""
+
+    @property
+    def value(self) -> SupportsFloat: ...
+
+    def interval(self, level: float) -> Iterable[SupportsFloat]: ...
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """A value and the two ends of its interval.
+
+    >>> str(Measurement(0.412, 0.377, 0.446))
+    '0.412 (0.377 to 0.446)'
+    """
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, estimate: HasInterval, level: float = 0.95) -> Self:
+        """From an estimate with one entry."""
+        return cls(*map(float, (estimate.value, *estimate.interval(level))))
+
+    @property
+    def sign(self) -> int:
+        """1 or -1 if the interval lies on that side of zero, and otherwise 0."""
+        return 0 if abs(self.value) < _NEGLIGIBLE else int(self.low > 0) - int(self.high < 0)
+
+    @property
+    def points(self) -> str:
+        """A difference of shares in words: `21.0 points (15.2 to 26.8)`."""
+        return f"{100 * self.value:z.1f} points ({100 * self.low:z.1f} to {100 * self.high:z.1f})"
+
+    @property
+    def percent(self) -> str:
+        """A share in words: `81.0% (75.2 to 86.8)`."""
+        return self.points.replace(" points", "%")
+
+    def __neg__(self) -> Self:
+        return type(self)(-self.value, -self.high, -self.low)
+
+    def __str__(self) -> str:
+        largest = max(abs(self.value), abs(self.low), abs(self.high))
+        digits = next((digits for least, digits in _DIGITS if largest >= least), 5 if largest else 3)
+        return f"{self.value:z,.{digits}f} ({self.low:z,.{digits}f} to {self.high:z,.{digits}f})"
+
+
+def measured(value: float | None, low: float | None, high: float | None) -> Measurement | float | None:
+    """A cell from three numbers, of which any may be missing."""
+    return value if value is None or low is None or high is None else Measurement(value, low, high)
