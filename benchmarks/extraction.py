@@ -15,7 +15,7 @@ import torch
 from benchmarks.timing import hardware, seconds
 from dcorlab import extract_features
 from dcorlab.data.catalogue import open_dataset
-from dcorlab.features.datasets import image_features, prepared
+from dcorlab.features.datasets import dataset_features, prepared
 from dcorlab.features.reader import in_order
 from dcorlab.models.backbones import load_backbone
 from dcorlab.specs.kinds import KINDS
@@ -63,7 +63,7 @@ def from_jpeg_files(options: argparse.Namespace) -> None:
             "decoding": lambda backbone=backbone: sum(
                 1 for _ in prepared(backbone, samples, in_order(count, size))
             ),
-            "from files": lambda backbone=backbone: image_features(
+            "from files": lambda backbone=backbone: dataset_features(
                 backbone, samples, [("embedding", "auto")], batch_size=size, precision=options.precision
             ),
         }

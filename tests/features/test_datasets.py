@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from dcorlab.data.images.shapes4 import shapes4
-from dcorlab.features.datasets import image_features, prepared
+from dcorlab.features.datasets import dataset_features, prepared
 from dcorlab.features.reader import in_order
 from dcorlab.models.backbones import load_backbone
 
@@ -27,7 +27,7 @@ def test_the_processes_that_feed_a_gpu_keep_the_order(samples):
 @pytest.mark.parametrize(("precision", "within"), [("float32", 1e-5), ("float16", 1e-2), ("bfloat16", 5e-2)])
 def test_a_gpu_gives_the_features_of_a_cpu(samples, precision, within):
     backbone, reading = load_backbone("convnet4:random"), ("embedding", "auto")
-    expected = image_features(backbone, samples, [reading])[reading]
+    expected = dataset_features(backbone, samples, [reading])[reading]
     backbone.module.cuda()
-    found = image_features(backbone, samples, [reading], batch_size=4, precision=precision)[reading]
+    found = dataset_features(backbone, samples, [reading], batch_size=4, precision=precision)[reading]
     assert_close(found, expected, rtol=0, atol=within * expected.abs().max().item())

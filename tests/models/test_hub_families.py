@@ -12,7 +12,8 @@ from torch.testing import assert_close
 from dcorlab.analysis.gradcam import Trace
 from dcorlab.base.errors import InputError
 from dcorlab.data.samples import Samples
-from dcorlab.features.extraction import extract_features, image_features
+from dcorlab.features.datasets import dataset_features
+from dcorlab.features.extraction import extract_features
 from dcorlab.models.backbones import as_backbone, load_backbone
 from dcorlab.models.class_names import distinct_words, encode_text
 from dcorlab.models.timm_models import _with_native_activation
@@ -103,7 +104,9 @@ def test_a_saved_model_gives_its_own_embedding(family, tmp_path):
     expected = output.get("image_embeds", output.get("pooler_output"))
 
     backbone = load_backbone("", weights=tmp_path)
-    found = image_features(backbone, PICTURES, [(layer, "auto") for layer in [*backbone.blocks, "embedding"]])
+    found = dataset_features(
+        backbone, PICTURES, [(layer, "auto") for layer in [*backbone.blocks, "embedding"]]
+    )
     assert_close(found["embedding", "auto"], expected, rtol=1e-4, atol=1e-5)
     assert_close(
         extract_features(model, [inputs], ["embedding"])["embedding"], expected, rtol=1e-4, atol=1e-5
@@ -113,7 +116,7 @@ def test_a_saved_model_gives_its_own_embedding(family, tmp_path):
         real = inputs["pixel_attention_mask"].bool()
         assert not real.all()
         means = [tokens[kept].mean(0) for tokens, kept in zip(output.last_hidden_state, real, strict=True)]
-        found = image_features(backbone, PICTURES, [("embedding", "mean")])
+        found = dataset_features(backbone, PICTURES, [("embedding", "mean")])
         assert_close(found["embedding", "mean"], torch.stack(means))
 
 

@@ -15,18 +15,6 @@ from dcorlab.models.batches import Batch
 from dcorlab.specs.analysis import Precision
 
 
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """Put `model` in eval mode, then give each part its own mode back."""
-    modes = [(part, part.training) for part in model.modules()]
-    model.eval()
-    try:
-        yield
-    finally:
-        for part, training in modes:
-            part.training = training
-
-
 def check_precision(precision: str, device: torch.device) -> None:
     if precision not in get_args(Precision):
         raise InputError(

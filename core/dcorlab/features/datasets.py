@@ -30,7 +30,7 @@ MAX_FEATURE_BYTES = 16 * 2**30
 _KEPT_ON_A_GPU = 2**30  # features up to this size wait there, so that no batch waits for a copy
 
 
-def image_features(
+def dataset_features(
     backbone: Backbone,
     samples: Samples,
     readings: Sequence[Reading],
@@ -67,6 +67,9 @@ def image_features(
     if progress:
         progress(1.0)
     return FeatureSet(backbone.name, {reading: found[reading] for reading in readings}, samples.ids)
+
+
+image_features = dataset_features  # goes once nothing imports it
 
 
 def stream_features(

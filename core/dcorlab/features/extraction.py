@@ -9,13 +9,13 @@ from torch import nn
 
 from dcorlab.base.errors import InputError
 from dcorlab.base.progress import progress_bar
-from dcorlab.features._arithmetic import evaluating
 from dcorlab.features._loaders import Mask, as_batch, in_stable_order
 from dcorlab.features._passes import AnyPooling, AxesArgument, Found
 from dcorlab.features.datasets import image_features, input_batches, shuffled_batches
 from dcorlab.features.reader import Reader, in_order, joined
 from dcorlab.features.sets import FeatureSet, notes_of
 from dcorlab.models.backbones import Backbone, as_backbone
+from dcorlab.models.modules import evaluating
 from dcorlab.specs.analysis import Precision
 
 __all__ = [

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from dcorlab.base.allocator import reusing_memory
 from dcorlab.base.errors import InputError
-from dcorlab.features._arithmetic import channels_last, check_precision, computing, evaluating, placed
+from dcorlab.features._arithmetic import channels_last, check_precision, computing, placed
 from dcorlab.features._passes import AnyReading, AxesArgument, Found, Passes
 from dcorlab.models.batches import Batch
-from dcorlab.models.modules import Backbone
+from dcorlab.models.modules import Backbone, evaluating
 from dcorlab.models.pooling import MaskError, check_pooling
 from dcorlab.models.taps import check_layers
 from dcorlab.specs.analysis import Precision

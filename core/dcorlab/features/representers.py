@@ -18,7 +18,7 @@ from dcorlab.base.errors import InputError
 from dcorlab.base.progress import Progress
 from dcorlab.data.embeddings import Embeddings
 from dcorlab.data.samples import Modality, Samples
-from dcorlab.features.datasets import image_features, stream_features
+from dcorlab.features.datasets import dataset_features, stream_features
 from dcorlab.features.sets import FeatureSet, Notes
 from dcorlab.features.store import FeatureStore
 from dcorlab.models.backbones import EMBEDDING, Backbone, Reading, load_backbone
@@ -209,7 +209,7 @@ class Network(Representer):
         backbone = self._load()
         backbone.module.to(bench.device)
         try:
-            return image_features(
+            return dataset_features(
                 backbone,
                 samples,
                 readings,

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import os
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -21,7 +22,7 @@ from dcorlab.models.modules import Reading
 _log = logging.getLogger(__name__)
 
 # Raise this when the same key would give other values, as after a change to pooling.
-_FORMAT = 2
+_FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,13 @@ class FeatureStore:
         return entry[1] if (entry := self._load(*key)) else None
 
     def put(self, values: Tensor | None, *key: str, record: dict[str, Any] | None = None) -> None:
-        tensors = {"values": torch.empty(0) if values is None else values.contiguous()}
+        values, text = (
+            torch.empty(0) if values is None else values.cpu().contiguous(),
+            json.dumps(record or {}),
+        )
         try:
             with replacing(self.file(*key)) as partial:
-                save_file(tensors, partial, {"record": json.dumps(record or {})})
+                save_file({"values": values}, partial, {"record": text, "checksum": _checksum(values, text)})
         except (OSError, SafetensorError) as error:
             _log.warning("Could not write to the feature cache: %s", error)
 
@@ -63,8 +67,15 @@ class FeatureStore:
         try:
             os.utime(file := self.file(*key))  # pruning takes the longest unused first
             with safe_open(file, "pt") as entry:
-                return entry.get_tensor("values"), json.loads(entry.metadata()["record"])
-        except (OSError, SafetensorError, ValueError):
+                values, metadata = entry.get_tensor("values"), entry.metadata() or {}
+        except (OSError, SafetensorError):
             return None
+        if metadata.get("checksum") != _checksum(values, text := metadata.get("record", "")):
+            _log.warning("%s of the feature store is damaged, and is made again.", file.name)
+            return None
+        return values, json.loads(text)
 
 
+def _checksum(values: Tensor, record: str) -> str:
+    described = zlib.crc32(f"{values.dtype}{values.shape}{record}".encode())
+    return str(zlib.crc32(values.detach().view(-1).view(torch.uint8).numpy().data, described))

@@ -1,7 +1,8 @@
 """A module with its preprocessing. This class serves any module; each family of models has a subclass."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -104,6 +105,18 @@ class Backbone:
 
     def _settings(self) -> str:
         return self.preprocessing.to_json() if self.preprocessing else ""
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Put `model` in eval mode, then give each part its own mode back."""
+    modes = [(part, part.training) for part in model.modules()]
+    model.eval()
+    try:
+        yield
+    finally:
+        for part, training in modes:
+            part.training = training
 
 
 def home_of_forward(model: nn.Module) -> str:

@@ -40,8 +40,7 @@ def is_hub_id(name: str) -> bool:
 def catalogue() -> Catalogue:
     # Imported by name, so that the checks below are free of torch when they are given a catalogue.
     timm = import_module("timm")
-    import_module("dcorlab.models.small_nets")
-    import_module("dcorlab.models.cifar_nets")
+    import_module("dcorlab.nn.small_nets")  # it registers its models with timm, as any plug-in does
     tagged = timm.list_pretrained()
     # An untagged name means its first tag, which need not have weights.
     untagged = filter(timm.is_model_pretrained, timm.list_models())
