@@ -1,7 +1,9 @@
 """Errors whose message is written for the user."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from math import inf
+from numbers import Integral, Real
 
 
 class InputError(ValueError):
@@ -17,3 +19,16 @@ def did_you_mean(name: str, valid: Iterable[str]) -> str:
         return ""
     options = list(by_lowercase.values())
     return f" Choose from {', '.join(options[:8])}{', ...' if len(options) > 8 else '.'}"
+
+
+def check_between(name: str, value: object, low: float, high: float = inf) -> None:
+    """Refuse a keyword outside its range. If `low` is an integer, the value must be one too."""
+    kind, noun = (Integral, "a whole number") if isinstance(low, int) else (Real, "a number")
+    if isinstance(value, bool) or not isinstance(value, kind) or not low <= float(value) <= high:  # type: ignore[arg-type]
+        allowed = f"from {low:,} to {high:,}" if high < inf else f"of at least {low:,}"
+        raise InputError(f"{name!r} must be {noun} {allowed}, not {value!r}.")
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name!r} cannot be {value!r}.{did_you_mean(str(value), choices)}")

@@ -4,18 +4,21 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, Protocol, Self, TypeVar
+from typing import Any, Literal, Protocol, Self, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from dcorlab.base.errors import InputError, did_you_mean
+from dcorlab.data import splits
 from dcorlab.data._wording import counted, quoted, some_of
+from dcorlab.data.splits import balanced_order as balanced_order
 
 Modality = Literal["image", "text", "sound"]
 
 UNLABELLED = -1
 MIN_SAMPLES = 4  # the unbiased estimator divides by n - 3
+_FEWEST_UNSEEN = 20
 _Content_co = TypeVar("_Content_co", covariant=True)
 _PLURALS = {"image": "images", "text": "text", "sound": "sounds"}
 
@@ -48,10 +51,30 @@ class LabelColumn:
 
 
 @dataclass(frozen=True, eq=False)
+class Ids(Sequence[str]):
+    """Some of `source`, as text. Millions of row numbers then need no strings."""
+
+    source: Any
+    rows: np.ndarray
+
+    @classmethod
+    def counting(cls, count: int) -> Self:
+        return cls(range(count), np.arange(count))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return Ids(self.source, self.rows[index])
+        return str(self.source[int(self.rows[index])])
+
+
+@dataclass(frozen=True, eq=False)
 class Samples:
     name: str
-    ids: tuple[str, ...]
-    labels: Mapping[str, LabelColumn]  # the first column is the default
+    ids: Sequence[str]
+    labels: Mapping[str, LabelColumn]  # columns of classes; the first is the default
     held_out: np.ndarray  # [n] bool
     source: Source[Image.Image] | None
     positions: np.ndarray  # [n] each sample's position in `source`, `texts` and `sounds`
@@ -62,7 +85,29 @@ class Samples:
     texts: Sequence[str] | None = None
     sounds: Source[tuple[np.ndarray, int]] | None = None
     other_columns: Mapping[str, LabelColumn] = field(default_factory=dict)  # no labels, but may be groups
-    notes: Mapping[str, str] = field(default_factory=dict)  # the reader's part of `facts`
+    notes: Mapping[str, str] = field(default_factory=dict)  # the rest of `facts`
+    quantities: Mapping[str, np.ndarray] = field(default_factory=dict)  # [n] floats; NaN is unlabelled
+    unsettled: Mapping[str, str] = field(default_factory=dict)  # why a column cannot be a label yet
+    has_default_label: bool = True  # false if the label must be named
+    groups: np.ndarray | None = None  # [n] codes from 0, equal for samples that are not independent
+    seen: np.ndarray | None = None  # [n] bool: what a model was trained on
+
+    @classmethod
+    def of_rows(
+        cls,
+        name: str,
+        ids: Sequence[str],
+        labels: Mapping[str, LabelColumn],
+        held_out: np.ndarray | None = None,
+        split_source: str = "as given",
+    ) -> Self:
+        """Rows of embeddings, which hold no picture or sound. By default a random 20% is held out."""
+        if held_out is None:
+            held_out, split_source = splits.seeded_split(class_codes(len(ids), labels)), splits.SEEDED_SPLIT
+        positions = np.arange(len(ids))
+        return cls(
+            name, ids, labels, held_out, None, positions, layout="embeddings", split_source=split_source
+        )
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -72,6 +117,11 @@ class Samples:
         """What each sample holds, the main one first. Rows of embeddings hold none."""
         held: dict[Modality, object] = {"image": self.source, "sound": self.sounds, "text": self.texts}
         return tuple(modality for modality, content in held.items() if content is not None)
+
+    @property
+    def heading(self) -> str:
+        """What they are listed under in "What was read". Rows of embeddings have no name of their own."""
+        return "samples" if self.layout == "embeddings" else self.name
 
     def image(self, index: int) -> Image.Image:
         if self.source is None:
@@ -126,6 +176,7 @@ class Samples:
             "samples": f"{len(self):,} ({' with '.join(self.modalities) or 'rows of embeddings'})",
             "layout": self.layout,
             **describe_columns(self.labels, self.other_columns),
+            **({"quantities": some_of(list(self.quantities), 10)} if self.quantities else {}),
             "split": f"{len(self) - held_out:,} to train on, {held_out:,} held out ({self.split_source})",
         }
         return facts | dict(self.notes)
@@ -144,46 +195,134 @@ class Samples:
             )
         return np.unique(found.codes, return_inverse=True)[1].astype(np.int64)
 
+    @property
+    def units(self) -> int:
+        """How many of the samples are independent."""
+        return len(self) if self.groups is None else int(self.groups.max()) + 1
+
+    def target(self, name: str | None = None) -> LabelColumn | np.ndarray:
+        """The classes or the quantity of the label column `name`, or of the default one."""
+        name = self.column_name(name)
+        return self.labels[name] if name in self.labels else self.quantities[name]
+
     def column(self, name: str | None = None) -> LabelColumn:
-        """The label column `name`, or the first one."""
-        return self.labels[self.column_name(name)]
+        """As `target`, where it must be classes."""
+        if not isinstance(target := self.target(name), LabelColumn):
+            raise InputError(
+                f"In {self.name}, {self.column_name(name)!r} holds measurements, and here the labels must be "
+                "classes. Name another 'label', or cut it into ranges."
+            )
+        return target
 
     def column_name(self, name: str | None = None) -> str:
-        """The key in `labels` that a user's `name` means, or the first one."""
-        if name and name.lower() in self.other_columns and name.lower() not in self.labels:
+        """The key in `labels` or `quantities` that a user's `name` means, or the default one."""
+        known = [*self.labels, *self.quantities, *self.unsettled]
+        if name is not None and name not in known:
+            name = name.lower()  # tables' column names are kept in lower case
+        if name in self.other_columns and name not in known:
             raise InputError(
                 f"In {self.name}, {name!r} is no label column until the reading option 'labels' names it."
             )
-        if not self.labels:
-            raise InputError(f"{self.name} has no labels. Use class folders or add a label table.")
-        if name is None:
-            return next(iter(self.labels))
-        name = name if name in self.labels else name.lower()  # tables' column names are kept in lower case
-        if name not in self.labels:
-            raise InputError(f"{self.name} has no label column {name!r}.{did_you_mean(name, self.labels)}")
+        if not known:
+            advice = "Use class folders or add a label table" if self.modalities else "Add a label column"
+            raise InputError(f"{self.name} has no labels. {advice}.")
+        if name is None and not self.has_default_label:
+            raise InputError(
+                f"{self.name} has the columns {some_of(known, 10)}. Say in 'label' which to use."
+            )
+        name = known[0] if name is None else name
+        if name not in known:
+            raise InputError(f"{self.name} has no label column {name!r}.{did_you_mean(name, known)}")
+        if name in self.unsettled:
+            raise InputError(self.unsettled[name])
         return name
 
+    def strata(self, label: str | None = None) -> np.ndarray:
+        """The [n] classes that a draw is even over. Without classes, all samples are in one."""
+        if label is None:
+            return class_codes(len(self), self.labels if self.has_default_label else {})
+        target = self.target(label)
+        return target.codes if isinstance(target, LabelColumn) else class_codes(len(self), {})
+
     def select(self, indices: Sequence[int] | np.ndarray) -> Self:
-        chosen = np.asarray(indices, dtype=np.int64)
+        rows = np.asarray(indices, dtype=np.int64)
         return replace(
             self,
-            ids=tuple(self.ids[index] for index in chosen),
-            labels={name: column.select(chosen) for name, column in self.labels.items()},
-            other_columns={name: column.select(chosen) for name, column in self.other_columns.items()},
-            held_out=self.held_out[chosen],
-            positions=self.positions[chosen],
+            ids=tuple(self.ids[row] for row in rows) if isinstance(self.ids, tuple) else Ids(self.ids, rows),
+            labels={name: column.select(rows) for name, column in self.labels.items()},
+            other_columns={name: column.select(rows) for name, column in self.other_columns.items()},
+            quantities={name: values[rows] for name, values in self.quantities.items()},
+            held_out=self.held_out[rows],
+            positions=self.positions[rows],
+            groups=None if self.groups is None else np.unique(self.groups[rows], return_inverse=True)[1],
+            seen=None if self.seen is None else self.seen[rows],
         )
+
+    def noting(self, **facts: str) -> Self:
+        return replace(self, notes={**self.notes, **facts})
 
     def split(self) -> tuple[Self, Self]:
         """The training and the held-out samples."""
         return self.select(np.flatnonzero(~self.held_out)), self.select(np.flatnonzero(self.held_out))
 
     def sample(self, count: int | None, seed: int, column: str | None = None) -> Self:
-        """At most `count` samples, drawn evenly from the classes of `column`, in the set's own order."""
+        """At most `count` samples to train on, evenly from every class of `column`, in the set's order."""
         if count is None or count >= len(self):
             return self
-        codes = self.column(column).codes if self.labels else np.zeros(len(self), dtype=np.int64)
-        return self.select(np.sort(balanced_order(codes, seed)[:count]))
+        return self.select(np.sort(splits.balanced_order(self.strata(column), seed)[:count]))
+
+    def grouped_by(self, column: str | None, label: str | None = None) -> Self:
+        """With the groups that `column` names. It stays a label only if it is the `label` too."""
+        if column is None:
+            return self
+        samples, key = self, " ".join(column.lower().split())
+        if key in self.labels and key != (label or "").lower():
+            labels = dict(self.labels)
+            samples = replace(self, other_columns={**self.other_columns, key: labels.pop(key)}, labels=labels)
+        return samples.with_groups(self.group_codes(column), f"from {column!r}")
+
+    def with_groups(self, groups: np.ndarray, origin: str) -> Self:
+        """With these [n] groups, each on one side of the split."""
+        groups = np.unique(groups, return_inverse=True)[1]
+        sizes = np.bincount(groups)
+        spread = f"{sizes.min():,} to {sizes.max():,}" if sizes.min() < sizes.max() else f"{sizes[0]:,}"
+        samples = replace(self, groups=groups).noting(groups=f"{len(sizes):,} of {spread} samples, {origin}")
+        shared = self.held_out & np.isin(groups, groups[~self.held_out])
+        if not shared.any():
+            return samples
+        if self.has_seeded_split:
+            return samples.split_again()
+        finding = f"The split of {self.name} puts {counted(len(set(groups[shared])), 'group')} on both sides"
+        if 2 * shared.sum() > self.held_out.sum():
+            samples = samples.split_again()
+        else:
+            source = f"{self.split_source}, less the groups that are trained on"
+            samples = replace(samples, held_out=self.held_out & ~shared, split_source=source)
+        return replace(samples, warnings=(*self.warnings, f"{finding}. Held out: {samples.split_source}."))
+
+    @property
+    def has_seeded_split(self) -> bool:
+        return self.split_source in (splits.SEEDED_SPLIT, splits.SEEDED_GROUP_SPLIT)
+
+    def split_again(self) -> Self:
+        """With a random 20% of these samples held out, or of their groups."""
+        codes = class_codes(len(self), self.labels)
+        if self.groups is None:
+            return replace(self, held_out=splits.seeded_split(codes), split_source=splits.SEEDED_SPLIT)
+        held_out = splits.seeded_group_split(codes, self.groups)
+        return replace(self, held_out=held_out, split_source=splits.SEEDED_GROUP_SPLIT)
+
+    @property
+    def is_unseen(self) -> np.ndarray:
+        """[n] bool: no model was trained on the sample, or on another of its group."""
+        if self.seen is None:
+            return np.ones(len(self), dtype=bool)
+        return ~(self.seen if self.groups is None else np.isin(self.groups, self.groups[self.seen]))
+
+    def unseen_rows(self) -> np.ndarray:
+        """The rows that are unseen or, if those are too few to measure anything, all rows."""
+        rows = np.flatnonzero(self.is_unseen)
+        return rows if len(rows) >= _FEWEST_UNSEEN else np.arange(len(self))
 
     def _versions(self, modality: Modality) -> Iterator[bytes]:
         files = {"image": self.source, "sound": self.sounds}.get(modality)
@@ -205,10 +344,6 @@ def describe_columns(labels: Mapping[str, LabelColumn], others: Mapping[str, Lab
     return facts | ({"other columns": some_of(list(others), 10)} if others else {})
 
 
-def balanced_order(codes: np.ndarray, seed: int) -> np.ndarray:
-    """A seeded order whose every prefix is as class-balanced as the classes' sizes allow."""
-    random = np.random.default_rng(seed)
-    shuffled = random.permutation(len(codes))
-    by_class = shuffled[np.argsort(codes[shuffled], kind="stable")]
-    rank_in_class = np.arange(len(codes)) - np.searchsorted(codes[by_class], codes[by_class])
-    return by_class[np.lexsort((random.random(len(codes)), rank_in_class))]
+def class_codes(count: int, labels: Mapping[str, LabelColumn]) -> np.ndarray:
+    """The classes of the first column; all 0 if there is none."""
+    return next(iter(labels.values())).codes if labels else np.zeros(count, dtype=np.int64)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from dcorlab.data.samples import MIN_SAMPLES, LabelColumn, Modality, Samples
 from dcorlab.features.datasets import shuffled_batches
 from dcorlab.features.representers import Network, Representer, Workbench
 from dcorlab.features.sets import FeatureSet
+from dcorlab.features.sources import ModelFeatures
 from dcorlab.features.store import FeatureStore
 from dcorlab.jobs._files import open_files, unusable
 from dcorlab.jobs._model_names import display_names, file_name
@@ -26,6 +28,7 @@ from dcorlab.specs.analysis import AnalysisSpec
 from dcorlab.specs.reading import split_options
 
 Model = Representer
+_ROWS_WORTH_COPYING = 20_000  # of a file that the user has already
 
 
 @dataclass(eq=False)
@@ -213,6 +216,72 @@ def open_inputs(
     return inputs.select(_rows(samples, population))
 
 
+def open_models(spec: AnalysisSpec, context: JobContext, label: str | None = None) -> list[ModelFeatures]:
+    """Each model's features of all the samples, for an analysis function. No network is loaded yet."""
+    context.stage("Opening the data and the models", 0.0, 0.0)
+    host, dataset = context.host, context.dataset(spec.dataset) if spec.dataset else None
+    references = dict(zip(display_names(spec.models), spec.models, strict=True))
+    weights = {name: host.find_weights(given) for name, given in references.items()}
+    files = {
+        name: given for name, given in references.items() if not weights[name] and host.find_embeddings(given)
+    }
+    sources: dict[str, Representer] = {}
+    for name, given in references.items():
+        if name not in files and (dataset is None or (not weights[name] and _is_file_name(given))):
+            reason = f"{given!r} is not a file of embeddings, so the job needs a 'dataset' to run it on."
+            sources[name] = unusable(name, _no_such_file(given) if _is_file_name(given) else reason, spec)
+    samples = open_files(files, dataset, spec, label, context, sources).grouped_by(spec.groups, label)
+    if len(samples) < MIN_SAMPLES:
+        raise InputError(
+            f"{samples.name} has {len(samples)} usable samples; at least {MIN_SAMPLES} are needed."
+        )
+    if dataset:
+        del context.read[dataset.name]  # the analysis says what it used of it
+
+    store = FeatureStore(host.cache_dir / "features")
+    bench = Workbench(store, context.device, samples.modalities, spec.batch_size, spec.precision)
+    for place, (name, given) in enumerate(references.items()):
+        if saved := weights[name]:
+            network = sources.setdefault(name, Network(name, bench, saved.architecture or "", saved.path))
+            network.trained_on = training_samples(name, saved.path, dataset or samples, context)
+        else:
+            # Two untrained copies of one architecture are a control only if they differ.
+            seed = spec.seed + spec.models[:place].count(given)
+            sources.setdefault(name, Network(name, bench, given, seed=seed))
+    if seen := frozenset().union(*(source.trained_on for source in sources.values())):
+        samples = replace(samples, seen=np.array([sample in seen for sample in samples.ids]))
+    return [
+        ModelFeatures(sources[name], samples, context.device, on_read=partial(_keep, context, spec, given))
+        for name, given in references.items()
+    ]
+
+
+def _keep(
+    context: JobContext,
+    spec: AnalysisSpec,
+    reference: str,
+    model: ModelFeatures,
+    layers: Mapping[str, Tensor],
+) -> None:
+    """Record what was read in the provenance, and leave `layers` as downloads."""
+    samples = model.samples
+    if len(samples) > context.provenance.get("samples", 0):
+        context.record(samples=len(samples))
+    if not model.source.is_file:
+        context.record_fingerprint("model", reference, model.source.fingerprint)
+    elif len(samples) > _ROWS_WORTH_COPYING:
+        return
+    groups = {
+        name: column for name, column in samples.other_columns.items() if name == (spec.groups or "").lower()
+    }
+    for layer, values in layers.items():
+        save_features(context, model.name, layer, values, samples.ids, {**samples.labels, **groups})
+
+
+def _features_file(context: JobContext, model: str, layer: str) -> Path:
+    return context.artifact(f"features/{file_name(model)}/{file_name(layer)}.npz")
+
+
 def load_model(name: str, context: JobContext, num_classes: int | None = None, seed: int = 0) -> Backbone:
     """The vision network that a spec calls `name`, on the CPU. A `num_classes` gives it a new classifier."""
     if saved := context.host.find_weights(name):
@@ -242,8 +311,7 @@ def save_features(
     labels: Mapping[str, LabelColumn] | None = None,
 ) -> None:
     """Write `features/<model>/<layer>.npz`, which also works as a file of embeddings."""
-    file = context.artifact(f"features/{file_name(model)}/{file_name(layer)}.npz")
-    write_embeddings(file, values.detach().cpu().numpy(), ids, labels)
+    write_embeddings(_features_file(context, model, layer), values.detach().cpu().numpy(), ids, labels)
 
 
 def _rows(samples: Samples, population: Samples) -> np.ndarray:

@@ -10,7 +10,7 @@ Pooling = Literal["auto", "mean", "max", "last", "flatten"]
 Precision = Literal["float32", "bfloat16", "float16"]
 
 MAX_MODELS = 200
-MAX_SAMPLES = 2_000_000
+
 MODELS_HELP = (
     "timm names, Hugging Face ids, ids of training jobs, uploaded weights or files of embeddings. "
     "`NAME:random` is an untrained model."
@@ -27,13 +27,17 @@ class AnalysisSpec(Spec):
     samples: int | None = Field(
         2000,
         ge=4,
-        le=MAX_SAMPLES,
         description="Use at most this many samples, drawn evenly from the classes. Empty uses all.",
     )
     groups: Name | None = Field(
         None,
         description="The column that says which samples belong together, such as crops of one photo. "
         "Estimates, intervals, tests and the held-out split then take each group as one unit.",
+    )
+    exact: bool = Field(
+        False,
+        description="Use every pair of samples, however many there are. Otherwise, past 20,000 samples, the "
+        "figures come from shuffled blocks of rows or from a sample of queries, which is much faster.",
     )
     batch_size: int = Field(32, ge=1, le=4096, description="The most samples in one forward pass.")
     precision: Precision = Field(
