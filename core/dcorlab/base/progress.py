@@ -1,32 +1,62 @@
-"""A progress bar for long calls, where somebody is there to see it."""
+"""How far a long call has come: for its caller, or as a bar where somebody is there to see it."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from itertools import accumulate, pairwise
 
 from tqdm import tqdm
 
 Progress = Callable[[float], None]  # takes the share that is done, from 0 to 1
 
-_reported_elsewhere = ContextVar("reported_elsewhere", default=False)
+_listener: ContextVar[Progress | None] = ContextVar("listener", default=None)
 
 
 @contextmanager
-def without_bars() -> Iterator[None]:
-    """For a caller that shows progress in its own way."""
-    token = _reported_elsewhere.set(True)
-    try:
+def reporting_to(progress: Progress) -> Iterator[None]:
+    """The long call inside advances `progress`, which never goes back, and ends at 1."""
+    reached = 0.0
+
+    def advance(done: float) -> None:
+        nonlocal reached
+        reached = min(max(reached, done), 1.0)
+        progress(reached)
+
+    with _listening(advance):
         yield
-    finally:
-        _reported_elsewhere.reset(token)
+    progress(1.0)
+
+
+def steps(progress: Progress, weights: Sequence[float]) -> list[Progress]:
+    """A Progress for each of several steps, whose shares of `progress` are in proportion to `weights`.
+
+    >>> first, second = steps(print, [1, 3])
+    >>> second(0.5)
+    0.625
+    """
+    ends = list(accumulate(weights, initial=0.0))
+    total = ends[-1] or 1.0
+
+    def step(start: float, end: float) -> Progress:
+        return lambda done: progress((start * (1 - done) + end * done) / total)
+
+    return [step(start, end) for start, end in pairwise(ends)]
+
+
+def without_bars() -> AbstractContextManager[None]:
+    """For a caller that shows progress in its own way."""
+    return _listening(lambda done: None)
 
 
 @contextmanager
 def progress_bar(description: str, report: Progress | None = None) -> Iterator[Progress]:
-    """`report`, or else a bar that appears after a second in a terminal or notebook. Bars do not nest."""
-    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    if report or _reported_elsewhere.get() or not watched:
+    """`report`, or the caller's `reporting_to`, or a bar that appears after a second in a terminal.
+
+    Long calls inside are silent, unless they are wrapped in `reporting_to`.
+    """
+    report = report or _listener.get()
+    if report or not ("ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())):
         with without_bars():
             yield report or (lambda done: None)
         return
@@ -37,3 +67,12 @@ def progress_bar(description: str, report: Progress | None = None) -> Iterator[P
             bar.update(min(done, 1.0) - bar.n)
 
         yield advance
+
+
+@contextmanager
+def _listening(progress: Progress) -> Iterator[None]:
+    token = _listener.set(progress)
+    try:
+        yield
+    finally:
+        _listener.reset(token)

@@ -25,6 +25,7 @@ from dcorlab.stats._jackknife import (
     estimate_dimension_dependence,
     estimate_similarity,
 )
+from dcorlab.stats._pairing import pair_by_index
 from dcorlab.stats._probes import probe_score
 from dcorlab.stats._repeats import RepeatedRowsWarning, repeated_rows
 from dcorlab.stats._scores import Score
@@ -48,6 +49,7 @@ __all__ = [
     "independence_test",
     "kernel_notices",
     "mean_of_batches",
+    "pair_by_index",
     "partial_distance_correlation",
     "partial_distance_covariance",
     "probe_score",
