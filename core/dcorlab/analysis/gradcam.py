@@ -38,9 +38,10 @@ class Trace:
     The model is left as it was: no hook stays, no weight gets a gradient, and frozen weights do no harm.
     """
 
+    @torch.inference_mode(False)
     def __init__(self, backbone: Backbone, inputs: Tensor, layer: str | None = None) -> None:
-        inputs = inputs.to(backbone.device)
-        self.layer = layer or default_layer(backbone, inputs[:1])
+        inputs = inputs.to(backbone.device, copy=inputs.is_inference())
+        self.layer = layer or target_layer(backbone, inputs)
         self._backbone = backbone
         self._aspect = aspect_of(inputs)
 
@@ -56,16 +57,23 @@ class Trace:
                 self.logits = torch.stack([-self.logits.flatten(), self.logits.flatten()], dim=1)
         self._activation_map = self._as_map(self._activation.detach())
 
+    @property
+    def is_connected(self) -> bool:
+        """Whether the embedding is made from the layer's positions, so that a map can show anything."""
+        # Not ones: the sum of a normalized embedding is constant.
+        direction = torch.linspace(1, 2, self.embedding.shape[1]).expand_as(self.embedding)
+        gradient = self._gradient(self.embedding, direction)
+        if gradient is None:
+            return False
+        # A gradient of zero may be this image's alone, as behind a ReLU. One at a class token only is not.
+        return bool(self._as_map(gradient).any() or not gradient.any())
+
     def signed_maps(self, output: Tensor, direction: Tensor, weighting: Weighting) -> tuple[Tensor, Tensor]:
         """[n, height, width] maps before the ReLU, and whether any gradient reached each image's positions.
 
         `output` is the embedding or the logits, and `direction` the score's gradient with respect to it.
         """
-        gradient = None
-        if output.requires_grad:
-            (gradient,) = torch.autograd.grad(
-                output, self._activation, direction.to(output), retain_graph=True, allow_unused=True
-            )
+        gradient = self._gradient(output, direction)
         weights = self._as_map(torch.zeros_like(self._activation) if gradient is None else gradient)
         reached = weights.flatten(1).ne(0).any(dim=1)
         if weighting == "gradcam":
@@ -84,16 +92,18 @@ class Trace:
         values = signed.clamp(min=0)
         return Map(values, stability, "" if values.any() else self._why_empty(row, reached))
 
+    def _gradient(self, output: Tensor, direction: Tensor) -> Tensor | None:
+        if not output.requires_grad:
+            return None
+        return torch.autograd.grad(
+            output, self._activation, direction.to(output), retain_graph=True, allow_unused=True
+        )[0]
+
     def _why_empty(self, row: int, reached: bool) -> str:
         if not self._activation_map[row].any():
             return f"layer {self.layer!r} outputs only zeros for this image"
-        if not reached and self._backbone.layout.class_token:
-            return (
-                f"no gradient reaches the patches of layer {self.layer!r}: only the class token is read "
-                "after it. Choose a layer before the last attention"
-            )
         if not reached:
-            return f"no gradient reaches layer {self.layer!r}: the score does not depend on it"
+            return f"no gradient reaches layer {self.layer!r} for this image"
         return "every position counts against the score, and a map shows only what counts for it"
 
     def _as_map(self, values: Tensor) -> Tensor:
@@ -106,21 +116,39 @@ class Trace:
         return found.float()
 
 
-@torch.no_grad()
-def default_layer(backbone: Backbone, inputs: Tensor) -> str:
-    """The last layer that has a map; with a class token, the norm before the last attention.
+def target_layer(backbone: Backbone, inputs: Tensor, layer: str | None = None) -> str:
+    """The layer to draw maps from. One that is named is refused if its maps could only be zero.
 
-    After that attention only the class token is read, so later patches get no gradient.
+    By default it is the last map that the embedding is made from. With a class token it is the norm before
+    the last attention, after which the patches are not read.
     """
+    # transformers' models return their last map beside the embedding that was pooled from it.
+    for candidate in [layer] if layer else _layers_with_maps(backbone, inputs[:1]):
+        if Trace(backbone, inputs[:1], candidate).is_connected:
+            return candidate
+    if not layer:
+        raise InputError(f"{backbone.name} has no layer that is a feature map or a grid of patches.")
+    if backbone.layout.class_token:
+        cause = "only the class token is read after it. Choose a layer before the last attention"
+    else:
+        cause = "the embedding is not made from its output. Choose a layer inside it or before it"
+    raise InputError(f"Every map of layer {layer!r} of {backbone.name} would be zero: {cause}.")
+
+
+@torch.no_grad()
+def _layers_with_maps(backbone: Backbone, inputs: Tensor) -> list[str]:
+    """The likeliest target first."""
     calls: Counter[str] = Counter()
     with_maps: list[str] = []
 
     def note(name: str, _module: Any, _inputs: Any, output: Any) -> None:
         calls[name] += 1
         try:
-            found = backbone.layout.as_map(first_tensor(output, name), aspect_of(inputs))
+            values = first_tensor(output, name)
         except InputError:
             return
+        is_pooled = values.ndim == 3 and values.shape[2] == 1  # [n, channels, 1], not a grid of patches
+        found = None if is_pooled else backbone.layout.as_map(values, aspect_of(inputs))
         if found is not None and found.is_floating_point() and len(found) == 1 and found[0, 0].numel() > 1:
             with_maps.append(name)
 
@@ -128,12 +156,10 @@ def default_layer(backbone: Backbone, inputs: Tensor) -> str:
         for name, module in backbone.module.named_modules():
             if name:
                 hooks.enter_context(module.register_forward_hook(partial(note, name)))
-        backbone.classify(inputs[:1].to(backbone.device))
-    candidates = [name for name in with_maps if calls[name] == 1]
-    if not candidates:
-        raise InputError(f"{backbone.name} has no layer that is a feature map or a grid of patches.")
+        backbone.classify(inputs.to(backbone.device))
+    candidates = [name for name in reversed(with_maps) if calls[name] == 1]
     norms = [name for name in candidates if name.rpartition(".")[2] in _NORMS_BEFORE_ATTENTION]
-    return norms[-1] if backbone.layout.class_token and norms else candidates[-1]
+    return norms + candidates if backbone.layout.class_token else candidates
 
 
 def map_correlation(first: Tensor, second: Tensor) -> float:

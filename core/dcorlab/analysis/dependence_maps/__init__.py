@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor, nn
 
@@ -31,6 +32,7 @@ from dcorlab.specs.gradcam import MAX_REFERENCES, GradcamSpec
 Transform = Callable[[Image.Image], Tensor]
 
 
+@torch.inference_mode(False)
 def dependence_maps(
     model: nn.Module,
     images: Tensor | Sequence[Image.Image],
@@ -66,7 +68,6 @@ def dependence_maps(
     Returns:
         The report of a `gradcam` job. `results["maps"]` is the gallery, and `files["maps.npz"]` its values.
 
-    >>> import torch
     >>> net = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
     >>> report = dependence_maps(net, torch.rand(16, 3, 12, 12), ["cat", "dog"] * 8, explain=2)
     >>> [row.label for row in report.results["maps"].rows]

@@ -1,14 +1,15 @@
 """Which images are explained, against which references, and by which models."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from torch import Tensor
 
 from dcorlab.analysis.dependence_maps.scores import Scored, split_references
-from dcorlab.analysis.gradcam import Trace, default_layer
+from dcorlab.analysis.gradcam import target_layer
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.samples import UNLABELLED, Samples, balanced_order
 from dcorlab.models.backbones import Backbone
@@ -96,10 +97,9 @@ class Side:
     ) -> "Side":
         if any(type(part).__name__ in _REORDERING for part in backbone.module.modules()):
             raise InputError(f"{name} reorders its patches, so a map would show them in the wrong places.")
-        example = inputs(queries.select([0]))
-        if layer:
-            Trace(backbone, example, layer)  # refuses a bad layer before the references are run
-        return cls(name, backbone, inputs, layer or default_layer(backbone, example))
+        if any(weight.is_inference() for weight in backbone.module.parameters()):
+            backbone = replace(backbone, module=deepcopy(backbone.module))  # a copy can carry a gradient
+        return cls(name, backbone, inputs, target_layer(backbone, inputs(queries.select([0])), layer))
 
     def pixels(self, inputs: Tensor) -> Tensor:
         """[n, 3, height, width] in 0 to 1. Where the normalization is unknown, each is stretched to fit."""
