@@ -49,8 +49,12 @@ class Paired:
         texts: Any = None,
         held_out: Any = None,
         trained_on: Any = None,
+        others: Mapping[str, Any] | None = None,
     ) -> Self:
-        """From an analysis function's arguments. A job's features bring their samples with them."""
+        """From an analysis function's arguments. A job's features bring their samples with them.
+
+        `others` are further columns, which are no labels.
+        """
         if all(isinstance(each, ModelFeatures) for each in features):
             samples = features[0].samples
             return cls(list(features), samples, samples, np.arange(len(samples)))
@@ -63,14 +67,16 @@ class Paired:
             "held_out": held_out,
             "trained_on": trained_on,
         }
-        index, (layers, labelled, columns) = _by_index(_layers_of(named), label_columns(labels), columns)
+        index, (layers, labelled, columns, others) = _by_index(
+            _layers_of(named), label_columns(labels), columns, dict(others or {})
+        )
         sources = [_as_source(name, given, layers) for name, given in named.items()]
         first, n = sources[0].name, len(sources[0].rows)
         if n < MIN_SAMPLES:
             raise InputError(f"{first} has {n} rows; at least {MIN_SAMPLES} are needed.")
         for source in sources:
             check_rows(source.name, len(source.rows), n, first)
-        samples = _samples_of(n, first, index, labelled, columns)
+        samples = _samples_of(n, first, index, labelled, columns, others)
         models = [
             ModelFeatures(source, samples, None, _facts_of(source, given))
             for source, given in zip(sources, named.values(), strict=True)
@@ -133,7 +139,10 @@ class Paired:
 
     def grouping_copies(self, *features: Array) -> Self:
         """If no groups were given, samples that repeat one another in `features` become groups."""
-        if self.samples.groups is not None or (copies := stats.find_copies(*features)) is None:
+        if self.samples.groups is not None:
+            return self
+        classes = self.samples.strata() if self.samples.labels and self.samples.has_default_label else None
+        if (copies := stats.find_copies(*features, classes=classes)) is None:
             return self
         groups = as_groups(copies)
         origin = f"since {len(self) - groups.max() - 1:,} samples are copies or near copies of another"
@@ -169,10 +178,13 @@ def _layers_of(named: Mapping[str, Features]) -> dict[Any, Any]:
 
 
 def _by_index(*parts: dict[Any, Any]) -> tuple[pd.Index | None, list[dict[Any, Any]]]:
-    """The ids that frames and series bring, if any, and the parts with those in one order."""
+    """The ids that frames and series bring, if any, and the parts with those in the order of the first."""
+    # Trailing spaces keep a label apart from a model of the same name.
     titles = [{key: _title(key) + " " * place for key in part} for place, part in enumerate(parts)]
     flat = {title[key]: part[key] for part, title in zip(parts, titles, strict=True) for key in part}
-    ordered, index = stats.pair_by_index(flat)
+    ordered = stats.pair_by_index(flat)
+    indexes = (given.index for given in ordered.values() if isinstance(given, pd.DataFrame | pd.Series))
+    index = next((each for each in indexes if not each.equals(pd.RangeIndex(len(each)))), None)
     return index, [{key: ordered[name] for key, name in title.items()} for title in titles]
 
 
@@ -195,7 +207,12 @@ def _as_source(name: str, given: Features, layers: Mapping[Any, Any]) -> Arrays:
 
 
 def _samples_of(
-    n: int, first: str, index: pd.Index | None, labels: Mapping[str, Any], columns: Mapping[str, Any]
+    n: int,
+    first: str,
+    index: pd.Index | None,
+    labels: Mapping[str, Any],
+    columns: Mapping[str, Any],
+    others: Mapping[str, Any],
 ) -> Samples:
     def read(name: str, reader: Any, values: Any) -> Any:
         if values is None:
@@ -206,6 +223,7 @@ def _samples_of(
 
     targets = {name: read(name, as_label, values) for name, values in labels.items()}
     classes = {name: column for name, column in targets.items() if isinstance(column, LabelColumn)}
+    further = {name: read(name, as_label, values) for name, values in others.items()}
     ids = read("ids", as_texts, index if columns["ids"] is None else columns["ids"])
     seen = read("trained_on", as_flags, columns["trained_on"])
     samples = replace(
@@ -213,9 +231,13 @@ def _samples_of(
             "the input", ids or Ids.counting(n), classes, read("held_out", as_flags, columns["held_out"])
         ),
         quantities={name: column for name, column in targets.items() if name not in classes},
+        other_columns={name: column for name, column in further.items() if isinstance(column, LabelColumn)},
+        other_quantities={name: column for name, column in further.items() if isinstance(column, np.ndarray)},
         texts=read("texts", as_texts, columns["texts"]),
         seen=seen if seen is not None and seen.any() else None,
-        notes={} if index is None else {"paired": "by index"},
+        notes={}
+        if index is None
+        else {"paired": "frames and series by index, and arrays in the first one's order"},
     )
     groups = read("groups", lambda values, name: as_groups(values), columns["groups"])
     return samples if groups is None else samples.with_groups(groups, "as given")

@@ -44,6 +44,14 @@ class LabelColumn:
     def select(self, rows: np.ndarray) -> Self:
         return replace(self, codes=self.codes[rows])
 
+    def without_placeholder(self, held_out: np.ndarray) -> Self:
+        """Where the class -1 is found among held-out samples alone, it marks a hidden label."""
+        code = self.classes.index("-1") if "-1" in self.classes else None
+        if code is None or (self.codes[~held_out] == code).any():
+            return self
+        codes = np.where(self.codes == code, UNLABELLED, self.codes - (self.codes > code))
+        return replace(self, classes=self.classes[:code] + self.classes[code + 1 :], codes=codes)
+
     def describe(self) -> str:
         unlabelled = int(np.sum(self.codes == UNLABELLED))
         rest = f"; {unlabelled:,} unlabelled" if unlabelled else ""
@@ -87,6 +95,7 @@ class Samples:
     other_columns: Mapping[str, LabelColumn] = field(default_factory=dict)  # no labels, but may be groups
     notes: Mapping[str, str] = field(default_factory=dict)  # the rest of `facts`
     quantities: Mapping[str, np.ndarray] = field(default_factory=dict)  # [n] floats; NaN is unlabelled
+    other_quantities: Mapping[str, np.ndarray] = field(default_factory=dict)  # these are no labels
     unsettled: Mapping[str, str] = field(default_factory=dict)  # why a column cannot be a label yet
     has_default_label: bool = True  # false if the label must be named
     groups: np.ndarray | None = None  # [n] codes from 0, equal for samples that are not independent
@@ -104,6 +113,7 @@ class Samples:
         """Rows of embeddings, which hold no picture or sound. By default a random 20% is held out."""
         if held_out is None:
             held_out, split_source = splits.seeded_split(class_codes(len(ids), labels)), splits.SEEDED_SPLIT
+        labels = {name: column.without_placeholder(held_out) for name, column in labels.items()}
         positions = np.arange(len(ids))
         return cls(
             name, ids, labels, held_out, None, positions, layout="embeddings", split_source=split_source
@@ -181,6 +191,14 @@ class Samples:
         }
         return facts | dict(self.notes)
 
+    def any_column(self, name: str) -> LabelColumn | np.ndarray:
+        """The classes or the quantity of a column, which need not be a label."""
+        columns: dict[str, LabelColumn | np.ndarray] = {**self.labels, **self.other_columns}
+        columns |= {**self.quantities, **self.other_quantities}
+        if (key := name if name in columns else " ".join(name.lower().split())) not in columns:
+            raise InputError(f"{self.name} has no column {name!r}.{did_you_mean(name, columns)}")
+        return columns[key]
+
     def group_codes(self, column: str) -> np.ndarray:
         """[n] int64 codes from 0, equal where that column is. It need not be a label column."""
         columns = {**self.other_columns, **self.labels}
@@ -252,6 +270,7 @@ class Samples:
             labels={name: column.select(rows) for name, column in self.labels.items()},
             other_columns={name: column.select(rows) for name, column in self.other_columns.items()},
             quantities={name: values[rows] for name, values in self.quantities.items()},
+            other_quantities={name: values[rows] for name, values in self.other_quantities.items()},
             held_out=self.held_out[rows],
             positions=self.positions[rows],
             groups=None if self.groups is None else np.unique(self.groups[rows], return_inverse=True)[1],

@@ -1,8 +1,9 @@
 """Fields that the kinds which analyse trained models share."""
 
-from typing import ClassVar, Literal
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dcorlab.specs.base import Name, Reference, Spec
 
@@ -19,6 +20,9 @@ MODELS_HELP = (
 
 class AnalysisSpec(Spec):
     main_fields: ClassVar[tuple[str, ...]] = ("dataset", "models", "samples")
+
+    # The default of `samples` spares forward passes, and files of embeddings need none.
+    uses_every_row_of_files: ClassVar[bool] = False
 
     dataset: Reference | None = Field(
         None, description="The pictures, text or sound. Leave it out if every model is a file of embeddings."
@@ -45,3 +49,13 @@ class AnalysisSpec(Spec):
         description="Arithmetic of extraction. `bfloat16` is faster and moves similarities by 0.004 or so; "
         "`float16` needs a GPU.",
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_to_every_row(cls, given: Any) -> Any:
+        is_on_files = isinstance(given, Mapping) and not given.get("dataset")
+        return {"samples": None, **given} if is_on_files and cls.uses_every_row_of_files else given
+
+    def named_columns(self) -> list[str]:
+        """The columns that the job asks for by name. In a file of embeddings they are no features."""
+        return [name for name in (self.groups, getattr(self, "label", None)) if name]
