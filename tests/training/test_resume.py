@@ -1,9 +1,12 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.testing import assert_close
 
@@ -122,6 +125,7 @@ def test_several_runs_in_one_job_resume_with_their_own_curves(start, tmp_path):
     assert rows == metrics(tmp_path / "undisturbed")
     assert [row["step"] for row in rows] == [0, 10, 16, 26, 32, 33, 43, 49, 59, 65]
     assert set(rows[-1]) == {"step", "real/loss", "real held-out/loss"}
+    assert json.loads((tmp_path / "resumed/provenance.json").read_text())["first_steps"] == {"real": 33}
 
 
 @pytest.mark.parametrize(
@@ -149,7 +153,7 @@ def test_a_checkpoint_that_cannot_be_trusted_is_refused(start, small_folder, tmp
     Image.new("RGB", (40, 40)).save(next((images / "train").rglob("*.png")))
     with pytest.raises(InputError, match="dataset has changed"):
         train()
-    torch.save({**checkpoint(tmp_path), "format": 3}, file)
+    torch.save({**checkpoint(tmp_path), "format": 4}, file)
     with pytest.raises(InputError, match="newer dcorlab"):
         train()
     file.write_bytes(file.read_bytes()[:500])
@@ -157,10 +161,56 @@ def test_a_checkpoint_that_cannot_be_trusted_is_refused(start, small_folder, tmp
         train()
 
 
-def test_a_folder_with_another_runs_checkpoints_is_refused(small_spec, run_job):
-    folder = run_job(small_spec).folder
-    with pytest.raises(InputError, match="another 'margin'"):
-        run_job({**small_spec, "margin": 0.1}, folder)
+def test_a_checkpoint_is_refused_under_other_settings_but_not_under_another_name(start, tmp_path):
+    def train(**settings):
+        trainer, batches = start(tmp_path, **settings)
+        return trainer.fit(Noisy(trainer), batches)
+
+    first = train()
+    with pytest.raises(InputError, match="'margin' has changed"):
+        train(margin=0.1)
+    assert train(name="again", loader_workers=0) == first
+
+
+def test_a_checkpoint_of_the_second_format_resumes_and_gains_an_origin(start, tmp_path):
+    def train(folder, on_progress=None):
+        trainer, batches = start(folder, on_progress)
+        return trainer.fit(Noisy(trainer), batches)
+
+    with pytest.raises(Killed):
+        train(tmp_path, kill_at(0.6))
+    old = checkpoint(tmp_path)
+    del old["run"]["origin"]
+    old["run"]["history"].append((16, {"stamp": 1.0}))
+    torch.save({**old, "format": 2}, tmp_path / "checkpoints" / "training.pt")
+    resumed = train(tmp_path)
+    assert "stamp" in resumed.names and resumed.curve("loss") == train(tmp_path / "whole").curve("loss")
+    assert checkpoint(tmp_path)["run"]["origin"]
+
+
+def test_changed_starting_weights_or_targets_never_resume(small_spec, run_job, tmp_path):
+    weights = run_job({**small_spec, "epochs": 1, "samples": 16}).folder / "encoder.safetensors"
+    vectors = np.random.default_rng(0).normal(size=(6, 4))
+    classes = ["bar", "circle", "cross", "ring", "square", "triangle"]
+    np.savez(tmp_path / "targets.npz", embeddings=vectors, ids=classes)
+    spec = {key: small_spec[key] for key in ("dataset", "device", "batch_size")}
+    spec |= {"kind": "finetune", "models": [str(weights), "convnet4:random"], "checkpoint_seconds": 0}
+    spec |= {"targets": str(tmp_path / "targets.npz"), "samples": 16, "epochs": 2}
+
+    def attempt():
+        run(spec, tmp_path / "out", cache=tmp_path / "cache", on_progress=kill_at(0.6))
+
+    with pytest.raises(Killed):
+        attempt()
+    np.savez(tmp_path / "targets.npz", embeddings=vectors[::-1], ids=classes)
+    with pytest.raises(InputError, match=r"targets\.npz"):
+        attempt()
+    np.savez(tmp_path / "targets.npz", embeddings=vectors, ids=classes)
+    with safe_open(weights, "pt") as opened:
+        metadata = opened.metadata()
+    save_file({name: 2 * each for name, each in load_file(weights).items()}, weights, metadata)
+    with pytest.raises(InputError, match=r"encoder\.safetensors"):
+        attempt()
 
 
 def test_the_last_epochs_mean_weighs_each_point_by_its_steps():

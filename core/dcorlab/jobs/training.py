@@ -1,10 +1,7 @@
 """What the training kinds share: from a spec and its context to the loop, and back to artifacts."""
 
-import os
-import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,15 +13,15 @@ from dcorlab.data.samples import UNLABELLED, Samples
 from dcorlab.features.extraction import extract_features
 from dcorlab.jobs._splits import with_groups_together
 from dcorlab.jobs.context import JobContext
-from dcorlab.jobs.host import Host
 from dcorlab.jobs.inputs import load_model, save_features
+from dcorlab.jobs.training_monitor import JobMonitors
 from dcorlab.models.backbones import EMBEDDING, Backbone
 from dcorlab.nn.encoder import Encoder
 from dcorlab.specs.training import TrainingSpec
 from dcorlab.training.batches import Batches, View
 from dcorlab.training.export import save_encoder
-from dcorlab.training.loop import History, Monitor, fit
-from dcorlab.training.objective import Clock, Objective
+from dcorlab.training.loop import History, fit
+from dcorlab.training.objective import Objective
 from dcorlab.training.optimizers import Optimization
 from dcorlab.training.splits import groups_of, with_groups, with_validation
 
@@ -37,7 +34,9 @@ class Trainer:
 
     spec: TrainingSpec
     context: JobContext
-    _next_step: int = field(default=0, init=False)
+
+    def __post_init__(self) -> None:
+        self.monitors = JobMonitors(self.spec, self.context)
 
     def open(self) -> Samples:
         """The spec's images, with `groups` on one side of the split and any validation share held out."""
@@ -88,6 +87,8 @@ class Trainer:
             raise InputError(
                 f"{backbone.name} does not read pictures, and a {self.spec.kind} job trains on them."
             )
+        if not reference.endswith(":random"):  # those follow from the seed
+            self.monitors.origin[f"the model {reference!r}"] = backbone.fingerprint()
         return backbone
 
     def describe(self, backbone: Backbone, height: int, width: int | None = None) -> None:
@@ -139,54 +140,12 @@ class Trainer:
         name: str = "",
         epochs: int | None = None,
         span: tuple[float, float] = (0.0, 1.0),
+        checkpoint: str = "",
     ) -> History:
         """Train over `span` of the job's progress. `name` tells this run's checkpoint and curves apart."""
         torch.backends.cudnn.benchmark = True  # every step has the same shapes
         epochs = epochs or self.spec.epochs
-        monitor = _HostMonitor(self.context.host, name, self._next_step, span)
-        # A job's steps only rise, so each run reports after the one before.
-        self._next_step += epochs * len(batches) + 1
+        monitor = self.monitors.next_run(name, epochs * len(batches), span, checkpoint)
         return fit(
             objective, batches, epochs, monitor=monitor, checkpoint_seconds=self.spec.checkpoint_seconds
         )
-
-
-@dataclass
-class _HostMonitor(Monitor):
-    host: Host
-    name: str
-    first_step: int
-    span: tuple[float, float]
-
-    @property
-    def _checkpoint(self) -> str:
-        return f"{self.name or 'training'}.pt"
-
-    def find_checkpoint(self) -> Path | None:
-        return self.host.find_checkpoint(self._checkpoint)
-
-    def keep_checkpoint(self, content: memoryview) -> None:
-        with tempfile.TemporaryDirectory(dir=self.host.cache_dir) as folder:
-            file = Path(folder, self._checkpoint)
-            with file.open("wb") as stream:
-                stream.write(content)
-                stream.flush()
-                os.fsync(stream.fileno())
-            self.host.keep_checkpoint(self._checkpoint, file)
-
-    def start(self, step: int) -> None:
-        # A run from the beginning reports its step 0 anew.
-        self.host.discard_metrics_after(self.first_step + (step or -1))
-
-    def progress(self, clock: Clock) -> None:
-        start, end = self.span
-        message = f"Training{self.name and ' '}{self.name}: epoch {clock.epoch + 1} of {clock.epochs}"
-        self.host.report_progress(start + (end - start) * clock.progress, message)
-
-    def report(self, step: int, values: Mapping[str, float]) -> None:
-        self.host.report_metrics(self.first_step + step, {self._curve(name): values[name] for name in values})
-
-    def _curve(self, name: str) -> str:
-        if not self.name:
-            return name
-        return f"{self.name} {name}" if "/" in name else f"{self.name}/{name}"

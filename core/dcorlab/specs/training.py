@@ -7,6 +7,9 @@ from pydantic import Field, model_validator
 from dcorlab.base.errors import InputError
 from dcorlab.specs.base import Name, PresetSpec, Reference
 
+# Fields that do not change what a run computes, so a resumed run may set them anew.
+FREE_TO_CHANGE = ("name", "tags", "device", "processes", "loader_workers", "checkpoint_seconds", "compile")
+
 
 class TrainingSpec(PresetSpec):
     dataset: Reference = Field(description="The images to train on; their held-out part is for evaluation.")

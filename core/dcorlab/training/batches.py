@@ -16,8 +16,6 @@ from dcorlab.data.images.pixels import Request, View, default_workers, resident_
 from dcorlab.data.samples import Samples
 from dcorlab.training.distributed import rank, world_size
 
-__all__ = ["Batch", "Batches", "View"]
-
 _RESIDENT_BYTES = 2 * 2**30
 
 
@@ -65,6 +63,10 @@ class Batches:
             torch.tensor([view.mean, view.std], device=device)[..., None, None] for view in views
         ]
         self._resident = self._load_resident(cache_dir)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.images.fingerprint
 
     def __len__(self) -> int:
         """Steps in an epoch."""

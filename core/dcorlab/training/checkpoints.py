@@ -3,16 +3,22 @@
 import io
 import pickle
 import re
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from dcorlab.base.errors import InputError
 from dcorlab.training.objective import Objective
 
-_FORMAT = 2
+# All that a run is trained from, each part under the words that a refusal names it by. A tensor stands for
+# an input that is computed, and so is equal on another machine only up to rounding.
+Origin = Mapping[str, Any]
+
+_FORMAT = 3
 # What format 1 called the backbone of `train` and of `finetune`.
 _OLD_BACKBONE = re.compile(r"^(encoder(?=\.backbone\.)|classifier(?=\.encoder\.))\.\w+")
 
@@ -24,6 +30,7 @@ class RunState:
     seed: int
     total_steps: int
     dataset_fingerprint: str
+    origin: Origin | None = None  # formats 1 and 2 hold none
     step: int = 0
     history: list[tuple[int, dict[str, float]]] = field(default_factory=list)
 
@@ -52,11 +59,28 @@ def read(file: Path) -> dict[str, Any]:
 def restore(checkpoint: dict[str, Any], fresh: RunState, objective: Objective) -> RunState:
     """Load `checkpoint` into `objective`, provided that it is of the same run as `fresh`."""
     state = RunState(**checkpoint["run"])
-    if state.dataset_fingerprint != fresh.dataset_fingerprint:
-        raise InputError("The dataset has changed since the checkpoint. Restore it, or start a new job.")
-    if (state.seed, state.total_steps) != (fresh.seed, fresh.total_steps):
-        raise InputError("The checkpoint is of a run with another seed or length. Start a new job.")
+    if changed := _changes(state, fresh):
+        raise InputError(
+            f"The checkpoint is of another run: {changed[0]} has changed since. Restore that to resume, "
+            "or start a new job in a new folder."
+        )
     objective.load_state_dict(checkpoint["networks"])
     for name, optimizer in objective.optimizers.items():
         optimizer.load_state_dict(checkpoint["optimizers"][name])
-    return state
+    return replace(state, origin=fresh.origin)
+
+
+def _changes(old: RunState, new: RunState) -> list[str]:
+    pairs: dict[str, tuple[Any, Any]] = {}
+    if old.origin is not None and new.origin is not None:
+        pairs = {part: (old.origin.get(part), new.origin.get(part)) for part in {**new.origin, **old.origin}}
+    pairs["the seed"] = old.seed, new.seed
+    pairs["the dataset"] = old.dataset_fingerprint, new.dataset_fingerprint
+    pairs["the number of steps"] = old.total_steps, new.total_steps
+    return [part for part, pair in pairs.items() if not _same(*pair)]
+
+
+def _same(old: Any, new: Any) -> bool:
+    if isinstance(old, Tensor) and isinstance(new, Tensor):
+        return old.shape == new.shape and bool((old - new).norm() <= 1e-4 * new.norm())
+    return bool(old == new)

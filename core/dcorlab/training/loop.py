@@ -3,9 +3,10 @@
 import logging
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -14,8 +15,7 @@ from torch import Tensor
 from dcorlab.base.allocator import reusing_memory
 from dcorlab.base.errors import InputError
 from dcorlab.training import checkpoints, distributed
-from dcorlab.training.batches import Batches
-from dcorlab.training.checkpoints import RunState
+from dcorlab.training.checkpoints import Origin, RunState
 from dcorlab.training.objective import Clock, Objective
 
 logger = logging.getLogger(__name__)
@@ -26,8 +26,28 @@ _DIVERGENCE_HINT = (
 )
 
 
+class BatchSource(Protocol):
+    """Batches that follow from the seed and the step."""
+
+    seed: int
+    device: torch.device
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with the data."""
+
+    def __len__(self) -> int:
+        """Steps in an epoch."""
+
+    def from_step(self, step: int) -> Iterator[Any]: ...
+
+
 class Monitor:
     """Where a run reports and keeps its checkpoint. Only rank 0 calls it; this base class keeps nothing."""
+
+    def origin(self) -> Origin:
+        """What the run is trained from, beside its batches. A checkpoint of another origin is refused."""
+        return {}
 
     def find_checkpoint(self) -> Path | None:
         return None
@@ -70,7 +90,7 @@ class History:
 
 def fit(
     objective: Objective,
-    batches: Batches,
+    batches: BatchSource,
     epochs: int,
     *,
     monitor: Monitor | None = None,
@@ -79,16 +99,18 @@ def fit(
     """Train `objective`, from the monitor's checkpoint if there is one, and leave it in eval mode."""
     monitor = monitor if monitor and distributed.rank() == 0 else Monitor()
     steps_per_epoch = len(batches)
-    state = RunState(batches.seed, epochs * steps_per_epoch, batches.images.fingerprint)
+    origin = distributed.from_main_rank(dict(monitor.origin()))
+    state = RunState(batches.seed, epochs * steps_per_epoch, batches.fingerprint, origin)
     distributed.replicate(objective, batches.device)
     file = monitor.find_checkpoint()
     if checkpoint := distributed.from_main_rank(checkpoints.read(file) if file else None):
         state = checkpoints.restore(checkpoint, state, objective)
         logger.info("Resuming at step %d of %d", state.step, state.total_steps)
     del checkpoint
-    if state.step < state.total_steps:
+    run = _Run(objective, batches, epochs, monitor, state, checkpoint_seconds)
+    if not run.has_ended:
         with reusing_memory():
-            _Run(objective, batches, epochs, monitor, state, checkpoint_seconds).finish()
+            run.finish()
     objective.eval()
     return History(state.history, steps_per_epoch)
 
@@ -96,11 +118,15 @@ def fit(
 @dataclass
 class _Run:
     objective: Objective
-    batches: Batches
+    batches: BatchSource
     epochs: int
     monitor: Monitor
     state: RunState
     checkpoint_seconds: float
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state.step >= self.state.total_steps or self.objective.stops_early()
 
     def finish(self) -> None:
         """Train in stretches of a few steps. The host waits for the device only between stretches."""
@@ -113,7 +139,7 @@ class _Run:
         self._next_save = time.monotonic() + self.checkpoint_seconds
         stream = self.batches.from_step(first_step)
 
-        while state.step < state.total_steps:
+        while not self.has_ended:
             epoch, steps_into_epoch = divmod(state.step, steps_per_epoch)
             if steps_into_epoch == 0 or state.step == first_step:
                 self.objective.train()
@@ -137,8 +163,7 @@ class _Run:
             figures = ", ".join(f"{name} {value:.4g}" for name, value in values.items())
             logger.info("Epoch %d of %d: %s", epoch, self.epochs, figures)
         self._report(values)
-        is_due = self.state.step == self.state.total_steps or time.monotonic() >= self._next_save
-        if distributed.from_main_rank(is_due):
+        if distributed.from_main_rank(self.has_ended or time.monotonic() >= self._next_save):
             self._save()
 
     def _finite_means(self, scalars: list[dict[str, Tensor | float]]) -> dict[str, float]:

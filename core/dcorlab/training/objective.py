@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from dcorlab.base.errors import InputError
-from dcorlab.training.batches import Batch
 from dcorlab.training.distributed import world_size
 from dcorlab.training.optimizers import Optimization
 
@@ -110,7 +109,7 @@ class Objective(nn.Module):
     def begin_epoch(self, epoch: int) -> None:
         """Called in training mode on every rank before each epoch, and again on resuming within one."""
 
-    def step(self, batch: Batch, clock: Clock) -> Mapping[str, Tensor | float]:
+    def step(self, batch: Any, clock: Clock) -> Mapping[str, Tensor | float]:
         """Update the networks, and return scalars to plot, under the same names throughout an epoch.
 
         Reading a tensor's value here would make the host wait for the GPU: return the tensor instead.
@@ -120,3 +119,7 @@ class Objective(nn.Module):
     def evaluate(self) -> Mapping[str, float]:
         """Figures to plot at the start and after each epoch: on rank 0 alone, in eval mode, without grad."""
         return {}
+
+    def stops_early(self) -> bool:
+        """Whether to end before the last epoch. It must follow from `state_dict()`, and so resume."""
+        return False

@@ -48,6 +48,7 @@ def run(spec: FinetuneSpec, context: JobContext) -> Report:
     batches = trainer.batches(training, view)
     len(batches)  # refuses a batch larger than the dataset before any model runs
     vectors = source.of_classes(column)
+    trainer.monitors.origin[f"the content of the targets {spec.targets!r}"] = vectors.cpu()
 
     embed = partial(_embed, spec.batch_size, FeatureStore(context.host.cache_dir / "features"))
     y.module.to(device)
