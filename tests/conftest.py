@@ -29,10 +29,9 @@ def own_share_of_the_cores():
 @pytest.fixture(scope="session")
 def shared_data():
     """Real images, which are not part of the repository."""
-    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
-    if not folder.is_dir():
-        pytest.skip(f"needs the real images in {folder}")
-    return folder
+    if not (folder := os.environ.get("DCORLAB_TEST_DATA")):
+        pytest.skip("needs real images: name their folder in DCORLAB_TEST_DATA")
+    return Path(folder).resolve(strict=True)
 
 
 @pytest.fixture(scope="session")
