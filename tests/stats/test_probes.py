@@ -4,7 +4,7 @@ import torch
 from scipy.stats import binomtest, norm
 from sklearn.linear_model import Ridge as ReferenceRidge
 
-from dcorlab.stats._probes import Probes, probe_score
+from dcorlab.stats._probes import Probes, held_out_predictions, probe_score
 from dcorlab.stats._ridge import Ridge
 from dcorlab.stats._scores import difference_of_shares, share_of
 
@@ -62,6 +62,16 @@ def test_scores_reach_what_theory_allows():
     assert accuracy.low < norm.cdf(1) < accuracy.high
     wilson = binomtest(round(accuracy.value * 1500), 1500).proportion_ci(method="wilson")
     assert accuracy[1:] == pytest.approx(tuple(wilson), abs=1e-9)
+
+
+def test_predictions_are_in_the_targets_own_terms():
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    words, amounts = np.where(x[:, 0] > 0, "up", "down"), 100 + 7 * x[:, 1]
+    found = held_out_predictions(x, words, nonlinear=False)
+    assert (found.predictions == words).tolist() == found.merits.tolist() and found.score.value > 0.9
+    np.testing.assert_allclose(
+        held_out_predictions(x, amounts, nonlinear=False).predictions[:, 0], amounts, 1e-4
+    )
 
 
 def test_only_the_nonlinear_probe_reads_a_product():

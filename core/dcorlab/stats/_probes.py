@@ -1,7 +1,7 @@
 """Held-out probes: what can be read from features, and what one set of features adds to another.
 
-R² describes geometry, which an invertible map changes. Probes are the second witness for a claim about
-information. Every row is scored by a probe that saw neither it nor its group.
+Distance correlation describes geometry, which an invertible map changes, so a claim about information needs
+probes too. Every row is scored by a probe that saw neither it nor its group.
 """
 
 from dataclasses import dataclass
@@ -12,8 +12,19 @@ import torch
 from torch import Tensor
 
 from dcorlab.base.errors import InputError
+from dcorlab.base.progress import Progress, steps
 from dcorlab.stats._probe_network import fit_networks
-from dcorlab.stats._ridge import FOLDS, Fit, Ridge, best_of, kernel_features, standardized, unit_features
+from dcorlab.stats._ridge import (
+    FOLDS,
+    Fit,
+    Ridge,
+    best_of,
+    fitting_cost,
+    kernel_features,
+    silent,
+    standardized,
+    unit_features,
+)
 from dcorlab.stats._samples import Sample, as_matrix
 from dcorlab.stats._scores import Score, difference_of_shares, ratio_of_sums, share_of
 
@@ -26,9 +37,19 @@ _REBUILDING_PENALTIES = (1e-13, 1e-10, 1e-7, 1e-4, 1e-2, 0.1, 1.0, 10.0)
 class Gain(NamedTuple):
     """What one model adds to another."""
 
-    score: Score
+    score: Score  # that of both together minus that of `baseline`
+    baseline: Fit  # the best probe that reads only the other model
     clear: bool  # above zero, and above what an invertible change of the model could explain
     copy: bool = False  # the other model is an image of this one that loses nothing
+
+
+class HeldOutPredictions(NamedTuple):
+    """A probe's answer for each sample that was used. All are on the CPU."""
+
+    rows: Tensor  # [m]: which samples, in ascending order
+    predictions: np.ndarray  # [m] of the classes' own values, or [m, columns] in the targets' units
+    merits: Tensor  # [m]: 1 for a right class and 0 for a wrong one, or minus the scaled squared error
+    score: Score
 
 
 @dataclass(frozen=True)
@@ -74,11 +95,11 @@ class Probes:
     def metric(self) -> str:
         return "explained variance" if self.classes is None else "accuracy"
 
-    def probe(self, values: Tensor, known: Fit | None = None) -> Probed:
+    def probe(self, values: Tensor, known: Fit | None = None, progress: Progress = silent) -> Probed:
         """The best of a linear and two kernel probes on [n, d] features, unless that is `known`."""
         values = values.detach().cpu()[self.rows]
         features = unit_features(values)
-        return Probed(values, features, known or self._fit(features))
+        return Probed(values, features, known or self._fit(features, progress=progress))
 
     def linear(self, values: Tensor) -> Fit:
         return Ridge(unit_features(values.detach().cpu()[self.rows]), self.wanted, self._folds).fit()
@@ -109,18 +130,20 @@ class Probes:
             return ratio_of_sums(merits, self.wanted.square().sum(dim=1), self._groups, level)
         return difference_of_shares(merits, self._groups, level)
 
-    def both(self, x: Probed, y: Probed) -> Fit:
+    def both(self, x: Probed, y: Probed, progress: Progress = silent) -> Fit:
         """The best probe of two models together, which may be that of one alone."""
-        return best_of([x.fit, y.fit, self._fit(_joined(x.features, y.features))], self._folds)
+        joined = self._fit(_joined(x.features, y.features), progress=progress)
+        return best_of([x.fit, y.fit, joined], self._folds)
 
-    def gain(self, x: Probed, y: Probed, both: Fit, level: float = 0.95) -> Gain:
-        """What x adds to y: the score of `both` minus the best that y allows alone.
+    def gain(self, x: Probed, y: Probed, both: Fit, level: float = 0.95, progress: Progress = silent) -> Gain:
+        """What x adds to y: the score of `both` minus that of the best probe of y alone.
 
         Regularized probes favour some geometries. So y may also feed the probe of both with its own linear
         reconstruction of x, and where the models are too wide for that, the gain must exceed what x loses
         when it is distorted to y's spectrum.
         """
-        merits, alone = self.merits(both), self.merits(y.fit)
+        merits, baseline = self.merits(both), y.fit
+        on_both, on_x, on_distorted = steps(progress, [4, 1, 1])
         wide = 2 * min(x.values.shape[1], y.values.shape[1]) >= len(self._sizes)
         rebuilt = self._rebuild(x.features, y.features)
         unexplained = (x.features - rebuilt).square().sum(dim=0)
@@ -129,17 +152,18 @@ class Probes:
             or _is_monotone_image(x.values, y.values)
             or (wide and _has_the_axes_of(x.values, y.values))
         ):
-            return Gain(self.difference(torch.zeros_like(merits), level), clear=False, copy=True)
-        if self.difference(merits - alone, level).low > 0:
-            joined = self._fit(_joined(x.features, y.features), _joined(rebuilt, y.features))
-            helped = self.merits(best_of([self._fit(x.features, rebuilt), y.fit, joined], self._folds))
-            alone = helped if helped.sum() > alone.sum() else alone
-        score = self.difference(merits - alone, level)
+            return Gain(self.difference(torch.zeros_like(merits), level), both, clear=False, copy=True)
+        if self.difference(merits - self.merits(baseline), level).low > 0:
+            joined = self._fit(_joined(x.features, y.features), _joined(rebuilt, y.features), on_both)
+            helped = best_of([self._fit(x.features, rebuilt, on_x), y.fit, joined], self._folds)
+            baseline = max(baseline, helped, key=lambda fit: self.merits(fit).sum().item())
+        gained = merits - self.merits(baseline)
+        score = self.difference(gained, level)
         clear = score.low > 0 and score.value >= 1e-3
         if clear and wide:
-            lost = self.merits(x.fit) - self.merits(self._fit(self._distort(x.features, y.features)))
-            clear = self.difference(merits - alone - lost, level).low > 0
-        return Gain(score, clear)
+            distorted = self._fit(self._distort(x.features, y.features), progress=on_distorted)
+            clear = self.difference(gained - self.merits(x.fit) + self.merits(distorted), level).low > 0
+        return Gain(score, baseline, clear)
 
     def _deal_folds(self) -> Tensor:
         """Whole groups are dealt in turn, class by class, so that the folds are alike."""
@@ -149,12 +173,13 @@ class Probes:
             order = order[of_group[order].argsort(stable=True)]
         return (order.argsort() % FOLDS)[self._groups]
 
-    def _fit(self, features: Tensor, stand_ins: Tensor | None = None) -> Fit:
+    def _fit(self, features: Tensor, stand_ins: Tensor | None = None, progress: Progress = silent) -> Fit:
         rows = features if stand_ins is None else torch.cat([features, stand_ins])
-        fits = []
-        for mapped in (rows, *kernel_features(rows, self._order[:_LANDMARKS])):
+        maps, fits = [rows, *kernel_features(rows, self._order[:_LANDMARKS])], []
+        costs = [fitting_cost(*self.wanted.shape, mapped.shape[1]) for mapped in maps]
+        for mapped, advance in zip(maps, steps(progress, costs), strict=True):
             own, *others = mapped.split(len(features))
-            fits.append(Ridge(own, self.wanted, self._folds).fit(*others))
+            fits.append(Ridge(own, self.wanted, self._folds).fit(*others, progress=advance))
         return best_of(fits, self._folds)
 
     def _rebuild(self, wanted: Tensor, given: Tensor) -> Tensor:
@@ -194,30 +219,58 @@ def probe_score(
 
         accuracy, low, high = probe_score(embedding, labels)
     """
-    values, wanted = as_matrix(features, "features"), _as_targets(targets)
-    codes = None if groups is None else _as_codes(groups)
+    return held_out_predictions(features, targets, groups=groups, nonlinear=nonlinear, seed=seed).score
+
+
+def held_out_predictions(
+    features: Sample, targets: Sample, *, groups: Sample = None, nonlinear: bool = True, seed: int = 0
+) -> HeldOutPredictions:
+    """What the probe of `probe_score`, whose arguments it takes, says of each sample that it did not see.
+
+    The rows and the folds follow from `targets`, `groups` and `seed` alone. So two models' `merits` are
+    paired, and their difference is the change in score.
+
+    >>> x = torch.linspace(-1, 1, 40)
+    >>> held_out_predictions(x, 7 * (x > 0), nonlinear=False).predictions[[0, -1]].tolist()
+    [0, 7]
+    """
+    values, (wanted, classes) = as_matrix(features, "features"), _as_targets(targets)
+    codes = None if groups is None else _as_codes(groups)[0]
     for name, other in (("targets", wanted), ("groups", wanted if codes is None else codes)):
         if len(other) != len(values):
             raise InputError(f"features has {len(values)} rows but {name} has {len(other)}.")
     if not (values.isfinite().all() and wanted.isfinite().all()):
         raise InputError("features or targets hold NaN or infinite values.")
     probes = Probes(wanted, codes, seed)
-    return probes.score(probes.thorough(values) if nonlinear else probes.linear(values))
+    fit, used = probes.thorough(values) if nonlinear else probes.linear(values), wanted[probes.rows]
+    if classes is None:
+        centred = used - used.mean(dim=0)
+        predictions = (used.mean(dim=0) + fit.predictions * centred.square().mean().sqrt()).numpy()
+    else:
+        predictions = classes[used.unique()[fit.predictions.argmax(dim=1)].numpy()]
+    return HeldOutPredictions(probes.rows, predictions, probes.merits(fit), probes.score(fit))
+
+
+def probing_cost(rows: int, targets: int, width: int) -> float:
+    """Rough seconds for one probe on a laptop, to share out a progress bar."""
+    return fitting_cost(rows, targets, width) + 2 * fitting_cost(rows, targets, _LANDMARKS)
 
 
 def _joined(first: Tensor, second: Tensor) -> Tensor:
     return torch.cat([first, second], dim=1) / 2**0.5
 
 
-def _as_codes(values: Sample) -> Tensor:
+def _as_codes(values: Sample) -> tuple[Tensor, np.ndarray]:
+    """Each row's place among the distinct values, and those."""
     flat = np.asarray(values.cpu() if isinstance(values, Tensor) else values).ravel()
-    return torch.from_numpy(np.unique(flat, return_inverse=True)[1])
+    distinct, codes = np.unique(flat, return_inverse=True)
+    return torch.from_numpy(codes), distinct
 
 
-def _as_targets(targets: Sample) -> Tensor:
+def _as_targets(targets: Sample) -> tuple[Tensor, np.ndarray | None]:
     values = targets.detach().cpu() if isinstance(targets, Tensor) else np.asarray(targets)
     floats = values.is_floating_point() if isinstance(values, Tensor) else values.dtype.kind == "f"
-    return as_matrix(values, "targets").double() if floats or values.ndim > 1 else _as_codes(values)
+    return (as_matrix(values, "targets").double(), None) if floats or values.ndim > 1 else _as_codes(values)
 
 
 def _is_monotone_image(x: Tensor, y: Tensor) -> bool:

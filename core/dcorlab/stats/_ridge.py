@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from dcorlab.base.progress import Progress
+
 FOLDS = 5
 
 # For features whose variances sum to 1.
@@ -19,6 +21,18 @@ class Fit:
 
     predictions: Tensor  # [n, c]
     errors: Tensor  # [FOLDS]: for each fold, a validation error that owes nothing to that fold's targets
+
+
+def silent(done: float) -> None:
+    """The progress of a fit that nobody watches."""
+
+
+def fitting_cost(rows: int, targets: int, width: int) -> float:
+    """Rough seconds for `Ridge.fit` on a laptop: its products, and 50 factorizations with their solutions."""
+    side = min(width, 0.7 * rows)
+    return (
+        0.02 + (10 * rows * side**2 + 25 * side**3 + 50 * (rows + 4 * side) * (side + 100) * targets) / 5e10
+    )
 
 
 def best_of(fits: Sequence[Fit], folds: Tensor) -> Fit:
@@ -74,7 +88,7 @@ class Ridge:
         side = self._features if self._by_rows else self._features.T
         self._products = side @ side.T
 
-    def fit(self, stand_ins: Tensor | None = None) -> Fit:
+    def fit(self, stand_ins: Tensor | None = None, *, progress: Progress = silent) -> Fit:
         """Each fold's penalty is the best on its two neighbours, in fits that leave the fold out too.
 
         With `stand_ins`, the same regressions predict from those in place of the held-out rows' features.
@@ -88,11 +102,13 @@ class Ridge:
                 squares = (predicted - self._targets[unseen]).square_().sum(dim=1)
                 errors[first, index] += squares[~in_first].sum()
                 errors[second, index] += squares[in_first].sum()
+            progress(0.8 * (first + 1) / FOLDS)
         least, chosen = errors.min(dim=1)
         predictions = torch.empty_like(self._targets)
         for fold, index in enumerate(chosen.tolist()):
             unseen = self._folds == fold
             (predictions[unseen],) = self.predict(unseen, [_PENALTIES[index]], stand_ins)
+            progress(0.8 + 0.2 * (fold + 1) / FOLDS)
         return Fit(predictions, least)
 
     def predict(
