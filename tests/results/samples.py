@@ -20,7 +20,7 @@ from dcorlab.results import (
 )
 
 HOSTILE = r"[a_b] $x^2$ & 100% \input{no} <b>é"
-METHOD = {"estimator": "unbiased R²", "n": 2000}
+METHOD = {"estimator": "unbiased dCor²", "n": 2000}
 
 
 def heatmap(rows, columns, **fields):
@@ -30,7 +30,7 @@ def heatmap(rows, columns, **fields):
         "high": (values + 0.07).tolist(),
         "p_values": (values / 100).tolist(),
     }
-    titles = {"row_title": "resnet50", "column_title": "vit-large", "value_title": "R²"}
+    titles = {"row_title": "resnet50", "column_title": "vit-large", "value_title": "dCor²"}
     return Matrix(
         title="Similarity",
         method=METHOD,

@@ -11,18 +11,22 @@ import pytest
 from matplotlib import pyplot
 from matplotlib.text import Text
 from PIL import Image
+from pypdf import PdfReader
 
-from dcorlab.results import Curves, Series
+from dcorlab.results import Curves, Series, charts
 from tests.results.samples import HOSTILE, heatmap, report
 
 PACKAGES = {
     "pdftotext": "poppler-utils",
     "pdftoppm": "poppler-utils",
-    "pdffonts": "poppler-utils",
     "rsvg-convert": "librsvg2-bin",
     "pdflatex": "texlive-latex-recommended",
 }
 LAYERS = heatmap([f"layer{n // 4}.{n % 4}" for n in range(16)], [f"encoder.layer.{n}" for n in range(24)])
+ZOO = heatmap(
+    *[[f"vit_small_patch16_{n}.augreg_in21k_ft_in1k" for n in range(8)]] * 2, row_title="", column_title=""
+)
+ZOO.values = np.maximum(ZOO.values, np.transpose(ZOO.values)).tolist()
 
 
 def program(name, *arguments, cwd=None):
@@ -74,14 +78,48 @@ def test_crowded_points_keep_their_names_apart():
     assert_apart_and_inside(ax.texts, ax.figure)
 
 
-def test_pdf_and_svg_keep_text_as_text_and_draw_the_same_picture(tmp_path):
-    pdf, svg = (LAYERS.save(tmp_path / f"map.{suffix}") for suffix in ("pdf", "svg"))
-    in_svg = " ".join(ElementTree.parse(svg).getroot().itertext())
-    for text in (program("pdftotext", pdf, "-"), in_svg):
-        for words in ("resnet50", "vit-large", "Unbiased R², n = 2,000", "encoder.layer.23"):
-            assert words in text
-    assert "Type 3" not in program("pdffonts", pdf)
+def saved_texts(result, folder):
+    """Its text in a PDF and in an SVG."""
+    pdf, svg = (result.save(folder / f"figure.{suffix}") for suffix in ("pdf", "svg"))
+    return PdfReader(pdf).pages[0].extract_text(), "\n".join(ElementTree.parse(svg).getroot().itertext())
 
+
+def test_pdf_and_svg_keep_text_as_text(tmp_path):
+    for text in saved_texts(LAYERS, tmp_path):
+        for words in ("resnet50", "vit-large", "Unbiased dCor², n = 2,000", "encoder.layer.23"):
+            assert words in text
+    fonts = PdfReader(tmp_path / "figure.pdf").pages[0]["/Resources"]["/Font"].values()
+    assert "/Type3" not in {font["/Subtype"] for font in fonts}
+
+
+def test_a_saved_heatmap_has_the_values_that_the_screen_shows(tmp_path):
+    matrix = heatmap([f"layer{n}.0" for n in range(3)], [f"encoder.layer.{n}" for n in range(20)])
+    assert "texttemplate" in charts.figure(matrix)["data"][0]
+    for text in saved_texts(matrix, tmp_path):
+        assert " ".join(f"{value:.2f}" for value in np.ravel(matrix.values)) in " ".join(
+            re.findall(r"0\.\d\d", text)
+        )
+
+
+def test_a_zoo_names_each_model_once_in_full_and_gives_each_pair_once():
+    ax, latex = ZOO.plot(), ZOO.to_latex()
+    assert [label.get_text().split()[0] for label in ax.get_yticklabels()] == ZOO.rows
+    assert_apart_and_inside([*ax.get_xticklabels(), *ax.get_yticklabels(), *ax.texts], ax.figure)
+    assert latex.count(r"\begin{tabular}") == 1
+    assert re.findall(r"\$(0\.\d\d)\$", latex) == [
+        f"{each:.2f}" for each in np.array(ZOO.values)[np.tril_indices(8)]
+    ]
+
+
+def test_control_characters_in_a_name_leave_an_svg_that_opens(tmp_path):
+    matrix = heatmap(["a\x01b"], ["c\x1b", "d\uffff"], row_title="e\x00\x0b")
+    assert "a\ufffdb" in "".join(ElementTree.parse(matrix.save(tmp_path / "m.svg")).getroot().itertext())
+    assert not re.search("[\x00-\x09\x0b-\x1f]", matrix.to_latex() + str(matrix))
+
+
+@pytest.mark.slow
+def test_other_programs_draw_the_same_picture_from_pdf_and_svg(tmp_path):
+    pdf, svg = (LAYERS.save(tmp_path / f"map.{suffix}") for suffix in ("pdf", "svg"))
     program("pdftoppm", "-png", "-singlefile", pdf, tmp_path / "pdf")
     program("rsvg-convert", "-b", "white", "-z", "2", svg, "-o", tmp_path / "svg.png")
     LAYERS.save(tmp_path / "own.png")
@@ -98,8 +136,9 @@ def test_users_text_is_drawn_as_it_stands(name, tmp_path):
     assert "$x^2$" in "".join(ElementTree.parse(svg).getroot().itertext())
 
 
+@pytest.mark.slow
 def test_latex_compiles_with_booktabs_alone_and_shows_the_numbers(tmp_path):
-    results = [LAYERS, *report().results.values()]
+    results = [LAYERS, ZOO, *report().results.values()]
     body = "".join(
         f"\\input{{{result.save(tmp_path / f'part{n}.tex').stem}}}" for n, result in enumerate(results)
     )

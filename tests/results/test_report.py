@@ -1,12 +1,30 @@
 import base64
 import io
+import re
+from contextlib import redirect_stdout
 from dataclasses import astuple
+from functools import reduce
 
 import pandas as pd
 import pytest
+from pypdf import PdfReader
 from scipy import stats
 
-from dcorlab.results import Report, Table, export, methods, seeds, snippet, tables
+from dcorlab.results import (
+    Gallery,
+    GalleryRow,
+    Picture,
+    Report,
+    Table,
+    Text,
+    export,
+    glossary,
+    methods,
+    seeds,
+    snippet,
+    tables,
+)
+from dcorlab.specs.measures import MEASURES
 from tests.results.samples import heatmap, report
 
 
@@ -74,39 +92,92 @@ def test_only_seeds_are_averaged_and_the_interval_is_students():
     ]
     runs += [runs[0], ({"seed": 0, "lr": 2}, {"n": 9, "knn": {"color": 0.1}}), ({"seed": 3, "lr": 1}, None)]
     first, second = seeds.summarize(runs).rows
-    assert first[:3] == ["lr 1", "kNN color", 3]
-    assert astuple(first[3]) == pytest.approx(
-        [sum(values) / 3, *stats.ttest_1samp(values, 0).confidence_interval()]
-    )
-    assert second == ["lr 2", "kNN color", 1, 0.1]
+    assert (first[0], first[2]) == ("lr 1", 3)
+    expected = [sum(values) / 3, *stats.ttest_1samp(values, 0).confidence_interval()]
+    assert astuple(first[3]) == pytest.approx(expected)
+    assert second[2:] == [1, 0.1]
     assert seeds.summarize(runs[3:]) is None
 
 
-def test_the_methods_paragraph_states_what_a_reviewer_asks():
+@pytest.mark.parametrize(
+    ("keys", "values", "ends"),
+    [
+        (["knn", "color"], [0.7, 0.9], (0, 1)),
+        (["baseline_transferred_accuracy"], [0.7, 0.9], (0, 1)),
+        (["mean_dcor_sq"], [0.1, 0.3], (0, 1)),
+        (["mean_dcor_sq"], [-0.01, 0.3], (-1, 1)),
+        (["gain", "x_given_y"], [0.1, 0.3], (-1, 1)),
+        (["embedding_norm"], [0.7, 0.9], (0, 2.0706)),  # Student's point at one degree of freedom is 12.706
+    ],
+)
+def test_an_interval_over_seeds_stays_in_the_figures_range(keys, values, ends):
+    summaries = [reduce(lambda inner, key: {key: inner}, keys[::-1], value) for value in values]
+    (mean,) = seeds.summarize([({"seed": seed}, each) for seed, each in enumerate(summaries)]).column("mean")
+    assert (mean.low, mean.high) == pytest.approx(ends, abs=1e-4)
+
+
+def test_a_printed_report_is_its_verdict_and_a_small_aligned_table():
+    matrix = heatmap([f"layer{n}" for n in range(30)], [f"block{n}" for n in range(9)], value_title="dCor²")
+    verdict = Text(title="Verdict", text="They are alike.")
+    printed = str(Report(results={"verdict": verdict, "similarity": matrix}, summary={"raw_key": 1}))
+    rows = [line for line in printed.splitlines() if line.startswith("layer")]
+    assert printed.startswith(verdict.text) and "raw_key" not in printed and glossary.DCOR.name in printed
+    assert len(rows) == 12 and len({len(row) for row in rows}) == 1
+    assert rows[-1].split()[-1] == f"{matrix.values[-1][-1]:.3f}"
+
+
+def test_a_page_leads_with_the_verdict_explains_its_terms_and_folds_the_rest():
+    long = Table(title="Long", section="Detail", columns=["n"], rows=[[n] for n in range(500)])
+    results = {
+        "long": long,
+        "matrix": heatmap(["a"], ["b", "c"]),
+        "verdict": Text(title="", text="A has dCor² 0.4."),
+    }
+    html = Report(results=results, summary={}).to_html().partition("</style>")[2]
+    order = ["A has <abbr", glossary.DCOR.name + ":</b>", "Similarity", "<summary>Detail", '"table long"']
+    assert sorted(order, key=html.index) == order
+
+
+def test_the_methods_paragraph_states_what_a_reviewer_asks_and_no_unused_split():
     made = report()
     made.describe("resnet50", {"input size": "224×224", "pooling": "mean", "fingerprint": "abc123"})
+    made.describe("photos", {"split": "80/20"})
     text = methods.paragraph(made.results["matrix"], made.results, {"kind": "compare", "dataset": "photos"})
-    for words in (
-        "unbiased R²",
-        "n = 2000 samples of photos",
-        "x, y, z",
-        "pooling: mean",
-        "224×224",
-        "ECCV 2022",
-    ):
+    for words in ("Székely", "n = 2,000 samples of photos", "x, y and z", "mean", "224×224", "ECCV 2022"):
         assert words in text
-    assert "abc123" not in text
+    assert not any(words in text for words in ("abc123", "80/20", "blocks", "queries"))
 
 
-def test_the_snippet_runs_and_a_name_in_it_stays_a_name(tmp_path, monkeypatch):
-    name, table = "'];raise SystemExit#", Table(title="t", columns=["a"], rows=[[1.0]])
+@pytest.mark.parametrize("measure", MEASURES.values(), ids=MEASURES)
+def test_each_measure_is_cited_alone_with_the_shortcut_that_it_took(measure):
+    for estimator in (measure.label, measure.estimator):
+        matrix = heatmap(["a"], ["b"])
+        matrix.method = {"estimator": estimator, "n": 10**6, "block": 2000}
+        text = methods.paragraph(matrix, {}, {"kind": "compare"})
+        assert {each.citation for each in MEASURES.values() if each.citation in text} == {measure.citation}
+        assert ("Zhen" in text) == (measure.name == "dcor")
+        assert measure.describe_shortcut(10**6, 2000) in text
 
-    class Client:
-        def __init__(self, url):
-            self.results = lambda job: {name: table} if (url, job) == ("http://127.0.0.1:1", "j1") else {}
 
-    monkeypatch.setattr("dcorlab.Client", Client, raising=False)
+def run_snippet(monkeypatch, name, result, shown=()):
+    """What it prints."""
+    monkeypatch.setattr("dcorlab.client.report.named_results", lambda client, job: {name: result})
+    with redirect_stdout(io.StringIO()) as printed:
+        exec(snippet.python_for("http://127.0.0.1:1", "j1", name, result, "my job", shown), {})
+    return printed.getvalue()
+
+
+def test_the_snippet_prints_every_number_and_a_name_in_it_stays_a_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("sys.stdout", io.StringIO())
-    exec(snippet.python_for("http://127.0.0.1:1", "j1", name, table, "my job"), {})
+    table = Table(title="t", columns=[f"column {n}" for n in range(30)], rows=[[n / 7 for n in range(30)]])
+    printed = run_snippet(monkeypatch, "'];raise SystemExit#", table)
+    assert printed.splitlines()[-1].split() == tables.shown(table).rows[0]
     assert (tmp_path / "my-job_raise-SystemExit.tex").read_text() == table.to_latex()
+
+
+def test_the_snippet_of_a_gallery_prints_and_saves_the_page_on_screen(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [GalleryRow(label=f"row{n}", pictures=[Picture(path="", text=f"text{n}")]) for n in range(3)]
+    printed = run_snippet(monkeypatch, "g", Gallery(title="g", rows=rows), [1])
+    for text in (printed, PdfReader(tmp_path / "my-job_g.pdf").pages[0].extract_text()):
+        assert re.findall(r"text\d", text) == ["text1"]

@@ -13,8 +13,8 @@ from dcorlab.results.parts import (
     Series,
 )
 from dcorlab.results.report import Report
+from dcorlab.results.showable import Curves, Gallery, Matrix, Neighbors, Result, Table, Text
 from dcorlab.results.stored import RESULTS
-from dcorlab.results.types import Curves, Gallery, Matrix, Neighbors, Result, Table, Text
 
 __all__ = [
     "RESULTS",

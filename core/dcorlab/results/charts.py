@@ -3,22 +3,19 @@
 import html
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dcorlab.results.parts import Number
 from dcorlab.results.prepared import BLUE_TO_RED, BarChart, Grid, Heatmap, Panels, Trace, prepare
-
-if TYPE_CHECKING:
-    from dcorlab.results.types import Result
+from dcorlab.results.types import ResultData
 
 Figure = dict[str, Any]
 
 _DASHES = ["solid", "dash", "dot", "dashdot"]
-_MOST_LABELLED_COLUMNS = 20
 _MOST_NAMED_POINTS = 60
 
 
-def figure(result: "Result") -> Figure | None:
+def figure(result: ResultData) -> Figure | None:
     """The chart of a result, where it has one."""
     match prepare(result):
         case Heatmap() as heatmap:
@@ -55,7 +52,7 @@ def _heatmap(heatmap: Heatmap) -> Figure:
     }
     if details:
         trace["customdata"] = [list(zip(*rows, strict=True)) for rows in zip(*details, strict=True)]
-    if max(len(heatmap.rows), len(heatmap.columns)) <= _MOST_LABELLED_COLUMNS:
+    if heatmap.shows_values:
         trace.update(texttemplate=f"%{{z:.{heatmap.digits}f}}", xgap=1, ygap=1)
 
     axis = {"type": "category", "showgrid": False, "constrain": "domain"}
@@ -157,7 +154,7 @@ def _add_intervals(trace: dict[str, Any], axis: str, low: Sequence[Number], high
         return [None if a is None or b is None else a - b for a, b in zip(upper, lower, strict=True)]
 
     values = trace[axis]
-    trace[f"error_{axis}"] = {"array": gaps(high, values), "arrayminus": gaps(values, low), "thickness": 1.2}
+    trace[f"error_{axis}"] = {"array": gaps(high, values), "arrayminus": gaps(values, low), "thickness": 1.6}
     trace["customdata"] = list(zip(low, high, strict=True))
     trace["hovertemplate"] += "<br>95% interval %{customdata[0]:.4g} to %{customdata[1]:.4g}"
 

@@ -10,24 +10,24 @@ from typing import TYPE_CHECKING
 
 from dcorlab.base.errors import InputError
 from dcorlab.results import frames, latex, page
+from dcorlab.results.types import ResultData
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from dcorlab.results.types import Result
 
 FIGURES = (".pdf", ".svg", ".png")
 SUFFIXES = (*FIGURES, ".csv", ".tex", ".html")
 
 
-def formats(result: "Result") -> tuple[str, ...]:
+def formats(result: ResultData) -> tuple[str, ...]:
     """The suffixes that are worth offering for a result."""
     if result.type in ("matrix", "curves") or (result.type == "table" and result.bars):
         return (*FIGURES, ".csv", ".tex")
     return {"table": (".csv", ".tex"), "gallery": (".pdf", ".png")}.get(result.type, ())
 
 
-def render(result: "Result", suffix: str) -> bytes:
+def render(result: ResultData, suffix: str) -> bytes:
     """The content of a file with this suffix. A heatmap's CSV is in long form, to hold its intervals."""
     suffix = suffix.lower()
     if suffix in FIGURES:
@@ -39,7 +39,7 @@ def render(result: "Result", suffix: str) -> bytes:
     if suffix == ".tex":
         return latex.to_latex(result).encode()
     if suffix == ".html":
-        return page.render_page(result.title, [result]).encode()
+        return page.render_page(result.title, {"": result}).encode()
     raise InputError(f"Cannot save a result as {suffix!r}. Use one of {', '.join(SUFFIXES)}.")
 
 
@@ -49,7 +49,7 @@ def file_name(job: str, result: str, suffix: str) -> str:
     return "_".join(part.encode()[:100].decode(errors="ignore") for part in parts if part) + suffix
 
 
-def to_csv(table: "Result | pd.DataFrame") -> bytes:
+def to_csv(table: "ResultData | pd.DataFrame") -> bytes:
     """A result or a data frame, with a byte-order mark so that Excel reads it as UTF-8.
 
     Text is quoted, and gets a leading apostrophe if it starts like a formula. Numbers keep every digit.

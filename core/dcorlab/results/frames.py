@@ -3,19 +3,20 @@
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
+from dcorlab.results import tables, wording
 from dcorlab.results.measurement import Measurement
-from dcorlab.results.parts import split
+from dcorlab.results.parts import NeighborIndex, split
+from dcorlab.results.types import MatrixData, ResultData, TableData
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from dcorlab.results.types import Matrix, Result, Table
 
 _NUMBERS = ["value", "low", "high", "p_value"]
 _P_COLUMNS = ("p", "p-value", "p value", "p_value")
 
 
-def as_shown(result: "Result") -> "pd.DataFrame":
+def as_shown(result: ResultData) -> "pd.DataFrame":
     import pandas as pd
 
     if result.type == "matrix":
@@ -32,13 +33,21 @@ def as_shown(result: "Result") -> "pd.DataFrame":
     elif result.type == "gallery":
         records = [{"row": row.label, **each.model_dump()} for row in result.rows for each in row.pictures]
     elif result.type == "neighbors":
-        records = [{"dataset": result.dataset, "index": result.index}]
+        records = _neighbor_records(NeighborIndex.model_validate_json(result.file(result.index)))
     else:
         records = [{"level": result.level, "text": result.text}]
     return pd.DataFrame(records)
 
 
-def long_form(result: "Result") -> "pd.DataFrame":
+def shown(result: ResultData) -> tables.Shown:
+    """The frame of a result that is no table, with every cell as text."""
+    frame = as_shown(result).dropna(axis="columns", how="all")
+    cells = frame.astype(object).where(frame.notna(), None).to_numpy()
+    rows = [[wording.cell(value) for value in row] for row in cells]
+    return tables.Shown(list(frame.columns), rows, [kind.kind in "if" for kind in frame.dtypes])
+
+
+def long_form(result: ResultData) -> "pd.DataFrame":
     """A row for each number. What a result does not have, such as a p-value, is NaN."""
     if result.type == "matrix":
         frame = _long_matrix(result)
@@ -53,7 +62,24 @@ def long_form(result: "Result") -> "pd.DataFrame":
     return frame.astype(dict.fromkeys(_NUMBERS[1:], float))
 
 
-def _end_names(table: "Table") -> dict[int, list[str]]:
+def _neighbor_records(index: NeighborIndex) -> list[dict[str, Any]]:
+    return [
+        {
+            "query": index.ids[query],
+            "model": name,
+            "rank": rank,
+            "neighbor": index.ids[at],
+            "similarity": score,
+        }
+        for query in index.queries
+        for name, model in index.models.items()
+        for rank, (at, score) in enumerate(
+            zip(model.neighbors[query], model.similarities[query], strict=True), 1
+        )
+    ]
+
+
+def _end_names(table: TableData) -> dict[int, list[str]]:
     """For each column that holds intervals, what a frame calls their two ends."""
     found: dict[int, list[str]] = {}
     for at, name in enumerate(table.columns):
@@ -63,7 +89,7 @@ def _end_names(table: "Table") -> dict[int, list[str]]:
     return found
 
 
-def _table(table: "Table") -> "pd.DataFrame":
+def _table(table: TableData) -> "pd.DataFrame":
     import pandas as pd
 
     ends = _end_names(table)
@@ -76,7 +102,7 @@ def _table(table: "Table") -> "pd.DataFrame":
     )
 
 
-def _long_matrix(matrix: "Matrix") -> "pd.DataFrame":
+def _long_matrix(matrix: MatrixData) -> "pd.DataFrame":
     import numpy as np
     import pandas as pd
 
@@ -92,7 +118,7 @@ def _long_matrix(matrix: "Matrix") -> "pd.DataFrame":
     return frame.assign(**{name: value for name, value in about.items() if value}, **numbers)
 
 
-def _long_table(table: "Table") -> "pd.DataFrame":
+def _long_table(table: TableData) -> "pd.DataFrame":
     import pandas as pd
 
     frame, names = _table(table), table.columns

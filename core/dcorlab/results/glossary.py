@@ -1,7 +1,11 @@
 """The product's terms, each explained once. Pages, tooltips, captions and the manual all read this list."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+
+from dcorlab.results.types import ResultData
+from dcorlab.specs.measures import MEASURES
 
 
 @dataclass(frozen=True)
@@ -12,6 +16,11 @@ class Term:
 
     def __str__(self) -> str:
         return f"{self.name}: {self.meaning}"
+
+    @property
+    def brief(self) -> str:
+        """The name, and the first sentence of its meaning."""
+        return f"{self.name}: {self.meaning.split('. ')[0].rstrip('.')}."
 
 
 DCOR = Term(
@@ -28,9 +37,9 @@ PARTIAL_DCOR = Term(
 )
 INTERVAL = Term(
     "95% interval",
-    "the range of values that fit these samples, written as 0.41 (0.38 to 0.45). It covers the choice of "
+    "the two numbers in brackets, between which the true value plausibly lies. It covers the choice of "
     "samples, and says nothing of other data or other training seeds.",
-    r"\bintervals?\b|(?<=\d )\(-?[\d.]+ to -?[\d.]+\)|(?<=points )\(-?[\d.]+ to -?[\d.]+\)",
+    r"\bintervals?\b|\([-+−]?[\d.,]+%? to [-+−]?[\d.,]+%?\)",
 )
 PROBE = Term(
     "Probe",
@@ -84,7 +93,7 @@ TERMS = (
     Term(
         "Blocks",
         "with many rows, distances are taken within shuffled blocks of rows and not over all pairs. That is "
-        "much faster, and a little less precise. `exact` turns it off.",
+        "much faster, and a little less precise. The setting “exact” turns it off.",
         r"\bshuffled blocks\b|\bblocks of [\d,]+ rows\b",
     ),
     Term(
@@ -156,6 +165,15 @@ TERMS = (
         "drop-in recall after a linear map from new to old vectors, fitted on other samples.",
         r"\baligned recall\b",
     ),
+    *(
+        Term(
+            measure.label,
+            measure.meaning[0].lower() + measure.meaning[1:],
+            rf"\b{re.escape(measure.label)}\b",
+        )
+        for name, measure in MEASURES.items()
+        if name != "dcor"
+    ),
 )
 
 _ANY_TERM = re.compile("|".join(f"({term.pattern})" for term in TERMS), re.IGNORECASE)
@@ -168,3 +186,30 @@ def find(text: str) -> list[tuple[Term, int, int]]:
         term = TERMS[(match.lastindex or 1) - 1]
         first.setdefault(term, (term, *match.span()))
     return list(first.values())
+
+
+def of_result(result: ResultData) -> list[Term]:
+    """The terms that a result's words use."""
+    words = [result.title, result.caption, *map(str, result.method.values())]
+    if result.type == "text":
+        words.append(result.text)
+    elif result.type == "table":
+        words += [
+            *result.columns,
+            *(cell for row in result.rows[:20] for cell in row if isinstance(cell, str)),
+        ]
+    elif result.type == "matrix":
+        words.append(result.value_title)
+    elif result.type == "curves":
+        words += [result.y_title, *(f"{series.name} {series.panel}" for series in result.series)]
+    elif result.type == "gallery":
+        words += result.columns
+    return [term for term, _, _ in find("\n".join(words))]
+
+
+def of_answer(results: Mapping[str, ResultData]) -> list[Term]:
+    """The terms of a report's verdict, and distance correlation wherever its first section shows it."""
+    verdict = results.get("verdict")
+    terms = [term for term, _, _ in find(verdict.text)] if verdict and verdict.type == "text" else []
+    shown = {term for result in results.values() if not result.section for term in of_result(result)}
+    return list(dict.fromkeys([*terms, *(term for term in (DCOR, PARTIAL_DCOR) if term in shown)]))

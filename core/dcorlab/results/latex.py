@@ -2,36 +2,36 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+
+import numpy as np
 
 from dcorlab.results import frames, tables, wording
 from dcorlab.results.measurement import Measurement
-
-if TYPE_CHECKING:
-    from dcorlab.results.types import Matrix, Result
+from dcorlab.results.prepared import numbers_its_columns
+from dcorlab.results.types import MatrixData, ResultData
 
 # What fits a page. A larger table goes on in further floats.
 _MOST_COLUMNS = 8
 _MOST_ROWS = 40
 _LINE_CHARACTERS = 85
+_SMALL_LINE_CHARACTERS = 88
+_USUAL = r"\footnotesize\setlength{\tabcolsep}{4pt}"
+_SMALL = r"\scriptsize\setlength{\tabcolsep}{2.5pt}"
 
 
-def to_latex(result: "Result") -> str:
+def to_latex(result: ResultData) -> str:
     caption = f"{result.title}. {wording.provenance(result)}".strip().rstrip(".") + "."
     if result.type == "text":
         return escape(result.text) + "\n"
     if result.type == "matrix":
-        return _matrix(result, caption)
+        return (_zoo if numbers_its_columns(result.rows, result.columns) else _matrix)(result, caption)
     if result.type == "table":
         columns, rows, numeric = tables.shown(result)
         caption += " Intervals are in parentheses." * any(
             isinstance(cell, Measurement) for row in result.rows for cell in row
         )
     else:
-        frame = frames.as_shown(result)
-        columns, numeric = list(frame.columns), [kind.kind in "if" for kind in frame.dtypes]
-        cells = frame.astype(object).where(frame.notna(), None).to_numpy()
-        rows = [[wording.cell(value) for value in row] for row in cells]
+        columns, rows, numeric = frames.shown(result)
     cells_of = [
         [_number(text) if right else escape(text) for text, right in zip(row, numeric, strict=True)]
         for row in rows
@@ -44,13 +44,15 @@ def to_latex(result: "Result") -> str:
 def escape(text: str) -> str:
     from pylatexenc.latexencode import unicode_to_latex
 
-    encoded = unicode_to_latex(" ".join(text.split()), unknown_char_warning=False)
+    encoded = unicode_to_latex(
+        wording.printable(" ".join(text.split())).replace("\ufffd", "?"), unknown_char_warning=False
+    )
     encoded = encoded.replace(r"{\texttwosuperior}", "$^2$")  # which many set-ups have only as a bitmap
     # After the `\\` that ends a row, these two would be read as its options.
     return re.sub(r"^([\[*])", r"{\1}", encoded)
 
 
-def _matrix(matrix: "Matrix", caption: str) -> str:
+def _matrix(matrix: MatrixData, caption: str) -> str:
     digits = 0 if wording.are_counts(matrix.values) else 2
 
     def cell(row: int, column: int) -> str:
@@ -81,6 +83,35 @@ def _matrix(matrix: "Matrix", caption: str) -> str:
     return "\n".join(blocks)
 
 
+def _zoo(matrix: MatrixData, caption: str) -> str:
+    """Each name stands once, beside its number, and a symmetric map gives each pair once."""
+    values, count = np.array(matrix.values, dtype=float), len(matrix.rows)
+    is_symmetric = np.allclose(values, values.T, atol=1e-4, equal_nan=True)
+    digits = 0 if wording.are_counts(matrix.values) else 2
+    caption += " Columns are numbered as the rows are."
+    if matrix.low and matrix.high:
+        reach = np.nan_to_num(np.abs(np.array([matrix.low, matrix.high], dtype=float) - values)).max()
+        caption += f" Every 95% interval lies within {np.ceil(100 * reach) / 100:.2f} of its value."
+
+    def cell(row: int, column: int) -> str:
+        if is_symmetric and column > row:
+            return ""
+        return "--" if np.isnan(values[row, column]) else f"${values[row, column]:z.{digits}f}$"
+
+    step = max(4, (_SMALL_LINE_CHARACTERS - max(map(len, matrix.rows)) - 4) // 5)
+    blocks = []
+    for start in range(0, count, step):
+        block = range(start, min(start + step, count))
+        rows = [
+            [str(row + 1), escape(matrix.rows[row]), *(cell(row, column) for column in block)]
+            for row in range(start * is_symmetric, count)
+        ]
+        header = ["", "", *(str(column + 1) for column in block)]
+        title = f"{matrix.title}, continued." if start else caption
+        blocks.append(_floats("rl" + "r" * len(block), header, rows, escape(title), _SMALL))
+    return "\n".join(blocks)
+
+
 def _number(text: str) -> str:
     return re.sub(r"(?<![\w.])-(?=\d)", "$-$", escape(text))
 
@@ -100,12 +131,14 @@ def _alignment(lines: Sequence[Sequence[str]], numeric: Sequence[bool]) -> str:
     )
 
 
-def _floats(alignment: str, header: list[str], rows: list[list[str]], caption: str) -> str:
+def _floats(
+    alignment: str, header: list[str], rows: list[list[str]], caption: str, size: str = _USUAL
+) -> str:
     floats = []
     for start in range(0, max(1, len(rows)), _MOST_ROWS):
         lines = [
             r"\begin{table}[htbp]",
-            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}\renewcommand{\arraystretch}{1.2}",
+            rf"\centering{size}\renewcommand{{\arraystretch}}{{1.2}}",
             rf"\caption{{{'Continued.' if start else caption}}}",
             rf"\begin{{tabular}}{{{alignment}}}",
             r"\toprule",

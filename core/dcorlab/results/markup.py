@@ -5,19 +5,21 @@ from collections.abc import Callable, Mapping, Sequence
 from html import escape
 from importlib.resources import files
 from itertools import chain, repeat
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
-from dcorlab.results import tables
+from dcorlab.results import glossary, tables
 from dcorlab.results.parts import GalleryRow, Picture
+from dcorlab.results.types import MatrixData, ResultData, TableData, TextData
 from dcorlab.results.wording import cell
-
-if TYPE_CHECKING:
-    from dcorlab.results.types import Matrix, Result, Table
 
 Source = Callable[[str], str | None]  # a path's address, or None where there is nothing to fetch
 
+_Result = TypeVar("_Result", bound=ResultData)
+
+_ANSWER = ("verdict", "warnings")
 _MARKS = {"right": "✓ ", "wrong": "✗ ", "warning": "⚠ ", None: ""}
 _MOST_ROWS_UNSCROLLED = 30
+_MOST_ROWS_BENEATH_A_CHART = 16
 _MOST_COLUMNS_ON_A_PHONE = 3
 
 
@@ -48,11 +50,40 @@ def facts(values: Mapping[str, Any]) -> str:
     return f'<p class="facts">{"".join(pairs)}</p>' if values else ""
 
 
-def explanation(result: "Result") -> str:
-    return note(result.caption) + facts(result.method)
+def explanation(result: ResultData) -> str:
+    """The caption, and folded beneath it the method and what the terms mean."""
+    terms = "".join(f"<li>{_definition(str(term))}</li>" for term in glossary.of_result(result))
+    detail = facts(result.method) + f'<ul class="terms">{terms}</ul>' * bool(terms)
+    folded = f'<details class="method"><summary>Method and terms</summary>{detail}</details>'
+    return note(result.caption) + folded * bool(detail)
 
 
-def table(result: "Table") -> str:
+def answer(results: Mapping[str, ResultData]) -> str:
+    """What leads a page: the verdict, a key to its terms, and the warnings. `details` gives the rest."""
+    verdict, warnings = (
+        each if isinstance(each := results.get(name), TextData) else None for name in _ANSWER
+    )
+    html = ""
+    if verdict:
+        finding, *rest = re.split(r"(?<=[.!?]) |\n", verdict.text, maxsplit=1)
+        lines = "".join(f"<p>{_prose(line)}</p>" for line in "".join(rest).splitlines())
+        key = " ".join(_definition(term.brief) for term in glossary.of_answer(results))
+        html = f'<div class="notice info verdict" role="status"><b>{_prose(finding)}</b>{lines}</div>'
+        html += note(verdict.caption) + f'<p class="note terms">{key}</p>' * bool(key)
+    return html + (notice(warnings.text, warnings.level) if warnings else "")
+
+
+def details(results: Mapping[str, _Result]) -> dict[str, dict[str, _Result]]:
+    """The results that `answer` leaves, by section and name, with the main section first."""
+    sections: dict[str, dict[str, _Result]] = {"": {}}
+    for name, result in results.items():
+        if name not in _ANSWER or result.type != "text":
+            sections.setdefault(result.section, {})[name] = result
+    return {section: held for section, held in sections.items() if held}
+
+
+def table(result: TableData, folded: bool = False) -> str:
+    """With `folded`, a long table waits behind a click, as beneath its own chart."""
     columns, rows, numeric = tables.shown(result)
     sides = ["number" if right else "words" for right in numeric]
 
@@ -64,18 +95,21 @@ def table(result: "Table") -> str:
         return f"<tr>{''.join(cells)}</tr>"
 
     head = "".join(
-        f'<th class="{side}">{escape(name)}</th>' for name, side in zip(columns, sides, strict=True)
+        f'<th class="{side}">{_explained(name)}</th>' for name, side in zip(columns, sides, strict=True)
     )
     shape = "wide" if len(columns) > _MOST_COLUMNS_ON_A_PHONE else ""
     body = "".join(map(line, rows))
     whole = f'<table class="{shape}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
-    if len(result.rows) <= _MOST_ROWS_UNSCROLLED:
-        return f'<div class="table">{whole}</div>'
-    # Many systems hide scroll bars, and the table would seem to end early.
-    return f'<div class="table long">{whole}</div>' + note(f"Scroll for all {len(result.rows)} rows.")
+    html = f'<div class="table">{whole}</div>'
+    if len(rows) > _MOST_ROWS_UNSCROLLED:
+        # Many systems hide scroll bars, and the table would seem to end early.
+        html = f'<div class="table long">{whole}</div>' + note(f"Scroll for all {len(rows)} rows.")
+    if folded and len(rows) > _MOST_ROWS_BENEATH_A_CHART:
+        return f'<details class="method"><summary>The numbers ({len(rows)} rows)</summary>{html}</details>'
+    return html
 
 
-def headline(matrix: "Matrix") -> str:
+def headline(matrix: MatrixData) -> str:
     """A matrix of one cell as its number, interval and p-value. Any other matrix gives nothing."""
     if len(matrix.rows) * len(matrix.columns) != 1:
         return ""
@@ -139,7 +173,7 @@ def figure(
 
 def _unbroken(text: str, side: str) -> str:
     """A narrow column may put an interval under its value, but must not split it."""
-    return re.sub(r"\(.*\)", r"<span>\g<0></span>", escape(text)) if side == "number" else escape(text)
+    return re.sub(r"\(.*\)", r"<span>\g<0></span>", escape(text)) if side == "number" else _explained(text)
 
 
 def _modality(picture: Picture) -> str:
@@ -150,7 +184,23 @@ def _modality(picture: Picture) -> str:
 
 def _prose(text: str) -> str:
     """Messages and captions put commands and field names in backticks."""
-    return re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text))
+    return re.sub(r"`([^`\n]+)`", r"<code>\1</code>", _explained(text))
+
+
+def _explained(text: str) -> str:
+    """Escaped, with a tooltip on the first use of each term."""
+    html, done = "", 0
+    for term, start, end in glossary.find(text):
+        html += (
+            f'{escape(text[done:start])}<abbr title="{escape(str(term))}">{escape(text[start:end])}</abbr>'
+        )
+        done = end
+    return html + escape(text[done:])
+
+
+def _definition(text: str) -> str:
+    name, _, meaning = text.partition(": ")
+    return f"<b>{escape(name)}:</b> {escape(meaning)}"
 
 
 def _words(name: str) -> str:

@@ -1,83 +1,128 @@
 """A paragraph for a paper's methods section, from what a result records of itself."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from dcorlab.results import wording
-from dcorlab.results.types import Matrix, Result, Table
+from dcorlab.results.parts import Cell
+from dcorlab.results.types import MatrixData, ResultData, TableData
+from dcorlab.specs.measures import MEASURES, SimilarityMeasure
 
 _ZHEN = (
     "Zhen, Meng, Chakraborty and Singh, "
     '"On the Versatile Uses of Partial Distance Correlation in Deep Learning", ECCV 2022'
 )
-_GAME = '"Minimizing Dependence between Embedding Dimensions with Adversarial Networks" (manuscript)'
-_PAPERS = {"train": _GAME, "dependence": _GAME, "neighbors": _GAME}
-# By a word in the estimator's name.
-_MEASURES = {
-    "distance co": "Székely and Rizzo 2014",
-    "r²": "Székely and Rizzo 2014",
-    "cka": "Kornblith et al. 2019",
-    "procrustes": "Ding et al. 2021",
-    "svcca": "Raghu et al. 2017",
-    "pwcca": "Morcos et al. 2018",
-    "rsa": "Kriegeskorte et al. 2008",
-    "mutual nearest": "Huh et al. 2024",
-}
-_SAID_ALREADY = ("estimator", "measure", "n", "model", "models")
+_DE_PLAEN = (
+    "an earlier manuscript of De Plaen, Tuytelaars, Proesmans and Van Gool, "
+    '"Adversarial Dependence Minimization", arXiv 2502.03227'
+)
+_PAPERS = dict.fromkeys(("information", "gradcam", "finetune", "robustness", "disentangle"), _ZHEN)
+_PAPERS |= dict.fromkeys(("train", "components"), _DE_PLAEN)
+
+# Keys of `method` that have a sentence of their own.
+_SAID = ("estimator", "measure", "n", "model", "models", "groups", "block", "queries", "held out")
+_SAID_INTERVALS = ("interval", "intervals")
+# Of all that was read, what shaped a model's features. A dataset's split, for one, may not have been used.
+_MODEL_FACTS = ("input size", "pooling", "precision", "revision", "commit", "prompt")
 _MOST_LISTED = 6
 
 
 def paragraph(
-    result: Result,
-    results: Mapping[str, Result],
+    result: ResultData,
+    results: Mapping[str, ResultData],
     spec: Mapping[str, Any] | None = None,
     provenance: Mapping[str, Any] | None = None,
 ) -> str:
     """The measure, n, layers, pooling, input size and citation of `result`, one of a report's `results`."""
     spec, method = spec or {}, result.method
-    measure = str(method.get("estimator") or method.get("measure") or "")
-    sources = dict.fromkeys(source for word, source in _MEASURES.items() if word in measure.lower())
     version = (provenance or {}).get("versions", {}).get("dcorlab", "")
-    opening = f"{result.title} was computed with dcorlab {version}".strip()
-    if measure:
-        opening += f", as the {measure}" + (f" ({'; '.join(sources)})" if sources else "")
-    if "n" in method:
-        opening += f", on n = {method['n']} samples" + (
-            f" of {spec['dataset']}" if spec.get("dataset") else ""
-        )
-    sentences = [opening]
-    if isinstance(result, Matrix):
-        sides = dict.fromkeys(
-            [(result.row_title, tuple(result.rows)), (result.column_title, tuple(result.columns))]
-        )
-        sentences += [f"For {title}, it covers {_listed(names)}" for title, names in sides if title]
-    settings = {name: value for name, value in method.items() if name not in _SAID_ALREADY}
-    settings |= {"seed": spec["seed"]} if "seed" in spec else {}
-    if settings:
-        sentences.append(f"The settings were {_facts(settings)}")
-    read: dict[str, dict[str, Any]] = {}
-    if isinstance(inputs := results.get("inputs"), Table):
-        for name, fact, value in inputs.rows:
-            if "fingerprint" not in str(fact):
-                read.setdefault(str(name), {})[str(fact)] = value
-    sentences += [
-        f"{name} was read with {_facts(facts)}" for name, facts in list(read.items())[:_MOST_LISTED]
-    ]
-    if len(read) > _MOST_LISTED:
-        sentences.append(
-            f'The table "{results["inputs"].title}" describes the other {len(read) - _MOST_LISTED} inputs'
-        )
-    sentences.append(f"The method follows {_PAPERS.get(spec.get('kind', ''), _ZHEN)}")
+    estimator = str(method.get("estimator") or method.get("measure") or "")
+    measure = _measure(estimator)
+    sentences = [f'The result "{result.title}" was computed with dcorlab {version}'.strip()]
+    if estimator:
+        source = f" ({measure.citation})" if measure else ""
+        sentences.append(f"The measure was {_in_words(estimator, measure)}{source}")
+    sentences += _samples(method, measure, spec.get("dataset"))
+    if isinstance(result, MatrixData):
+        sides = (("rows", result.row_title, result.rows), ("columns", result.column_title, result.columns))
+        sentences += [
+            f"The {side} are {_listed(names)} of {title}"
+            for side, title, names in sides
+            if title and names[1:]
+        ]
+    sentences += _models(results.get("inputs"))
+    for interval in (str(method[name]) for name in _SAID_INTERVALS if method.get(name)):
+        if not interval.startswith("none"):
+            how = interval.removeprefix("95%").strip(", ")
+            sentences.append("Intervals are at the 95% level" + f" ({how})" * bool(how))
+    settings = {name: value for name, value in method.items() if name not in (*_SAID, *_SAID_INTERVALS)}
+    if settings := _settings(settings | {"seed": spec.get("seed")}):
+        sentences.append(f"The analysis used {settings}")
+    follows_zhen = spec.get("kind") == "compare" and measure is MEASURES["dcor"]
+    if paper := _ZHEN if follows_zhen else _PAPERS.get(spec.get("kind", "")):
+        sentences.append(f"The method follows {paper}")
     return " ".join(sentence.rstrip(".") + "." for sentence in sentences)
 
 
-def _facts(facts: Mapping[str, Any]) -> str:
-    return "; ".join(
-        f"{name.replace('_', ' ')}: {wording.cell(value).rstrip('.')}" for name, value in facts.items()
+def _measure(estimator: str) -> SimilarityMeasure | None:
+    """The measure that an estimator's words name. The longest match wins, since one name may hold another."""
+    names = {name.lower(): each for each in MEASURES.values() for name in (each.label, each.estimator)}
+    names |= dict.fromkeys(("distance correlation", "r²"), MEASURES["dcor"])
+    found = [name for name in names if re.search(rf"\b{re.escape(name)}", estimator.lower())]
+    return names[max(found, key=len)] if found else None
+
+
+def _in_words(estimator: str, measure: SimilarityMeasure | None) -> str:
+    if measure and estimator == measure.label:
+        estimator = measure.estimator
+    estimator = estimator.replace("dCor²", "squared distance correlation").removeprefix("the ")
+    return estimator if "'s " in estimator[:12] else f"the {estimator}"
+
+
+def _samples(method: Mapping[str, Cell], measure: SimilarityMeasure | None, dataset: Any) -> Iterator[str]:
+    n, groups, held_out, block, queries = (
+        value if isinstance(value := method.get(name), int) else 0
+        for name in ("n", "groups", "held out", "block", "queries")
+    )
+    if n:
+        yield f"It was taken on n = {n:,} samples" + f" of {dataset}" * bool(dataset)
+    if groups:
+        yield f"The samples form {groups:,} groups, which were treated as the independent units"
+    if held_out:
+        yield f"{held_out:,} samples were held out for scoring"
+    if block and (shortcut := (measure or MEASURES["dcor"]).describe_shortcut(n or block + 1, block)):
+        yield f"To bound the work, the estimate uses {shortcut}"
+    elif queries:
+        yield f"Neighbours were found for {'a sample of ' * (queries < n)}{queries:,} queries"
+
+
+def _models(inputs: ResultData | None) -> Iterator[str]:
+    read: dict[str, dict[str, Cell]] = {}
+    for name, fact, value in inputs.rows if isinstance(inputs, TableData) else ():
+        if fact in _MODEL_FACTS:
+            read.setdefault(str(name), {})[str(fact)] = value
+    alike: dict[str, list[str]] = {}
+    for name, facts in read.items():
+        alike.setdefault(_settings(facts), []).append(name)
+    for facts, names in list(alike.items())[:_MOST_LISTED]:
+        yield f"The features of {_listed(names)} were read with {facts}"
+    if len(alike) > _MOST_LISTED:
+        yield 'The table "What was read" describes the other models'
+
+
+def _settings(values: Mapping[str, Cell]) -> str:
+    return _and(
+        f"{name.replace('_', ' ')} set to {wording.setting(value).rstrip('.')}"
+        for name, value in values.items()
+        if value is not None
     )
 
 
-def _listed(names: tuple[str, ...]) -> str:
-    return (
-        ", ".join(names) if len(names) <= _MOST_LISTED else f"the {len(names)} from {names[0]} to {names[-1]}"
-    )
+def _listed(names: Sequence[str]) -> str:
+    return _and(names) if len(names) <= _MOST_LISTED else f"the {len(names)} from {names[0]} to {names[-1]}"
+
+
+def _and(parts: Iterable[str]) -> str:
+    *first, last = [*parts] or [""]
+    return f"{', '.join(first)} and {last}" if first else last

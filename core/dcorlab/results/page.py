@@ -3,17 +3,15 @@
 import base64
 import json
 import mimetypes
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from html import escape
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dcorlab.results import charts, markup, neighbor_rows
 from dcorlab.results.parts import NeighborIndex
 from dcorlab.results.prepared import prepare
-
-if TYPE_CHECKING:
-    from dcorlab.results.types import Neighbors, Result
+from dcorlab.results.types import NeighborsData, ResultData
 
 # A sample's address by its dataset and id; None where it can no longer be had.
 SampleSource = Callable[[str, str], str | None]
@@ -22,20 +20,25 @@ _QUERIES = 6
 _NOTEBOOK_GALLERY_ROWS = 8
 _PAGE_STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 70rem; margin: 2rem auto; padding: 0 1rem; }
-section { margin: 1.5rem 0; } .table.long { max-height: none; } pre { white-space: pre-wrap; }"""
-_DRAW = """for (const plot of document.querySelectorAll("[data-figure]")) {
-  const { data, layout } = JSON.parse(plot.dataset.figure);
-  const modeBarButtons = [["toImage", "zoom2d", "pan2d", "resetScale2d"]];
-  Plotly.newPlot(plot, data, layout, {
-    displaylogo: false, showSendToCloud: false, modeBarButtons, responsive: true,
-    toImageButtonOptions: { format: "svg" },
-  });
-}"""
+section { margin: 1.5rem 0; } pre { white-space: pre-wrap; }"""
+# A chart is drawn once its section is open, since only then does it have a width.
+_DRAW = """function draw() {
+  for (const plot of document.querySelectorAll("[data-figure]:empty:not(details:not([open]) *)")) {
+    const { data, layout } = JSON.parse(plot.dataset.figure);
+    const modeBarButtons = [["toImage", "zoom2d", "pan2d", "resetScale2d"]];
+    Plotly.newPlot(plot, data, layout, {
+      displaylogo: false, showSendToCloud: false, modeBarButtons, responsive: true,
+      toImageButtonOptions: { format: "svg" },
+    });
+  }
+}
+draw();
+addEventListener("toggle", draw, true);"""
 
 
 def render_page(
     title: str,
-    results: Iterable["Result"],
+    results: Mapping[str, ResultData],
     *,
     facts: Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -44,10 +47,10 @@ def render_page(
     """One file with interactive charts. `facts` stand under the title, and `settings` at the end."""
     import yaml
 
-    def chart(result: "Result") -> str:
+    def chart(result: ResultData) -> str:
         return f'<div data-figure="{escape(json.dumps(charts.figure(result)))}"></div>'
 
-    body = "".join(_section(result, chart, sample) for result in results)
+    body = _body(results, chart, sample)
     if '<div data-figure="' in body:
         plotly = files("plotly").joinpath("package_data", "plotly.min.js").read_text(encoding="utf-8")
         scripts = f"<script>{plotly}</script><script>{_DRAW}</script>"
@@ -55,7 +58,7 @@ def render_page(
         scripts = ""
     if settings:
         text = yaml.safe_dump(dict(settings), sort_keys=False, allow_unicode=True)
-        body += f"<section>{markup.heading('Settings', 2)}<pre>{escape(text)}</pre></section>"
+        body += _folded("Settings", f"<pre>{escape(text)}</pre>")
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(title)}</title>'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -64,21 +67,21 @@ def render_page(
     )
 
 
-def for_notebook(results: Iterable["Result"]) -> str:
+def for_notebook(results: Mapping[str, ResultData]) -> str:
     """Pictures in place of charts, since a notebook's viewer may run no scripts."""
     from dcorlab.results import plots
 
-    def picture(result: "Result") -> str:
+    def picture(result: ResultData) -> str:
         address = inline(plots.render(result, "png", dpi=200), "figure.png")
         return f'<img src="{address}" alt="{escape(result.title)}" style="zoom:0.75;max-width:100%">'
 
-    def shortened(result: "Result") -> "Result":
+    def shortened(result: ResultData) -> ResultData:
         if result.type != "gallery" or len(result.rows) <= _NOTEBOOK_GALLERY_ROWS:
             return result
         caption = f"{result.caption} The first {_NOTEBOOK_GALLERY_ROWS} of {len(result.rows)} rows."
         return result.model_copy(update={"rows": result.rows[:_NOTEBOOK_GALLERY_ROWS], "caption": caption})
 
-    body = "".join(_section(shortened(result), picture, None) for result in results)
+    body = _body({name: shortened(result) for name, result in results.items()}, picture, None)
     style = f".dcorlab {{ {markup.style()} section {{ margin-bottom: 1rem; }} }}"
     return f'<div class="dcorlab"><style>{style}</style>{body}</div>'
 
@@ -88,11 +91,26 @@ def inline(content: bytes, name: str) -> str:
     return f"data:{mimetypes.guess_type(name)[0]};base64,{base64.b64encode(content).decode()}"
 
 
-def _section(result: "Result", draw: Callable[["Result"], str], sample: SampleSource | None) -> str:
+def _body(
+    results: Mapping[str, ResultData], draw: Callable[[ResultData], str], sample: SampleSource | None
+) -> str:
+    """The answer and the main section. Every other section is folded away."""
+    html = markup.answer(results)
+    for at, (name, held) in enumerate(markup.details(results).items()):
+        sections = "".join(_section(result, draw, sample) for result in held.values())
+        html += _folded(name, sections) if at else sections
+    return html
+
+
+def _folded(title: str, content: str) -> str:
+    return f'<details class="section"><summary>{escape(title)}</summary>{content}</details>'
+
+
+def _section(result: ResultData, draw: Callable[[ResultData], str], sample: SampleSource | None) -> str:
     headline = markup.headline(result) if result.type == "matrix" else ""
     body = headline or (draw(result) if prepare(result) else "")
     if result.type == "table":
-        body += markup.table(result)
+        body += markup.table(result, folded=bool(body))
     elif result.type == "text":
         body += markup.notice(result.text, result.level)
     elif result.type == "gallery":
@@ -105,7 +123,7 @@ def _section(result: "Result", draw: Callable[["Result"], str], sample: SampleSo
     return f"<section>{markup.heading(result.title, 2)}{markup.explanation(result)}{body}</section>"
 
 
-def _neighbors(result: "Neighbors", sample: SampleSource | None) -> str:
+def _neighbors(result: NeighborsData, sample: SampleSource | None) -> str:
     def source(name: str) -> str | None:
         return sample(result.dataset, name) if sample and result.dataset else None
 

@@ -78,6 +78,7 @@ class NeighborIndex(BaseModel):
     ids: list[str]
     texts: list[str] | None = Field(None, description="Each sample's sentence or caption.")
     queries: list[int] = Field(description="Positions of the samples that accuracy was measured on.")
-    classes: dict[str, list[str]] = Field(description="Label column to class names.")
+    classes: dict[str, list[str]] = Field(description="Label column to class names, in words.")
+    class_keys: dict[str, list[str]] = Field({}, description="The same as the dataset spells them.")
     labels: dict[str, list[int]] = Field(description="Label column to class numbers; -1 is unlabelled.")
     models: dict[str, ModelNeighbors]

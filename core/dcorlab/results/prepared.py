@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dcorlab.results import wording
 from dcorlab.results.measurement import Measurement
 from dcorlab.results.parts import Bars, Number, split
-
-if TYPE_CHECKING:
-    from dcorlab.results.types import Curves, Matrix, Result, Table
+from dcorlab.results.types import CurvesData, MatrixData, ResultData, TableData
 
 # Okabe and Ito's palette, which stays distinct under the common colour-vision deficiencies.
 _COLORS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999", "#B8A800"]
 BLUE_TO_RED = ["#2166AC", "#92C5DE", "#F7F7F7", "#F4A582", "#B2182B"]
 _MOST_MARKED_POINTS = 30
+_MOST_LABELLED_CELLS = 20  # along a side
+_LONGEST_COLUMN_NAME = 10
 
 Grid = list[list[Number]]
 
@@ -36,6 +36,11 @@ class Heatmap:
     @property
     def square(self) -> bool:
         return self.rows == self.columns
+
+    @property
+    def shows_values(self) -> bool:
+        """Whether each cell has its number in it, on a screen and in a file alike."""
+        return max(len(self.rows), len(self.columns)) <= _MOST_LABELLED_CELLS
 
 
 @dataclass(frozen=True)
@@ -83,7 +88,7 @@ class BarChart:
     value_title: str
 
 
-def prepare(result: "Result") -> Heatmap | Panels | BarChart | None:
+def prepare(result: ResultData) -> Heatmap | Panels | BarChart | None:
     """The figure of a result, where it has one."""
     if result.type == "matrix":
         return _heatmap(result)
@@ -94,7 +99,12 @@ def prepare(result: "Result") -> Heatmap | Panels | BarChart | None:
     return None
 
 
-def _heatmap(matrix: "Matrix") -> Heatmap:
+def numbers_its_columns(rows: list[str], columns: list[str]) -> bool:
+    """A zoo's long names are read once, down the side. On paper, its columns then carry the rows' numbers."""
+    return rows == columns and len(rows) > 2 and max(map(len, rows)) > _LONGEST_COLUMN_NAME
+
+
+def _heatmap(matrix: MatrixData) -> Heatmap:
     known = [value for row in matrix.values for value in row if value is not None] or [0.0]
     reach = max(map(abs, known)) or 1.0
     return Heatmap(
@@ -112,7 +122,7 @@ def _heatmap(matrix: "Matrix") -> Heatmap:
     )
 
 
-def _panels(curves: "Curves") -> Panels:
+def _panels(curves: CurvesData) -> Panels:
     names = _distinct(series.name for series in curves.series)
     traces: dict[str, list[Trace]] = {}
     for series in curves.series:
@@ -124,7 +134,7 @@ def _panels(curves: "Curves") -> Panels:
     return Panels(traces or {"": []}, curves.x_title, curves.y_title, curves.log_y, curves.style == "points")
 
 
-def _bars(table: "Table", bars: Bars) -> BarChart:
+def _bars(table: TableData, bars: Bars) -> BarChart:
     def label(record: dict[str, Any]) -> str:
         name = record[bars.label]
         return f"{bars.label} = {name}" if isinstance(name, int | float) else str(name)

@@ -11,9 +11,10 @@ from pydantic import BaseModel, Field
 from pydantic_core import from_json, to_json
 
 from dcorlab.base.errors import InputError
-from dcorlab.results import page
+from dcorlab.results import page, plain_text
+from dcorlab.results.showable import Result, Table, Text
 from dcorlab.results.stored import RESULTS
-from dcorlab.results.types import Result, Table, Text, attach_files
+from dcorlab.results.types import attach_files
 
 
 class Report(BaseModel):
@@ -82,17 +83,16 @@ class Report(BaseModel):
 
     def to_html(self, title: str = "dcorlab report") -> str:
         """One page with every result, which needs no server and no network."""
-        return page.render_page(title, self.results.values())
+        return page.render_page(title, self.results)
 
     def __str__(self) -> str:
-        said = [result.text for result in self.results.values() if isinstance(result, Text)]
-        return "\n".join([*said, f"Summary: {self.summary}", f"Results: {', '.join(self.results)}"])
+        return plain_text.answer(self.results)
 
     def __repr__(self) -> str:
         return f"Report(summary={self.summary}, results={list(self.results)})"
 
     def _repr_html_(self) -> str:
-        return page.for_notebook(self.results.values())
+        return page.for_notebook(self.results)
 
 
 def _read(files: Mapping[str, bytes], folder: Path | None, path: str) -> bytes:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, TypeAdapter
 
 from dcorlab.results.measurement import measured
-from dcorlab.results.types import Result
+from dcorlab.results.showable import Result
 
 
 def _current(result: Any) -> Any:

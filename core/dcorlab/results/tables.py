@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from dcorlab.results import wording
 from dcorlab.results.measurement import Measurement
-from dcorlab.results.types import Table
+from dcorlab.results.types import TableData
 
 
 class Shown(NamedTuple):
@@ -13,7 +13,7 @@ class Shown(NamedTuple):
     numeric: list[bool]  # for each column
 
 
-def shown(table: Table) -> Shown:
+def shown(table: TableData) -> Shown:
     numbers = (Measurement, int, float, type(None))
     return Shown(
         columns=table.columns,

@@ -1,30 +1,88 @@
 """Numbers, names and durations as people read them."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from dcorlab.results.measurement import Measurement
-
-if TYPE_CHECKING:
-    from dcorlab.results.types import Result
+from dcorlab.results.types import ResultData
 
 _SPELLINGS = {
     "dcor_sq": "dCor²",
+    "dcor_weight": "weight of the dependence penalty",
     "dcor": "distance correlation",
     "knn": "kNN",
     "pearson": "Pearson",
     "gradcam": "Grad-CAM",
     "mean_abs": "mean absolute",
+    "neighbors": "neighbours",
+    "pgd": "PGD",
+    "pca": "PCA",
+    "ica": "ICA",
 }
+# Keys of summaries and curves whose own words do not say what they are.
+_FIGURES = {
+    "n": "Samples",
+    "x": "dCor² of the first model with the labels",
+    "y": "dCor² of the second model with the labels",
+    "x_given_y": "Partial dCor² of the first model, with the second removed",
+    "y_given_x": "Partial dCor² of the second model, with the first removed",
+    "x_adds_to_y": "What the first model adds to the second",
+    "y_adds_to_x": "What the second model adds to the first",
+    "knn": "kNN accuracy",
+    "reconstruction_error": "Error in predicting a dimension from the rest",
+    "mean_abs_pearson": "Mean absolute Pearson correlation",
+    "embedding_norm": "Length of the embeddings",
+    "task_loss": "Loss of the task",
+}
+_OF_PROBES = {"x": "the first model", "y": "the second model", "both": "both models"}
+_RIVALS = {
+    "baseline": "of the control",
+    "control": "of the control",
+    "untrained": "before training",
+    "before": "before training",
+    "adversarial": "under ensemble adversarial training",
+    "gain": "gain over the control",
+}
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 def label(name: str) -> str:
-    """A field or metric name as a heading: `mean_dcor_sq` is "Mean dCor²"."""
+    """A field's name as a heading: `mean_dcor_sq` is "Mean dCor²"."""
     words = f"_{name}_"
     for short, spelled in _SPELLINGS.items():
         words = words.replace(f"_{short}_", f"_{spelled}_")
-    words = words.replace("_", " ").strip()
-    return words if words.startswith(("kNN", "dCor")) else words[:1].upper() + words[1:]
+    return capitalized(words.replace("_", " ").strip())
+
+
+def capitalized(words: str) -> str:
+    """Terms such as kNN and dCor² stay as they are."""
+    return words[:1].upper() + words[1:] if words[:2].islower() else words
+
+
+def figure_label(keys: Sequence[str]) -> str:
+    """A heading for a curve's key, or for the keys that lead to a number in a summary."""
+    first, *rest = keys
+    rival, _, figure = first.partition("_")
+    if rival in _RIVALS and (figure or rest):
+        return f"{figure_label([figure, *rest] if figure else rest)}, {_RIVALS[rival]}"
+    if first == "probes" and rest:
+        return f"Probe's score: {_OF_PROBES.get(rest[0]) or figure_label(rest[:1]).lower()}"
+    # Later keys are mostly the user's own names, of models and label columns.
+    details = [_FIGURES.get(key) or (label(key) if "dcor" in key or "knn" in key else key) for key in rest]
+    return ": ".join([_FIGURES.get(first) or label(first), *details])
+
+
+def printable(text: str) -> str:
+    """Without the control characters that no XML file, LaTeX source or terminal can take as text."""
+    return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def setting(value: Any) -> str:
+    """A setting's value, with every digit that was given."""
+    if isinstance(value, list):
+        return ", ".join(map(setting, value))
+    return repr(value) if isinstance(value, float) else cell(value)
 
 
 def cell(value: Any) -> str:
@@ -54,7 +112,7 @@ def are_counts(grid: Iterable[Iterable[float | None]]) -> bool:
     return all(float(value or 0).is_integer() for row in grid for value in row)
 
 
-def provenance(result: "Result") -> str:
+def provenance(result: ResultData) -> str:
     """What a figure or table must say of itself: its models, its measure and n."""
     method = result.method
     named = [str(method[name]) for name in ("models", "model") if method.get(name)]
@@ -65,8 +123,7 @@ def provenance(result: "Result") -> str:
     facts = [measure, f"n = {count:,}" if isinstance(count, int) else count and f"n = {count}"]
     facts.append(f"{method['groups']:,} groups" if isinstance(method.get("groups"), int) else None)
     measured = ", ".join(str(fact) for fact in facts if fact)
-    if measured[:2].islower() and not measured.startswith("n = "):
-        measured = measured[0].upper() + measured[1:]
+    measured = measured if measured.startswith("n = ") else capitalized(measured)
     return ". ".join(filter(None, [*named, measured]))
 
 
@@ -78,14 +135,18 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
-def figures(summary: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
-    """A summary's numbers under their headings, with nested ones flattened."""
+def numbers(summary: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...], float]]:
+    """A summary's numbers, nested ones too, each under the keys that lead to it."""
     for name, value in summary.items():
-        heading = f"{prefix} {name}" if prefix else label(name)
         if isinstance(value, Mapping):
-            yield from figures(value, heading)
+            yield from (((name, *keys), number) for keys, number in numbers(value))
         elif isinstance(value, int | float) and not isinstance(value, bool):
-            yield heading, value
+            yield (name,), value
+
+
+def figures(summary: Mapping[str, Any]) -> dict[str, float]:
+    """A summary's numbers under their headings."""
+    return {figure_label(keys): value for keys, value in numbers(summary)}
 
 
 def size(count: float) -> str:

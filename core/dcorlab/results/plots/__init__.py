@@ -2,7 +2,7 @@
 
 import io
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -13,9 +13,7 @@ from dcorlab.results import wording
 from dcorlab.results.plots import _grids, _heatmap, _traces
 from dcorlab.results.plots._text import SIZE, Drawing, wrap
 from dcorlab.results.prepared import BarChart, Heatmap, Panels, prepare
-
-if TYPE_CHECKING:
-    from dcorlab.results.types import Result
+from dcorlab.results.types import ResultData
 
 _STYLE: Any = {
     "font.size": SIZE,
@@ -38,7 +36,7 @@ _STYLE: Any = {
 _drawing = threading.RLock()
 
 
-def plot(result: "Result", ax: Any = None) -> Any:
+def plot(result: ResultData, ax: Any = None) -> Any:
     with _drawing, matplotlib.rc_context(_STYLE):
         drawing = _drawing_of(result)
         if ax is None:
@@ -57,7 +55,7 @@ def plot(result: "Result", ax: Any = None) -> Any:
         return ax
 
 
-def render(result: "Result", file_format: str, dpi: int = 400) -> bytes:
+def render(result: ResultData, file_format: str, dpi: int = 400) -> bytes:
     file = io.BytesIO()
     with _drawing, matplotlib.rc_context(_STYLE):
         _fill(figure := Figure(), result, _drawing_of(result))
@@ -65,7 +63,7 @@ def render(result: "Result", file_format: str, dpi: int = 400) -> bytes:
     return file.getvalue()
 
 
-def _drawing_of(result: "Result") -> Drawing:
+def _drawing_of(result: ResultData) -> Drawing:
     match prepare(result):
         case Heatmap() as heatmap:
             return _heatmap.drawing(heatmap)
@@ -82,7 +80,7 @@ def _drawing_of(result: "Result") -> Drawing:
     raise InputError(f"{result.title!r} is for exploring and has no figure. Save it as .html.")
 
 
-def _fill(figure: Figure, result: "Result", drawing: Drawing) -> Any:
+def _fill(figure: Figure, result: ResultData, drawing: Drawing) -> Any:
     heading = _heading(result, drawing.width)
     figure.set_size_inches(drawing.width, drawing.height + (heading.count("\n") + 1) * 1.25 * SIZE / 72)
     figure.set_label("dcorlab")
@@ -97,5 +95,5 @@ def _fill(figure: Figure, result: "Result", drawing: Drawing) -> Any:
     return axes if drawing.panels > 1 else axes[0]
 
 
-def _heading(result: "Result", width: float) -> str:
+def _heading(result: ResultData, width: float) -> str:
     return "\n".join(wrap(line, width) for line in (result.title, wording.provenance(result)) if line)

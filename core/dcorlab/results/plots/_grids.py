@@ -1,7 +1,6 @@
 """Galleries, plain tables and verdicts as figures."""
 
 import io
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,16 +9,14 @@ from PIL import Image
 from dcorlab.results import tables
 from dcorlab.results.parts import Picture
 from dcorlab.results.plots._text import COLUMN, PAGE, SIZE, SMALLEST, Drawing, inches, shorten, wrap
+from dcorlab.results.types import GalleryData, TableData
 
-if TYPE_CHECKING:
-    from dcorlab.results.types import Gallery, Table
-
-_MOST_GALLERY_ROWS = 10
+_MOST_GALLERY_ROWS = 12
 _MOST_TABLE_ROWS = 40
 _LINE = 1.25 * SIZE / 72  # inches
 
 
-def gallery(result: "Gallery") -> Drawing:
+def gallery(result: GalleryData) -> Drawing:
     rows = result.rows[:_MOST_GALLERY_ROWS]
     count = max((len(row.pictures) for row in rows), default=1)
     width = COLUMN if count <= 5 else PAGE
@@ -88,7 +85,7 @@ def gallery(result: "Gallery") -> Drawing:
     return Drawing(width, (max(bottom, 1) + top) * side + 0.08, draw)
 
 
-def table(result: "Table") -> Drawing:
+def table(result: TableData) -> Drawing:
     columns, rows, numeric = tables.shown(result)
     lines = [
         [shorten(" ".join(text.split()), 70) for text in line] for line in [columns, *rows[:_MOST_TABLE_ROWS]]

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
 from dcorlab.results.plots._text import COLUMN, PAGE, SIZE, SMALLEST, Drawing, extent, inches, shorten, wrap
-from dcorlab.results.prepared import BLUE_TO_RED, Heatmap
+from dcorlab.results.prepared import BLUE_TO_RED, Heatmap, numbers_its_columns
 
-_MOST_IN_A_COLUMN = 32
+_CELL_WITH_VALUE = 0.23  # inches that a number needs in the smallest font
 _LONGEST_LABEL = 26
 _LINE = 1.12  # the room that a label needs, as a share of its font's size
 _MARGINS = 0.72  # inches taken by an axis title and the colour bar
@@ -17,12 +17,18 @@ _MARGINS = 0.72  # inches taken by an axis title and the colour bar
 
 def drawing(heatmap: Heatmap) -> Drawing:
     rows, columns = _labels(heatmap.rows), _labels(heatmap.columns)
+    if numbers_its_columns(heatmap.rows, heatmap.columns):
+        columns = [str(number) for number in range(1, len(rows) + 1)]
+        rows = [f"{name}  {number}" for name, number in zip(_labels(heatmap.rows, 44), columns, strict=True)]
+    beside = _MARGINS + inches(max(map(len, rows)), 5.5)
     # Layers can be thinned out and still be read. A zoo's names cannot.
-    width = PAGE if heatmap.square and len(columns) > _MOST_IN_A_COLUMN else COLUMN
-    across = width - _MARGINS - inches(max(map(len, rows)), 5.5)
+    width = PAGE if heatmap.square and len(columns) * SMALLEST * _LINE / 72 > COLUMN - beside else COLUMN
+    if heatmap.shows_values and width - beside < _CELL_WITH_VALUE * len(columns):
+        width = min(PAGE, beside + 1.4 * _CELL_WITH_VALUE * len(columns))
+    across = width - beside
     cell = across / len(columns)
     tall = across if heatmap.square else min(4.5, len(rows) * min(0.45, max(cell, 0.09)))
-    tall = max(0.7, min(tall, 0.7 * len(rows)))
+    tall = max(0.7, min(tall, 0.7 * len(rows)), 0.11 * len(rows) * heatmap.shows_values)
     longest = max(map(len, columns))
     upright = inches(longest + 1) < cell
     height = tall + 0.12 + (0.14 if upright else inches(longest, 5.5)) + 0.15 * bool(heatmap.column_title)
@@ -54,14 +60,14 @@ def drawing(heatmap: Heatmap) -> Drawing:
     return Drawing(width, height, draw, fit)
 
 
-def _labels(names: list[str]) -> list[str]:
+def _labels(names: list[str], longest: int = _LONGEST_LABEL) -> list[str]:
     """Long module paths lose the start that they all share, but for its last part."""
     while max(map(len, names)) > 18 and all(name.count(".") > 1 for name in names):
         starts, rests = zip(*(name.split(".", 1) for name in names), strict=True)
         if len(set(starts)) > 1:
             break
         names = list(rests)
-    return [shorten(name, _LONGEST_LABEL) for name in names]
+    return [shorten(name, longest) for name in names]
 
 
 def _set_ticks(ax: Axes, rows: list[str], columns: list[str], width: float, height: float) -> None:
@@ -79,7 +85,7 @@ def _write_values(ax: Axes, heatmap: Heatmap, values: np.ndarray) -> None:
         earlier.remove()
     width, height = np.divide(extent(ax), values.shape[::-1])
     size = min(SIZE - 0.5, width / 2.9, height / 1.3)
-    if size < SMALLEST:
+    if size < SMALLEST and not (heatmap.shows_values and ax.figure.get_label() == "dcorlab"):
         return
     mesh = ax.collections[-1]
     has_room = width > 8.2 * size and height > 2.8 * size

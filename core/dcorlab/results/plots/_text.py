@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from matplotlib.axes import Axes
 
+from dcorlab.results.wording import printable
+
 COLUMN = 3.25  # inches: one column of a two-column paper
 PAGE = 6.75
 SIZE = 7.0  # points
@@ -28,12 +30,13 @@ def inches(characters: float, size: float = SIZE) -> float:
 
 def wrap(text: str, width: float, size: float = SIZE, lines: int = 4) -> str:
     columns = max(6, int(width / inches(1, size)))
-    unbroken = text.replace(" = ", "\0=\0")  # keeps "n = 200" on one line
+    unbroken = printable(text).replace(" = ", "\0=\0")  # keeps "n = 200" on one line
     return textwrap.fill(unbroken, columns, max_lines=lines, placeholder="…").replace("\0", " ")
 
 
 def shorten(text: str, most: int) -> str:
     """Names differ at their ends more often than in the middle."""
+    text = printable(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
 
 
