@@ -57,17 +57,20 @@ def delete(remove: Callable[..., None], titles: Mapping[str, str], text: str = "
                 return True
             st.session_state[refusal] = refused
         if refused := st.session_state.get(refusal, []):
-            elements.html(*(markup.notice(str(error), "error") for error in refused))
-            dependants = {job.id: job for error in refused for job in error.dependants}
-            links = (
-                navigation.link(job.name or f"{job.kind} {job.id}", "job", id=job.id)
-                for job in dependants.values()
-            )
-            elements.html(*(f"<p>{link}</p>" for link in links))
-            if dependants and st.button("Delete anyway", f"force-{key}"):
+            show_refusals(refused)
+            if all(error.dependants for error in refused) and st.button("Delete anyway", f"force-{key}"):
                 st.session_state[refusal] = _remove(remove, list(titles), force=True)
                 return not st.session_state[refusal]
     return False
+
+
+def show_refusals(refusals: Sequence[ApiError]) -> None:
+    """Why nothing was deleted, with links to the jobs that need it."""
+    elements.notice("\n".join(["Nothing was deleted.", *map(str, refusals)]), "error")
+    dependants = {job.id: job.name or job.id for error in refusals for job in error.dependants}
+    elements.html(
+        *(f"<p>{navigation.link(title, 'job', id=job_id)}</p>" for job_id, title in dependants.items())
+    )
 
 
 def restore(deleted_id: str, text: str = "Restore", name: str | None = None) -> None:
@@ -78,13 +81,16 @@ def restore(deleted_id: str, text: str = "Restore", name: str | None = None) -> 
 
 
 def _remove(remove: Callable[..., None], ids: list[str], force: bool) -> list[ApiError]:
-    """Returns the refusals. What has gone already is none."""
-    refusals = []
+    """All or none. Returns the refusals, of which what has gone already is not one."""
+    removed, refusals = [], []
     for each in ids:
         try:
             remove(each, force=force)
+            removed.append(each)
         except ApiError as error:
             refusals += [error] * (error.status != 404)
+    for job_id in removed if refusals else ():  # only jobs go several at a time, and they keep their ids
+        api.client().restore(job_id)
     api.forget_inputs()
     return refusals
 
@@ -93,9 +99,15 @@ def _apply(
     text: str, icon: str, action: Callable[[Job], Any], jobs: Sequence[Job], seen: Sequence[Job]
 ) -> None:
     if jobs and st.button(text, _digest(text, [job.id for job in seen]), icon=icon):
+        refusals = []
         for job in jobs:
-            action(job)
-        st.rerun()
+            try:
+                action(job)
+            except ApiError as error:
+                refusals.append(str(error))
+        if not refusals:
+            st.rerun()
+        st.toast(elements.literal(" ".join(refusals)), duration="long")
 
 
 def _digest(*parts: Any) -> str:

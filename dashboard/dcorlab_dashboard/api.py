@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -10,8 +10,8 @@ import streamlit as st
 
 from dcorlab.client import ApiError, Client, naming
 from dcorlab.client.connection import segment
+from dcorlab.client.report import results_with_names
 from dcorlab.results import NeighborIndex, PairDistances, Result
-from dcorlab.results.types import attach_files
 from dcorlab.service.input_schemas import Dataset
 from dcorlab.service.schemas import Job, KindInfo
 
@@ -105,9 +105,7 @@ def pair_distances(job: Job, path: str) -> PairDistances:
 # A job that has succeeded never runs again, so its files can be kept by id.
 @st.cache_resource(max_entries=16, show_spinner=False)
 def _results(job_id: str, named: dict[str, str]) -> dict[str, Result]:
-    found = naming.in_results(client().results(job_id), named)
-    attach_files(found, partial(client().artifact, job_id))
-    return found
+    return results_with_names(client(), job_id, named)
 
 
 @st.cache_resource(max_entries=4, show_spinner=False)

@@ -8,24 +8,8 @@ from starlette.convertors import StringConvertor, register_url_convertor
 from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse
 from starlette.routing import Route
-from streamlit.web.bootstrap import load_config_options
 
 from dcorlab_dashboard.elements import asset
-
-_OPTIONS = {
-    "browser.gatherUsageStats": False,
-    "client.showErrorDetails": "none",
-    "client.showErrorLinks": False,
-    "client.toolbarMode": "viewer",
-    "runner.magicEnabled": False,
-    "runner.postScriptGC": False,  # a full collection stalls the API, which shares the process
-    "server.fileWatcherType": "none",
-    "server.headless": True,
-    "theme.baseFontSize": 15,
-    "theme.headingFontSizes": ["1.9rem", "1.45rem", "1.2rem", "1.05rem", "1rem", "1rem"],
-    "theme.light.primaryColor": "#0072B2",
-    "theme.dark.primaryColor": "#3B97CF",
-}
 
 
 def _plotly_script(request: Request) -> FileResponse:
@@ -48,6 +32,4 @@ def create_app() -> st.App:
     """The dashboard. It reaches the API at `DCORLAB_URL`, with `DCORLAB_TOKEN`."""
     register_url_convertor("page_name", _PageName())
     routes = [Route("/plotly.js", _plotly_script), Route("/", _page), Route("/{name:page_name}", _page)]
-    app = st.App(Path(__file__).with_name("main.py"), routes=routes)
-    load_config_options(_OPTIONS)
-    return app
+    return st.App(Path(__file__).with_name("main.py"), routes=routes)  # set up by .streamlit/config.toml

@@ -5,7 +5,7 @@ from typing import Any
 
 from dcorlab.service.input_schemas import EmbeddingsEntry
 from dcorlab.service.schemas import KindInfo
-from dcorlab_dashboard import api
+from dcorlab_dashboard import api, presets
 
 Choices = dict[Any, str]  # value to label
 
@@ -22,6 +22,7 @@ _SUGGESTED = {
         "sentence-transformers/all-MiniLM-L6-v2",
         "google-bert/bert-base-uncased",
         "openai-community/gpt2",
+        "HuggingFaceTB/SmolLM2-135M",
     ],
     "sound": ["facebook/wav2vec2-base-960h", "openai/whisper-tiny"],
 }
@@ -35,12 +36,16 @@ def of_field(kind: KindInfo, name: str, spec: Mapping[str, Any]) -> Choices | No
     if name == "dataset":
         values = [dataset.name for dataset in api.client().datasets()]
     elif name == "preset":
-        values = list(kind.presets)
+        return presets.labels(kind.name)
+    elif name == "given":
+        dataset = api.dataset(spec.get("dataset"))
+        own = [*label_columns(spec), *["length"] * bool(dataset and "text" in dataset.modalities)]
+        return {value: value for value in own} | _models(spec)
     elif name == "tags":
         values = api.client().tags()
     elif name in ("targets", "other_targets"):
         values = [*_TARGETS, *(file.name for file in api.client().embeddings())]
-    elif name in ("label", "attributes"):
+    elif name in ("label", "attributes", "slices"):
         values = label_columns(spec)
     elif name == "groups":
         inputs = [api.dataset(spec.get("dataset")), *_files(spec)]
@@ -49,7 +54,7 @@ def of_field(kind: KindInfo, name: str, spec: Mapping[str, Any]) -> Choices | No
         values = classes(spec)
     elif name == "layer":
         values = api.layers(models[0]) if (models := names(spec.get("models"))) else []
-    elif name == "ids":
+    elif name in ("ids", "require"):
         values = []
     else:
         return None
@@ -95,7 +100,7 @@ def _models(spec: Mapping[str, Any]) -> Choices:
     own = {
         **{file.name: f"{file.name} (embeddings)" for file in client.embeddings()},
         **{file.name: f"{file.name} (weights)" for file in client.weights()},
-        **{job_id: f"{name} (job {job_id})" for job_id, name in api.model_names().items()},
+        **{job_id: f"{name} (trained here)" for job_id, name in api.model_names().items()},
     }
     timm = api.timm_models() if "image" in modalities else []
     return {name: own.get(name, name) for name in [*suggested_models(modalities), *own, *timm]}

@@ -1,5 +1,6 @@
 """The questions that a finished job leads to, as specs ready to submit."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,21 +18,26 @@ _ASKS = {
     "gradcam": "Where do they look?",
     "neighbors": "Nearest neighbours",
     "dependence": "How redundant?",
+    "diff": "What changed?",
+    "components": "Find independent components",
 }
 _NEXT = {
-    "compare": ("information", "neighbors", "dependence"),
+    "compare": ("information", "diff", "neighbors", "dependence"),
     "information": ("gradcam", "neighbors", "compare"),
     "gradcam": ("information", "neighbors"),
     "neighbors": ("information", "gradcam"),
-    "dependence": ("neighbors",),
+    "dependence": ("components", "neighbors"),
+    "diff": ("compare", "neighbors"),
 }
 
 
 def of_job(job: Job, kinds: Mapping[str, KindInfo], is_model: bool) -> Specs:
     """Button text to spec. `is_model` says that the job's id names a model that it trained."""
     if not is_model:
-        return {_ASKS[kind]: _same_inputs(job, kinds[kind]) for kind in _NEXT.get(job.kind, ())}
-    inputs = {"dataset": job.spec["dataset"], "models": [job.id]}
+        return {
+            _ASKS[kind]: _same_inputs(job, kinds[kind]) for kind in _NEXT.get(job.kind, ()) if kind in kinds
+        }
+    inputs = {"dataset": job.spec.get("dataset"), "models": [job.id]}
     return {
         "How redundant is it?": {"kind": "dependence", **inputs},
         "Nearest neighbours": {"kind": "neighbors", **inputs},
@@ -51,13 +57,21 @@ def neighbors_of_any_class(job: Job, kinds: Mapping[str, KindInfo]) -> dict[str,
 def _same_inputs(job: Job, kind: KindInfo) -> dict[str, Any]:
     fields = kind.json_schema["properties"]
     spec = {name: job.spec[name] for name in _CARRIED_OVER if name in job.spec and name in fields}
+    if "model" in fields and "models" not in fields:
+        spec["model"] = job.spec["models"][0]
     if kind.name == "gradcam":
-        spec["models"] = _richer_first(job)
+        spec["models"] = _leading_pair(job)
         spec["samples"] = min(spec["samples"] or _MOST_REFERENCES, _MOST_REFERENCES)
     return {"kind": kind.name, **spec}
 
 
-def _richer_first(job: Job) -> list[str]:
-    """Maps show the first model given the second. The weaker given the stronger leaves only noise."""
-    summary, pair = job.summary or {}, job.spec["models"][:2]
-    return pair[::-1] if (summary.get("y_given_x") or 0) > (summary.get("x_given_y") or 0) else pair
+def _leading_pair(job: Job) -> list[str]:
+    """The two models of the verdict, the one that knows more first.
+
+    Maps show the first model with the second removed, and the other way round would leave only noise.
+    """
+    models, ranking = job.spec["models"], (job.summary or {}).get("ranking", [])
+    # Results call a model by its reference, without options, and number its repeats.
+    references = {model.partition("?")[0]: model for model in models} | {model: model for model in models}
+    pair = [references.get(name) or references.get(re.sub(r" \(\d+\)$", "", name)) for name in ranking[:2]]
+    return [model for model in pair if model] if pair and all(pair) else models[:2]

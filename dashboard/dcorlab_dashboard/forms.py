@@ -8,6 +8,7 @@ from typing import Any
 import streamlit as st
 import yaml
 
+from dcorlab.results import glossary
 from dcorlab.results.wording import label
 from dcorlab.service.schemas import KindInfo
 from dcorlab_dashboard import api, choices, elements, navigation
@@ -144,7 +145,8 @@ class Form:
             value = parse(entered)
             self._set(name, None if value == [] and name not in self.swept else value)
 
-        about = self.kind.json_schema["properties"][name].get("description")
+        about = self.kind.json_schema["properties"][name].get("description", "")
+        about = "\n\n".join([about, *(term.brief for term, _, _ in glossary.find(about))]) or None
         # Streamlit would hand a list to the single box that replaces a sweep's, if they shared a key.
         _widget(draw, label(name), f"{name}-{draw.__name__}", shown, save, help=about, **options)
 

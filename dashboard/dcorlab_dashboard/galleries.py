@@ -3,36 +3,49 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import streamlit as st
 
-from dcorlab.results import Gallery, Neighbors, markup, neighbor_rows
+from dcorlab.results import Gallery, NeighborIndex, Neighbors, markup, neighbor_rows
+from dcorlab.results.types import attach_files
 from dcorlab.service.schemas import Job
 from dcorlab_dashboard import api, elements
+
+CLASS_KEY = "class_key"  # in an address: a class as its dataset spells it
 
 _Item = TypeVar("_Item")
 _PICTURES_A_PAGE = 24
 _ANY: dict[str, Any] = {"index": None, "placeholder": "Any", "width": 220}
 
 
-def gallery(key: str, result: Gallery, job: Job, file_name: str) -> None:
-    rows, page = result.rows, f"{key}.page"
+class GalleryPage(NamedTuple):
+    """What is on the screen, which is what Export saves."""
+
+    gallery: Gallery
+    number: int
+    shown: Sequence[int | str]  # the positions of its rows, or the ids of its queries
+
+
+def gallery(key: str, result: Gallery, job: Job, file_name: str) -> GalleryPage:
+    shown, page = list(range(len(result.rows))), f"{key}.page"
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        categories = sorted({row.category for row in rows} - {""})
+        categories = sorted({row.category for row in result.rows} - {""})
         if len(categories) > 1 and (
             category := st.selectbox(
                 "Show", categories, key=f"{key}.class", **_ANY, **elements.filter_of(page)
             )
         ):
-            rows = [row for row in rows if row.category == category]
-        width = max((len(row.pictures) for row in rows), default=1)
-        rows = _page_of(rows, max(6, _PICTURES_A_PAGE // width), page)
-    content = markup.gallery(result.columns, rows, partial(api.artifact_url, job.id))
-    elements.galleries(content, key, _numbered(file_name, page))
+            shown = [at for at in shown if result.rows[at].category == category]
+        width = max((len(result.rows[at].pictures) for at in shown), default=1)
+        number, shown = _page_of(shown, min(12, max(6, _PICTURES_A_PAGE // max(1, width))), page)
+    part = result.model_copy(update={"rows": [result.rows[at] for at in shown]})
+    content = markup.gallery(part.columns, part.rows, partial(api.artifact_url, job.id))
+    elements.galleries(content, key, f"{file_name}-page{number}")
+    return GalleryPage(part, number, shown)
 
 
-def neighbors(key: str, result: Neighbors, job: Job, file_name: str) -> None:
+def neighbors(key: str, result: Neighbors, job: Job, file_name: str) -> GalleryPage:
     index = api.neighbor_index(job, result.index)
     query_key, page = f"{key}.query", f"{key}.page"
     picked = st.query_params.get(query_key)
@@ -42,40 +55,51 @@ def neighbors(key: str, result: Neighbors, job: Job, file_name: str) -> None:
         column = next(iter(columns), None)
         if len(columns) > 1:
             column = st.selectbox("Labels", columns, key="labels", width=160, **elements.filter_of(page))
-        name = (
-            st.selectbox("Class", index.classes[column], key="class", **_ANY, **narrows) if column else None
-        )
+        name = _class_picker(index, column, narrows) if column else None
         orders = neighbor_rows.ORDERS[: 2 if len(index.models) == 1 else None]
         order = st.segmented_control(
             "Queries", orders, default=orders[0], required=True, key="queries", **narrows
         )
         queries = neighbor_rows.queries(index, column, name, order or orders[0])
-        queries = _page_of(queries, max(1, 4 // len(index.models)), page, disabled=narrows["disabled"])
+        number, queries = _page_of(queries, max(1, 4 // len(index.models)), page, narrows["disabled"])
         if picked is not None and picked in index.ids:
             st.button("Back to all queries", on_click=_forget, args=(query_key,))
             queries = [index.ids.index(picked)]
-    if not queries:
-        elements.notice("No query matches these filters.")
-        return
 
     def source(sample: str) -> str | None:
         return api.sample_url(result.dataset, result.modality, sample) if result.dataset else None
 
-    content = "".join(
-        markup.gallery([], neighbor_rows.rows(index, column, query), source, True, result.modality)
-        for query in queries
-    )
-    elements.galleries(content, key, _numbered(file_name, page))
+    rows = [neighbor_rows.rows(index, column, query) for query in queries]
+    if rows:
+        content = "".join(markup.gallery([], each, source, True, result.modality) for each in rows)
+        elements.galleries(content, key, f"{file_name}-page{number}")
+    else:
+        elements.notice("No query matches these filters.")
+    part = Gallery(title=result.title, method=result.method, rows=[row for each in rows for row in each])
+    if result.dataset and result.modality == "image":
+        attach_files({key: part}, partial(api.client().thumbnail, result.dataset, size=320))
+    else:
+        for picture in (picture for row in part.rows for picture in row.pictures):
+            picture.text = picture.text or picture.path
+    return GalleryPage(part, number, [index.ids[query] for query in queries])
+
+
+def _class_picker(index: NeighborIndex, column: str, options: dict[str, Any]) -> str | None:
+    """Classes are shown in words, while a link names one as its dataset does."""
+    classes = index.classes[column]
+    if (wanted := st.query_params.pop(CLASS_KEY, None)) is not None:
+        words = dict(zip(index.class_keys.get(column, classes), classes, strict=True)).get(wanted, wanted)
+        if words in classes:
+            st.session_state["class"] = words
+        else:
+            st.toast(f"No sample of {elements.literal(wanted)} is in this gallery.")
+    return st.selectbox("Class", classes, key="class", **_ANY, **options)
 
 
 def _forget(parameter: str) -> None:
     st.query_params.pop(parameter, None)
 
 
-def _page_of(items: Sequence[_Item], size: int, key: str, disabled: bool = False) -> list[_Item]:
+def _page_of(items: Sequence[_Item], size: int, key: str, disabled: bool = False) -> tuple[int, list[_Item]]:
     page = elements.page_number(math.ceil(len(items) / size), key, disabled)
-    return list(items[(page - 1) * size : page * size])
-
-
-def _numbered(file_name: str, page_key: str) -> str:
-    return f"{file_name}-page{st.session_state.get(page_key, 1)}"
+    return page, list(items[(page - 1) * size : page * size])

@@ -16,9 +16,12 @@ from dcorlab_dashboard import api, navigation
 def status(job: Job) -> str:
     """What the job is doing, or why it is not."""
     if job.state == "running":
-        left = f"about {duration(job.seconds_left)} left" if job.seconds_left else ""
-        return " · ".join(filter(None, [f"{job.progress:.0%}", job.message or "Starting", left]))
-    return (job.waiting if job.state == "queued" else job.error) or ""
+        left = f"about {duration(job.seconds_left)} left" if (job.seconds_left or 0) >= 1 else ""
+        return " · ".join(filter(None, [f"{int(100 * job.progress)}%", job.message or "Starting", left]))
+    text = (job.waiting if job.state == "queued" else job.error) or ""
+    for job_id, name in naming.used_by(job, api.model_names()).items():
+        text = text.replace(job_id, f"“{name}”")
+    return text
 
 
 def table(jobs: Sequence[Job], named: Mapping[str, str], tickable: bool = False) -> str:
@@ -34,10 +37,13 @@ def links(jobs: Sequence[Job], labels: Sequence[str]) -> str:
 
 def download(text: str, job_id: str, title: str, path: str) -> str:
     """A link that saves one of a job's files under the job's title."""
-    file = PurePosixPath(path)
-    name = export.file_name(title, str(file.with_suffix("")), file.suffix)
-    address = f"{api.artifact_url(job_id, path)}?{urlencode({'filename': name})}"
+    address = f"{api.artifact_url(job_id, path)}?{urlencode({'filename': saved_as(title, path)})}"
     return f'<a href="{escape(address)}" download>{escape(text)}</a>'
+
+
+def saved_as(title: str, path: str) -> str:
+    file = PurePosixPath(path)
+    return export.file_name(title, str(file.with_suffix("")), file.suffix)
 
 
 def ago(moment: datetime) -> str:

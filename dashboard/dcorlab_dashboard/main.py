@@ -38,5 +38,5 @@ with elements.refusals_shown():
         "Train": _questions(trains=True),
     }
     if api.needs_sign_in():
-        st.sidebar.html('<a href="/logout">Sign out</a>')
+        st.sidebar.html('<a href="/logout" data-sign-out>Sign out</a>')
     navigation.show(st.navigation(sections, expanded=True))

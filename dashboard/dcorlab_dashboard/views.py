@@ -21,7 +21,7 @@ from dcorlab.results import (
     methods,
     snippet,
 )
-from dcorlab.results.wording import interval
+from dcorlab.results.measurement import measured
 from dcorlab.service.schemas import Job
 from dcorlab_dashboard import api, elements, galleries
 
@@ -34,13 +34,12 @@ def show(name: str, result: Result, owner: str, job: Job | None = None, height: 
     `job` is given if the result is among that job's own, under `name`.
     """
     if isinstance(result, Text):
-        elements.html(markup.notice(result.text, result.level), markup.explanation(result))
+        elements.html(markup.notice(result.text, result.level), markup.note(result.caption))
         return
-    key = name.replace("/", "-")
+    key, page = name.replace("/", "-"), None
     with st.container(key=f"result-{key}", border=True):
-        with st.container(horizontal=True, wrap=False):
-            elements.html(markup.heading(result.title, 3 if height else 2))
-            _export(name, result, owner, job)
+        top = st.container(horizontal=True, wrap=False)
+        top.html(markup.heading(result.title, 3 if height else 2))
         elements.html(markup.explanation(result))
         if isinstance(result, Matrix) and (headline := markup.headline(result)):
             elements.html(headline)
@@ -50,13 +49,15 @@ def show(name: str, result: Result, owner: str, job: Job | None = None, height: 
             if clicked := elements.chart(figure, key, clickable=has_distances):
                 st.query_params[f"{key}.cell"] = "-".join(map(str, clicked))
         if isinstance(result, Table):
-            _table(result)
+            _table(result, folded=result.bars is not None)
         elif job and isinstance(result, Matrix) and result.distances:
             _cell_distances(key, result, owner, job, result.distances)
         elif job and isinstance(result, Gallery):
-            galleries.gallery(key, result, job, export.file_name(owner, name, ""))
+            page = galleries.gallery(key, result, job, export.file_name(owner, name, ""))
         elif job and isinstance(result, Neighbors):
-            galleries.neighbors(key, result, job, export.file_name(owner, name, ""))
+            page = galleries.neighbors(key, result, job, export.file_name(owner, name, ""))
+        with top:
+            _export(name, result, owner, job, page)
 
 
 def show_small(results: Mapping[str, Curves], owner: str) -> None:
@@ -65,29 +66,35 @@ def show_small(results: Mapping[str, Curves], owner: str) -> None:
             show(f"curve-{name}", result, owner, height=250)
 
 
-def _export(name: str, result: Result, owner: str, job: Job | None) -> None:
+def _export(
+    name: str, result: Result, owner: str, job: Job | None, page: galleries.GalleryPage | None
+) -> None:
+    saved, part = (page.gallery, f"{name} page {page.number}") if page else (result, name)
     with st.popover("Export", icon=":material/download:", size="small", key=f"export-{name}"):
         with st.container(horizontal=True):
-            for suffix in export.formats(result):
+            for suffix in export.formats(saved):
                 st.download_button(
                     "LaTeX" if suffix == ".tex" else suffix[1:].upper(),
-                    partial(export.render, result, suffix),
-                    export.file_name(owner, name, suffix),
+                    partial(export.render, saved, suffix),
+                    export.file_name(owner, part, suffix),
                     mimetypes.types_map.get(suffix, "text/plain"),
                     key=f"save-{name}{suffix}",
                     on_click="ignore",
                 )
         if job:
             st.caption("The Python for this result")
-            st.code(snippet.python_for(api.public_url(), job.id, name, result, owner), wrap_lines=True)
+            script = snippet.python_for(
+                api.public_url(), job.id, name, result, owner, page.shown if page else ()
+            )
+            st.code(script, wrap_lines=True)
             st.caption("A methods paragraph")
             text = methods.paragraph(result, api.results(job), job.spec, job.provenance)
             st.code(text, language=None, wrap_lines=True)
 
 
-def _table(table: Table) -> None:
+def _table(table: Table, folded: bool) -> None:
     if len(table.rows) <= _MOST_HTML_ROWS:
-        elements.html(markup.table(table))
+        elements.html(markup.table(table, folded))
     else:
         st.dataframe(table.to_frame(), hide_index=True)
 
@@ -107,7 +114,7 @@ def _cell_distances(key: str, matrix: Matrix, owner: str, job: Job, path: str) -
         title=f"Pairwise distances: {row} against {column}",
         caption="Each point is a pair of samples. A narrow rising band means that the layers agree on which "
         "samples are close. The distances are not centred, so their correlation is not the cell's value.",
-        method={matrix.value_title: interval(matrix.values[i][j], low, high), "pairs shown": len(series.x)},
+        method={matrix.value_title: measured(matrix.values[i][j], low, high), "pairs shown": len(series.x)},
         series=[series],
         x_title=f"{matrix.column_title} {column}",
         y_title=f"{matrix.row_title} {row}",

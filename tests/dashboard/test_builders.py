@@ -15,6 +15,7 @@ from dcorlab.results import (
     Gallery,
     GalleryRow,
     Matrix,
+    Measurement,
     ModelNeighbors,
     NeighborIndex,
     Picture,
@@ -23,11 +24,10 @@ from dcorlab.results import (
     charts,
     markup,
     neighbor_rows,
-    tables,
 )
 from dcorlab.service.schemas import Curve, Job, KindInfo, Metrics
 from dcorlab.specs.kinds import KINDS
-from dcorlab_dashboard import drafts, followups, live_curves, paper_views
+from dcorlab_dashboard import drafts, followups, job_text, live_curves, run_comparison
 
 MATRIX = Matrix(
     title="m",
@@ -44,9 +44,9 @@ CURVES = Curves(
 )
 TABLE = Table(
     title="t",
-    columns=["name", "value", "low", "high"],
-    rows=[["a", 0.5, 0.25, 1.0], ["b", None, None, None]],
-    bars=Bars(label="name", value="value", low="low", high="high"),
+    columns=["name", "value"],
+    rows=[["a", Measurement(0.5, 0.25, 1.0)], ["b", None]],
+    bars=Bars(label="name", value="value"),
 )
 
 
@@ -89,18 +89,13 @@ def trained(color, **settings):
     return Job.model_construct(id="j", kind="train", name=None, spec=spec, summary=summary)
 
 
-def test_the_papers_tables_average_seeds_and_nothing_else():
-    jobs = [trained(0.7), trained(0.9, seed=1), trained(0.1, epochs=1), trained(0.5, margin=0.2)]
-    views = paper_views.of(jobs, {})
-    # Student's 97.5% point at one degree of freedom is 12.706, and the standard error is 10.
-    assert [(row[0], row[1], row[3]) for row in tables.shown(views["table_1"]).rows] == [
-        ("margin 0.4, epochs 5", "2", "80.0 (-47.1 to 207.1)"),
-        ("margin 0.4, epochs 1", "1", "10.000"),
-        ("margin 0.2", "1", "50.000"),
+def test_a_comparison_averages_seeds_and_nothing_else():
+    jobs = [trained(0.7), trained(0.9, seed=1), trained(0.1, epochs=1)]
+    rows = run_comparison.overview(jobs, {})["knn"].rows
+    assert [row[1:] for row in rows if row[0] == "color"] == [
+        ["epochs 5", Measurement(0.8, 0, 1)],
+        ["epochs 1", 0.1],
     ]
-    accuracy = views["figure_4"].series[0]
-    assert (accuracy.name, accuracy.x, accuracy.y) == ("epochs 5", [0.2, 0.4], pytest.approx([0.4, 0.55]))
-    assert "table_2" not in views
 
 
 def test_neighbour_filters_and_marks():
@@ -148,15 +143,31 @@ def test_a_trained_models_name_replaces_its_id_but_not_in_paths():
     assert named.rows[0].pictures[0].path == picture.path
 
 
-@pytest.mark.parametrize(("x_given_y", "first"), [(0.1, "b"), (0.5, "a")])
-def test_maps_draw_the_model_that_knows_more_given_the_other(x_given_y, first):
-    spec = {"dataset": "d", "models": ["a", "b", "c"], "samples": None, "label": "color", "groups": "patient"}
-    job = Job.model_construct(
-        kind="information", spec=spec, summary={"x_given_y": x_given_y, "y_given_x": 0.3}
-    )
+@pytest.mark.parametrize(
+    ("ranking", "pair"),
+    [(["c", "b", "a"], ["c?prompt=query", "b"]), (["a (2)", "c", "a"], ["a", "c?prompt=query"])],
+)
+def test_maps_draw_the_pair_of_the_verdict_with_the_leader_first(ranking, pair):
+    spec = {"dataset": "d", "models": ["a", "b", "c?prompt=query", "a"], "samples": None, "label": "color"}
+    job = Job.model_construct(kind="information", spec=spec, summary={"ranking": ranking})
     kind = KindInfo.model_construct(name="gradcam", json_schema=KINDS["gradcam"].spec.model_json_schema())
     maps = KINDS["gradcam"].spec.model_validate(followups.maps_of_class(job, {"gradcam": kind}, "red"))
-    assert (maps.models[0], len(maps.models), maps.label, maps.classes) == (first, 2, "color", ["red"])
+    assert (maps.models, maps.label, maps.classes) == (pair, "color", ["red"])
+
+
+def test_a_controls_curves_lie_over_the_same_steps():
+    steps = {"loss": [1, 33], "control/loss": [34, 66], "control held-out/mean_dcor_sq": [33, 66]}
+    curves = {name: Curve(steps=each, values=[1, 1]) for name, each in steps.items()}
+    aligned = live_curves.from_own_start(Metrics(attempt=1, curves=curves), {"control": 33})
+    assert [curve.steps for curve in aligned.curves.values()] == [[1, 33], [1, 33], [0, 33]]
+
+
+@pytest.mark.parametrize(
+    ("left", "said"), [(95.0, "about 1 min 35 s left"), (0.2, "Reading"), (None, "Reading")]
+)
+def test_a_running_job_never_claims_to_be_done(left, said):
+    job = Job.model_construct(state="running", progress=0.998, message="Reading", seconds_left=left)
+    assert job_text.status(job).startswith("99%") and job_text.status(job).endswith(said)
 
 
 def test_a_run_keeps_its_colour_where_another_has_no_curve():

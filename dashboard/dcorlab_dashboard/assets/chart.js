@@ -38,6 +38,7 @@ export default function ({ parentElement, data, setTriggerValue }) {
 
   loadPlotly().then(async (Plotly) => {
     layout.font = { color: getComputedStyle(plot).color, family: "Source Sans, Arial, sans-serif", size: 13 };
+    for (const { error_x } of data.figure.data) if (error_x) error_x.color = layout.font.color;  // in either theme
     layout.paper_bgcolor = layout.plot_bgcolor = "rgba(0,0,0,0)";
     await Plotly.react(plot, data.figure.data, layout, { displayModeBar: false });
 

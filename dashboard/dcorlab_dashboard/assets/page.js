@@ -42,6 +42,7 @@ function signInIfRefused(status) {
 }
 new PerformanceObserver((requests) => requests.getEntries().forEach((each) => signInIfRefused(each.responseStatus)))
   .observe({ type: "resource" });
-for (const type of ["focus", "click"]) {
-  addEventListener(type, () => fetch("/api/v1/limits").then(({ status }) => signInIfRefused(status), () => {}));
-}
+const checkSignIn = () => fetch("/api/v1/limits").then(({ status }) => signInIfRefused(status), () => {});
+for (const type of ["focus", "click"]) addEventListener(type, checkSignIn);
+// Signing out in another window ends this one too, untouched as it may be.
+setInterval(() => document.querySelector("[data-sign-out]") && checkSignIn(), 3000);

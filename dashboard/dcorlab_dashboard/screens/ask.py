@@ -9,7 +9,7 @@ from dcorlab.client import ApiError
 from dcorlab.results import markup
 from dcorlab.results.wording import label
 from dcorlab.service.schemas import KindInfo
-from dcorlab_dashboard import actions, api, drafts, elements, forms
+from dcorlab_dashboard import actions, api, drafts, elements, forms, presets
 
 
 def show(kind: KindInfo) -> None:
@@ -43,6 +43,12 @@ def _fields(form: forms.Form) -> None:
         for name in main:
             form.field(name)
         form.sweep_picker()
+    if isinstance(preset := form.spec.get("preset"), str):
+        elements.html(markup.note(presets.about(form.kind.name, preset)))
+    if overview := presets.overview(form.kind.name):
+        st.expander("What each preset does", expanded=form.kind.trains and len(form.draft) == 1).html(
+            overview
+        )
     advanced = st.expander("Advanced", key="advanced", bind="query-params")
     if advanced.open:
         with advanced.grid(3, vertical_alignment="bottom"):

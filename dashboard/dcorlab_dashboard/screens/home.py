@@ -10,8 +10,8 @@ def show() -> None:
     elements.html(
         markup.heading("dcorlab", 1),
         markup.note(
-            "Measure what learned representations share, and train their redundancy away. "
-            "The examples run on shapes4, a built-in set of drawn images."
+            "Compare what models have learned, see what changed between two, and remove redundancy from "
+            "embeddings. Pick a question. Its example runs on shapes4, a built-in set of drawn pictures."
         ),
     )
     grid = st.grid(3, border=True, min_column_width=260)

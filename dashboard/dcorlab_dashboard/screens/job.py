@@ -1,5 +1,6 @@
 """One job: its progress while it runs, then its results and where they lead."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import streamlit as st
@@ -9,18 +10,20 @@ from dcorlab.client import ApiError, naming
 from dcorlab.client.report import build_report, job_details
 from dcorlab.results import Result, export, markup
 from dcorlab.results.wording import size
-from dcorlab.service.schemas import Job
+from dcorlab.service.schemas import Artifact, Job
 from dcorlab_dashboard import (
     actions,
     api,
     choices,
     elements,
     followups,
+    galleries,
     job_text,
     live_curves,
     navigation,
     run_comparison,
     views,
+    weights,
 )
 
 _LOG_LINES = 500
@@ -38,16 +41,21 @@ def show() -> None:
             raise
         return
     st.set_page_config(page_title=_title(job))
-    elements.html(markup.heading(_title(job), 1), markup.facts(job_details(job)), _siblings(job))
-    _toolbar(job)
+    elements.html(markup.heading(_title(job), 1), markup.note(api.kinds()[job.kind].question), _siblings(job))
     if job.state == "succeeded":
-        _finished(job)
+        elements.html(markup.answer(api.results(job)))
     elif job.done:
         cancelled = "Cancelled. Resume continues from the last checkpoint, if there is one."
-        elements.notice(job.error or cancelled, "error" if job.state == "failed" else "info")
+        elements.notice(job_text.status(job) or cancelled, "error" if job.state == "failed" else "info")
+    _toolbar(job)
+    if job.state == "succeeded":
+        _tabs(job, {name or "Results": held for name, held in markup.details(api.results(job)).items()})
+        _next_questions(job)
+    elif job.done:
         _tabs(job, {})
     else:
         _live(job.id, job.state)
+    elements.html(markup.facts(job_details(job)))
 
 
 def _title(job: Job) -> str:
@@ -57,7 +65,7 @@ def _title(job: Job) -> str:
 def _offer_to_restore(job_id: str) -> bool:
     for entry in api.client().deleted():
         if entry.id == job_id:
-            elements.html(markup.heading(entry.name or f"{entry.kind} {job_id}", 1))
+            elements.html(markup.heading(entry.name or job_id, 1))
             elements.notice(f"This job went to the trash {job_text.ago(entry.deleted_at)}.")
             actions.restore(job_id)
             return True
@@ -89,10 +97,7 @@ def _toolbar(job: Job) -> None:
                 on_click="ignore",
                 help="Everything here, as one HTML file.",
             )
-            if api.kinds()[job.kind].trains and (weights := _file_links(job, weights_only=True)):
-                with st.popover("Weights", icon=":material/download:"):
-                    usage = f"In a spec, this model is `{job.id}`. Forms list it by name."
-                    elements.html(weights, markup.note(usage) * (job.id in api.model_names()))
+            _weights(job)
         with st.popover("Name and tags", icon=":material/label:"), st.form(f"edit-{job.id}", border=False):
             name = st.text_input("Name", job.name or "", max_chars=200)
             tags = st.multiselect(
@@ -103,8 +108,6 @@ def _toolbar(job: Job) -> None:
                 api.forget_inputs()
                 st.rerun()
         actions.buttons([job])
-        if job.group and st.button("Its sweep", f"sweep-{job.id}", icon=":material/stacked_line_chart:"):
-            navigation.go("runs", group=job.group)
 
 
 @st.fragment(run_every=1.5)
@@ -117,15 +120,6 @@ def _live(job_id: str, state: str) -> None:
     st.progress(job.progress)
     elements.html(markup.note(job_text.status(job) or "Waiting for a worker."))
     _tabs(job, {})
-
-
-def _finished(job: Job) -> None:
-    _next_questions(job)
-    sections: dict[str, dict[str, Result]] = {}
-    results = api.results(job)
-    for name in sorted(results, key=lambda name: name not in ("warnings", "verdict")):
-        sections.setdefault(results[name].section or "Results", {})[name] = results[name]
-    _tabs(job, sections)
 
 
 def _tabs(job: Job, sections: dict[str, dict[str, Result]]) -> None:
@@ -146,7 +140,7 @@ def _tabs(job: Job, sections: dict[str, dict[str, Result]]) -> None:
 
 
 def _curves(job: Job) -> None:
-    if curves := live_curves.overlay({"": api.client().metrics(job, points=500)}):
+    if curves := live_curves.overlay({"": live_curves.of_job(job, points=500)}):
         views.show_small(curves, _title(job))
     else:
         elements.notice(
@@ -168,17 +162,32 @@ def _settings_and_files(job: Job) -> None:
     record = {"spec": job.spec, "provenance": job.provenance, "summary": job.summary}
     given = {name: value for name, value in record.items() if value}
     settings.code(yaml.safe_dump(given, sort_keys=False, allow_unicode=True), "yaml", wrap_lines=True)
-    links = _file_links(job) if job.state == "succeeded" else ""
+    links = _file_links(job, api.client().artifacts(job)) if job.state == "succeeded" else ""
     files.html(links or markup.note("Files appear when the job has succeeded."))
 
 
-def _file_links(job: Job, weights_only: bool = False) -> str:
+def _file_links(job: Job, files: Sequence[Artifact]) -> str:
     items = "".join(
         f"<li>{job_text.download(file.path, job.id, _title(job), file.path)} {size(file.size)}</li>"
-        for file in api.client().artifacts(job)
-        if file.path.endswith(".safetensors") or not (weights_only or file.path.endswith((".png", ".jpg")))
+        for file in files
+        if not file.path.endswith((".png", ".jpg"))
     )
     return f"<ul>{items}</ul>" if items else ""
+
+
+def _weights(job: Job) -> None:
+    saved = api.client().artifacts(job) if api.kinds()[job.kind].trains else []
+    files = [file for file in saved if file.path.endswith(".safetensors")]
+    if not files:
+        return
+    with st.popover("Weights", icon=":material/download:"):
+        name = api.model_names().get(job.id)
+        usage = f"Forms list this model as “{name}”. In a spec, it is `{job.id}`."
+        elements.html(_file_links(job, files), markup.note(usage) * bool(name))
+        # A control's file loads as its twin does.
+        for path in [file.path for file in files if "/" not in file.path] or [files[-1].path]:
+            elements.html(markup.note(f"To load {path}:"))
+            st.code(weights.loading_lines(path, job_text.saved_as(_title(job), path)), wrap_lines=True)
 
 
 def _next_questions(job: Job) -> None:
@@ -199,7 +208,7 @@ def _next_questions(job: Job) -> None:
             )
             if any(spec["kind"] == "gradcam" for spec in specs.values()):
                 _ask(job, "Its maps", followups.maps_of_class(job, kinds, name))
-            view = {"tab": "Gallery", "class": name}
+            view = {"tab": "Gallery", galleries.CLASS_KEY: name}
             _ask(job, "Its neighbours", followups.neighbors_of_any_class(job, kinds), **view)
 
 

@@ -48,13 +48,17 @@ def _list(filters: dict[str, Any]) -> None:
     page = elements.page_number(math.ceil(total / _PAGE), "page")
     jobs = api.client().jobs(**filters, limit=_PAGE, offset=(page - 1) * _PAGE).jobs
     ticked = set(elements.ticked("jobs"))
-    chosen = [job for job in jobs if job.id in ticked]
-    chosen += api.existing_jobs(ticked - {job.id for job in chosen})  # on other pages, or filtered out
-    chosen.sort(key=lambda job: (job.created_at, job.id))
+    visible = [job for job in jobs if job.id in ticked]
+    hidden = api.existing_jobs(ticked - {job.id for job in visible})  # on other pages, or filtered out
+    chosen = sorted(visible + hidden, key=lambda job: (job.created_at, job.id))
     with toolbar:
         if st.button("Compare runs", icon=":material/stacked_line_chart:", disabled=len(chosen) < 2):
             navigation.go("runs", id=[job.id for job in chosen])
-        actions.buttons(chosen)
-        st.caption(f"{len(chosen)} selected" if chosen else f"{total:,} in all. Tick jobs to act on them.")
+        actions.buttons(visible)
+        selected = (
+            f"{len(chosen)} selected"
+            + f". Only Compare runs uses the {len(hidden)} out of sight." * bool(hidden)
+        )
+        st.caption(selected if chosen else f"{total:,} in all. Tick jobs to act on them.")
     with listing:
         elements.job_table(job_text.table(jobs, api.model_names(), tickable=True), "jobs")

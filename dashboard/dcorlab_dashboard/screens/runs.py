@@ -11,7 +11,6 @@ from dcorlab_dashboard import (
     elements,
     job_text,
     live_curves,
-    paper_views,
     run_comparison,
     views,
 )
@@ -53,12 +52,16 @@ def _title(jobs: list[Job]) -> str:
 
 
 def _mention_deleted(jobs: list[Job]) -> None:
-    if missing := [job_id for job_id in _asked_for() if job_id not in {job.id for job in jobs}]:
-        elements.notice(f"Left out, since deleted or unknown: {', '.join(missing)}.", "warning")
+    group = st.query_params.get("group")
+    missing = set(_asked_for()) - {job.id for job in jobs}
+    trash = api.client().deleted() if group or missing else []
+    deleted = [entry for entry in trash if entry.id in missing]
+    if count := len(missing | {entry.id for entry in deleted}):
+        were = "1 run was" if count == 1 else f"{count} runs were"
+        elements.notice(f"{were} deleted, and the figures below are of the other {len(jobs)}.", "warning")
         with st.container(horizontal=True):
-            for entry in api.client().deleted():
-                if entry.id in missing:
-                    actions.restore(entry.id, elements.literal(f"Restore {entry.name or entry.id}"))
+            for entry in deleted:
+                actions.restore(entry.id, elements.literal(f"Restore {entry.name or entry.id}"))
 
 
 @elements.refusals_shown()
@@ -70,7 +73,7 @@ def _comparison(title: str, waiting: bool) -> None:
     elements.html(markup.facts({state: states.count(state) for state in states}))
 
     trains = any(api.kinds()[job.kind].trains for job in jobs)
-    with elements.tabs(["Overview", *["Curves", "As in the paper"] * trains, "Jobs"]) as tab:
+    with elements.tabs(["Overview", *["Curves"] * trains, "Jobs"]) as tab:
         if tab == "Curves":
             _curves(jobs, title)
         elif tab == "Jobs":
@@ -79,11 +82,6 @@ def _comparison(title: str, waiting: bool) -> None:
             elements.html(f'<p class="facts">{job_text.links(jobs, run_comparison.labels(jobs, named))}</p>')
             for key, result in run_comparison.overview(jobs, named).items():
                 views.show(key, result, title)
-        elif results := paper_views.of(jobs, named):
-            for key, result in results.items():
-                views.show(key, result, title)
-        else:
-            elements.notice("The paper's tables fill in as `train` jobs with a task succeed.")
 
 
 def _curves(jobs: list[Job], title: str) -> None:
@@ -92,7 +90,7 @@ def _curves(jobs: list[Job], title: str) -> None:
         elements.notice(
             f"These are the first {_MOST_CURVES} runs. Tick others in the job list to see theirs."
         )
-    if curves := live_curves.overlay({name: api.client().metrics(job, points=300) for name, job in runs}):
+    if curves := live_curves.overlay({name: live_curves.of_job(job, points=300) for name, job in runs}):
         views.show_small(curves, title)
     else:
         elements.notice("Curves appear after the first training steps.")

@@ -4,6 +4,7 @@ import math
 
 import streamlit as st
 
+from dcorlab.client import ApiError
 from dcorlab.results import markup
 from dcorlab.service.schemas import Deleted
 from dcorlab_dashboard import actions, api, elements, job_text
@@ -37,5 +38,9 @@ def _entry(entry: Deleted) -> None:
     with st.popover("Remove", icon=":material/delete_forever:", key=f"remove-{entry.id}"):
         st.text(f"Remove {name} with all its files? This cannot be undone.")
         if st.button("Delete for good", f"purge-{entry.id}", type="primary"):
-            api.client().purge(entry.id)
-            st.rerun()
+            try:
+                api.client().purge(entry.id)
+            except ApiError as error:
+                actions.show_refusals([error])
+            else:
+                st.rerun()
