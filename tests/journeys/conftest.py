@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -29,8 +28,7 @@ def service(chromium, tmp_path_factory):
     While working on a page, name a folder in JOURNEYS_HOME to keep the finished jobs between runs.
     """
     home = os.environ.get("JOURNEYS_HOME") or tmp_path_factory.mktemp("home")
-    real_images = Path(__file__).resolve().parents[3] / "shared" / "data"
-    roots = [tmp_path_factory.getbasetemp(), *[real_images] * real_images.is_dir()]
+    roots = filter(None, [tmp_path_factory.getbasetemp(), os.environ.get("DCORLAB_TEST_DATA")])
     with live_service(home, data_roots=roots, token=Visit.TOKEN) as service:
         yield service
 
@@ -43,7 +41,7 @@ def lab(service):
 @pytest.fixture(scope="package")
 def open_tab(chromium, service):
     """Loading Streamlit costs more than most journeys do, so they take turns in one tab."""
-    return Visit(chromium.new_page(viewport=LAPTOP, reduced_motion="reduce"), service)
+    return Visit(chromium.new_context(viewport=LAPTOP, reduced_motion="reduce").new_page(), service)
 
 
 @pytest.fixture

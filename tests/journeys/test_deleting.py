@@ -49,7 +49,7 @@ def test_a_sweep_that_redraws_loses_only_the_job_that_was_named(visit, lab):
     assert lab.exists(second)
 
 
-def test_what_a_job_needs_is_deleted_only_by_force(visit, lab):
+def test_what_a_job_needs_is_deleted_only_by_force_and_not_for_good(visit, lab):
     needed = lab.upload(unique("needed"))
     job = lab.waiting(models=["plane", needed], name=unique("dependant"))
     visit.open("data", tab="Embeddings", embeddings=needed)
@@ -60,6 +60,13 @@ def test_what_a_job_needs_is_deleted_only_by_force(visit, lab):
     visit.press("Delete anyway")
     expect(visit.button("Delete")).to_have_count(0)
     assert needed not in names(lab)
+
+    visit.follow("Trash")
+    visit.press("Remove")
+    visit.press("Delete for good")
+    expect(visit.page.get_by_role("link", name=job.name)).to_be_visible()
+    visit.page.keyboard.press("Escape")
+    assert needed in [entry.name for entry in lab.client.deleted()]
 
 
 def test_a_double_click_on_run_makes_one_job_and_a_later_visit_another(visit, lab):
@@ -83,7 +90,43 @@ def test_compared_runs_outlive_a_deleted_one_and_it_can_be_restored(visit, lab):
     assert [lab.exists(job) for job in jobs] == [False, True, True]
 
     visit.open("runs", id=[job.id for job in jobs])
-    expect(visit.page.locator(".notice.warning")).to_contain_text(jobs[0].id)
+    expect(visit.page.locator(".notice.warning")).to_contain_text("1 run was deleted")
     expect(visit.result("settings").locator("th")).to_have_text(["setting", jobs[1].name, jobs[2].name])
     visit.page.get_by_role("button", name="Restore").click()
     expect(visit.result("settings").locator("th")).to_have_text(["setting", *(job.name for job in jobs)])
+
+
+def test_a_sweeps_page_says_that_a_run_was_deleted(visit, lab):
+    first, second, _ = map(lab.client.cancel, lab.client.group(lab.waiting(seed=[4, 5, 6])))
+    lab.client.delete(second)
+    visit.open("runs", group=first.group)
+    expect(visit.page.locator(".notice.warning")).to_contain_text("1 run was deleted")
+    visit.page.get_by_role("button", name="Restore").click()
+    expect(visit.page.locator(".notice.warning")).to_have_count(0)
+    assert lab.exists(second)
+
+
+def test_cancel_spares_a_ticked_job_that_a_filter_hides(visit, lab):
+    tag = unique("hidden")
+    shown, hidden = (lab.waiting(name=unique(name), tags=[tag]) for name in ("shown", "other"))
+    visit.open("jobs", tag=tag)
+    for job in (shown, hidden):
+        visit.page.get_by_label(f"Select {job.id}").check()
+    expect(visit.page.get_by_text("2 selected")).to_be_visible()
+    visit.type("Search", shown.name)
+    expect(visit.page.locator("[data-select]")).to_have_count(1)
+    visit.press("Cancel")
+    expect(visit.button("Resume")).to_be_visible()
+    assert [lab.client.job(job).state for job in (shown, hidden)] == ["cancelled", "queued"]
+
+
+def test_several_jobs_are_deleted_all_or_none(visit, lab):
+    trained, spare = lab.finished("sweep"), lab.stopped(name=unique("spare"))
+    needs_it = lab.waiting(dataset="shapes4", models=[trained.id], name=unique("dependant"))
+    visit.open("runs", id=[trained.id, spare.id])
+    visit.press("Delete")
+    visit.press("Move to the trash")
+    expect(visit.page.get_by_role("link", name=needs_it.name)).to_be_visible()
+    visit.page.keyboard.press("Escape")
+    assert lab.exists(trained) and lab.exists(spare)
+    lab.client.delete(lab.client.cancel(needs_it))

@@ -70,7 +70,7 @@ def test_ticks_outlast_a_refresh_that_pushes_their_jobs_off_the_page(visit, lab)
     assert page.url.endswith(f"id={first.id}&id={second.id}")
 
 
-def test_an_expired_sign_in_leads_back_to_the_same_page_and_signing_out_ends_it(visit):
+def test_an_expired_sign_in_leads_back_to_the_same_page_and_signing_out_ends_every_window(visit):
     page = visit.page
     visit.open("")
     visit.follow("Workers")
@@ -81,8 +81,12 @@ def test_an_expired_sign_in_leads_back_to_the_same_page_and_signing_out_ends_it(
     page.keyboard.press("Enter")
     visit.sees_heading("Workers")
 
-    page.get_by_role("link", name="Sign out").click()
-    expect(page.locator("input[type=password]")).to_be_visible()
+    with page.context.new_page() as other:
+        other.goto(page.url)
+        other.get_by_text("Sign out").wait_for()
+        page.get_by_text("Sign out").click()
+        for window in (page, other):
+            expect(window.locator("input[type=password]")).to_be_visible()
     assert page.request.get(f"{visit.service.url}/api/v1/jobs").status == 401
     visit.problems[:] = [problem for problem in visit.problems if "401" not in problem]
 

@@ -12,7 +12,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.journeys.browser import Visit
-from tests.journeys.lab import unique
+from tests.journeys.lab import NETS, unique
 from tests.live import Command, wait_until
 
 DISTILBERTS = [
@@ -82,6 +82,18 @@ def test_a_zip_shows_what_was_read_and_can_be_read_another_way(visit, tmp_path):
     visit.box("Ignore").last.fill("dark")
     visit.press("Read again")
     expect(visit.page.locator(".facts").first).to_contain_text("images 12")
+
+
+def test_a_class_with_an_underscore_or_a_wordnet_id_keeps_its_filter(visit, lab, tmp_path):
+    folder = pictures_in(tmp_path / "pictures")
+    (folder / "dark").rename(folder / "night_sky")
+    (folder / "light").rename(folder / "n01443537")
+    name = lab.client.register_dataset(unique("classes"), folder).name
+    job = lab.run({"kind": "neighbors", "dataset": name, "models": NETS[:1], "k": 3, "queries": "all"})
+    for key, words in (("night_sky", "night sky"), ("n01443537", "goldfish")):
+        visit.open("trash")
+        visit.open("job", id=job.id, tab="Gallery", class_key=key)
+        expect(visit.page.locator("figcaption", has_text="query")).to_contain_text([words] * 4)
 
 
 def test_a_doubt_about_a_table_is_settled_at_the_upload(visit, lab, tmp_path):

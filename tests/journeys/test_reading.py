@@ -45,7 +45,7 @@ def test_a_class_leads_to_the_telling_maps_and_to_its_own_neighbours(visit, lab)
     maps = lab.client.job(visit.query["id"])
     if not maps.done:
         lab.client.cancel(maps)
-    richer = NETS[job.summary["y_given_x"] > job.summary["x_given_y"]]
+    richer = job.summary["ranking"][0]
     assert (maps.spec["models"][0], maps.spec["label"], maps.spec["classes"]) == (richer, "color", [name])
 
     visit.back("information:")
@@ -61,9 +61,9 @@ def test_seeds_show_as_a_mean_with_an_interval_and_a_run_keeps_its_colour(visit,
     visit.open("runs", group=jobs[0].group)
     visit.sees_heading("train: shapes4-adversarial · sweep over")
     by_margin = [[job.summary["mean_dcor_sq"] for job in jobs if job.spec["margin"] == m] for m in (0.2, 0.4)]
-    low, high = stats.t.interval(0.95, 1, np.mean(by_margin[0]), stats.sem(by_margin[0]))
+    low, high = np.clip(stats.t.interval(0.95, 1, np.mean(by_margin[0]), stats.sem(by_margin[0])), 0, 1)
     expect(visit.result("seeds").locator("th").nth(1)).to_have_text("margin 0.2 (2 seeds)")
-    row = visit.result("seeds").locator("tr", has_text="Mean R²").first
+    row = visit.result("seeds").locator("tr", has_text="Mean dCor²").first
     shown = [float(number) for number in re.findall(r"-?\d+\.\d+", row.locator("td").nth(1).inner_text())]
     assert shown == pytest.approx([np.mean(by_margin[0]), low, high], abs=1e-3)
 
@@ -81,7 +81,7 @@ def test_seeds_show_as_a_mean_with_an_interval_and_a_run_keeps_its_colour(visit,
     assert not any("_" in title for title in visit.page.locator("h3").all_inner_texts())
     visit.open("job", id=jobs[0].id, tab="Curves")
     words = visit.page.locator(".annotation-text, .legendtext")
-    expect(words.filter(has_text="Mean R²")).to_be_visible()
+    expect(words.filter(has_text="Mean dCor²")).to_be_visible()
     expect(words.filter(has_text="_")).to_have_count(0)
 
 

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 from PIL import Image
 from playwright.sync_api import expect
+from pypdf import PdfReader
 
 from dcorlab.results import Gallery
 from tests.journeys.lab import NETS
@@ -53,7 +54,10 @@ def test_a_heatmap_is_explored_and_saved_with_its_intervals_its_python_and_its_m
     for fact in ("n = 48", "pooling", "32", matrix.rows[0], "Székely"):
         assert fact in methods
     environment = {**os.environ, "DCORLAB_TOKEN": visit.TOKEN}
-    subprocess.run([sys.executable, "-c", python], cwd=tmp_path, env=environment, check=True)
+    printed = subprocess.check_output(
+        [sys.executable, "-c", python], cwd=tmp_path, env=environment, text=True
+    )
+    assert all(f"{value:.3f}" in printed for value in np.ravel(matrix.values) if value > 0.01)
     assert sorted(file.suffix for file in tmp_path.iterdir()) == [".pdf", ".tex"]
 
 
@@ -83,6 +87,27 @@ def test_a_map_a_row_and_a_page_save_at_full_size_with_and_without_the_overlay(v
         assert np.abs(with_overlay - without).mean() > 1
 
 
+def test_the_second_page_of_maps_is_the_one_that_is_saved(visit, lab):
+    job = lab.finished("maps")
+    rows = lab.client.results(job)["maps"].rows
+    visit.open("job", id=job.id, **{"maps.page": 2})
+    shown = visit.result("maps").locator(".row").count()
+    visit.result("maps").get_by_role("button", name="Export").click()
+    name, content = visit.download(visit.button("PDF"))
+    visit.page.keyboard.press("Escape")
+    saved = PdfReader(io.BytesIO(content)).pages[0].images
+    assert "page-2" in name and len(saved) == shown * len(rows[0].pictures) and shown < len(rows) / 2
+    last = pixels(lab.client.artifact(job, rows[-1].pictures[0].path))
+    assert (
+        min(
+            np.abs(np.asarray(each.image.convert("RGB"))[::flip] - last).mean()
+            for each in saved
+            for flip in (1, -1)
+        )
+        < 2
+    )
+
+
 def test_the_report_opens_alone_and_offers_no_cloud(visit, lab, tmp_path):
     page = visit.page
     visit.open("job", id=lab.finished("neighbors").id)
@@ -96,10 +121,19 @@ def test_the_report_opens_alone_and_offers_no_cloud(visit, lab, tmp_path):
     assert not any(word in tools.lower() for word in ("cloud", "share", "studio"))
 
 
-def test_a_trained_models_weights_are_one_click_from_its_page(visit, lab):
+def test_a_trained_models_weights_are_one_click_from_its_page_with_the_lines_that_load_them(
+    visit, lab, tmp_path, monkeypatch
+):
+    from safetensors.torch import load_file
+
     job = lab.finished("sweep")
     visit.open("job", id=job.id)
     visit.press("Weights")
     name, content = visit.download(visit.page.get_by_role("link", name="encoder.safetensors"))
     assert "shapes4-adversarial-margin-0-2-seed-0" in name and name.endswith(".safetensors")
     assert content == lab.client.artifact(job, "encoder.safetensors")
+    (tmp_path / name).write_bytes(content)
+    monkeypatch.chdir(tmp_path)
+    exec(visit.page.get_by_test_id("stPopoverBody").locator("pre").inner_text(), loaded := {})
+    visit.page.keyboard.press("Escape")
+    assert all(loaded["model"].state_dict()[key].equal(each) for key, each in load_file(name).items())
