@@ -1,7 +1,7 @@
-"""The user's options and limits for one reading, and an account of what it used, doubted and left out."""
+"""The user's options and limits for one reading, and an account of what it used and left out."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from dcorlab.base.errors import InputError, did_you_mean
@@ -9,6 +9,8 @@ from dcorlab.data._wording import some_of
 from dcorlab.data.files import as_text
 from dcorlab.data.limits import current_limits
 from dcorlab.specs.reading import NONE, ReadOptions
+
+_NAMING_NOTHING = ("header", "numbers")
 
 
 class Notes:
@@ -20,7 +22,9 @@ class Notes:
         self.warnings: list[str] = []
         self.facts: dict[str, str] = {}
         self._left_out: dict[str, list[str]] = defaultdict(list)
-        self._unmet = {(option, given): set[str]() for option, _ in options for given in self._given(option)}
+        self.declared_classes: dict[str, Sequence[str]] = {}  # of the columns whose file lists them
+        naming = [option for option, _ in options if option not in _NAMING_NOTHING]
+        self._unmet = {(option, given): set[str]() for option in naming for given in self._given(option)}
 
     def named(self, option: str, names: Iterable[str]) -> list[str]:
         """Those of `names` that the reading option means, in its order. A folder means all that it holds."""
@@ -32,6 +36,13 @@ class Notes:
             self._unmet.get((option, given), set()).update(names[:1000])
             found += matches
         return list(dict.fromkeys(found))
+
+    def label_titles(self, titles: Collection[str]) -> list[str]:
+        """Those that an option makes labels, the default first."""
+        return list(dict.fromkeys(self.named("labels", titles) + self.named("quantities", titles)))
+
+    def note(self, topic: str, fact: str) -> None:
+        self.facts[topic] = f"{self.facts[topic]}; {fact}" if topic in self.facts else fact
 
     def without_ignored(self, names: Sequence[str]) -> list[str]:
         ignored = dict.fromkeys(self.named("ignore", names))
@@ -56,7 +67,7 @@ class Notes:
         """The facts. An option that named nothing is refused, but what is to be ignored may be gone."""
         self.require(*(option for option, _ in self.options if option != "ignore"))
         if unmet := [given for _, given in self._unmet]:
-            self.warnings.append(f"There is no {some_of(unmet)} to ignore.")
+            self.note("not there to ignore", some_of(unmet))
         left_out = "; ".join(f"{some_of(names, 10)} ({reason})" for reason, names in self._left_out.items())
         return self.facts | ({"left out": left_out} if left_out else {})
 

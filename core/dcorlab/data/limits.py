@@ -17,14 +17,18 @@ class LimitError(InputError):
 
 class Limits(BaseModel):
     upload_bytes: ByteSize = Field(ByteSize(20 * _GIB), gt=0, description="Size of one upload.")
-    unpacked_bytes: ByteSize = Field(ByteSize(50 * _GIB), gt=0, description="Size of an unpacked archive.")
+    unpacked_bytes: ByteSize = Field(
+        ByteSize(50 * _GIB), gt=0, description="Size of an unpacked archive, or of decoded embeddings."
+    )
     files: int = Field(5_000_000, gt=0, description="Files and folders in one dataset.")
     pixels: int = Field(120_000_000, gt=0, description="Pixels in one image.")
     sound_samples: int = Field(200_000_000, gt=0, description="Samples in one sound, over its channels.")
     table_bytes: ByteSize = Field(
         ByteSize(_GIB // 4), gt=0, description="Size of one label table, or of a set of texts."
     )
-    embedding_values: int = Field(500_000_000, gt=0, description="Rows times dimensions of one file.")
+    embedding_values: int = Field(
+        500_000_000, gt=0, description="Rows times dimensions of one array that must be in memory at once."
+    )
 
     def check(self, limit: str, amount: int, subject: str) -> None:
         """Refuse `subject` if its `amount` is past the limit with that name."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes, plain
-from dcorlab.data.delimited import Row, find_separator, open_text, read_rows
+from dcorlab.data.delimited import Delimited, Row, open_text
 from dcorlab.data.files import is_document
 from dcorlab.specs.reading import NONE
 
@@ -97,7 +97,8 @@ def open_parquet(path: Path) -> "pq.ParquetFile":
     """Text comes as dictionaries, in which a repeated value is held once."""
     import pyarrow.parquet as pq
 
-    return pq.ParquetFile(path, read_dictionary=[column.path for column in pq.read_metadata(path).schema])
+    columns = [column.path for column in pq.read_metadata(path).schema]
+    return pq.ParquetFile(path, read_dictionary=columns, buffer_size=2**20, pre_buffer=False)
 
 
 def parquet_sizes(file: "pq.ParquetFile") -> dict[str, tuple[int, int]]:
@@ -118,7 +119,9 @@ def parquet_cells(file: "pq.ParquetFile", notes: Notes, wanted: Collection[str])
     import pyarrow as pa
 
     names, sizes = file.schema_arrow.names, parquet_sizes(file)
-    named = {name for option in ("id", "labels", "split") for name in notes.named(option, names)}
+    named = {
+        name for option in ("id", "labels", "quantities", "split") for name in notes.named(option, names)
+    }
     cells = []
     for field in file.schema_arrow:
         kind = getattr(field.type, "storage_type", field.type)
@@ -141,15 +144,8 @@ def column_texts(column: "pa.ChunkedArray") -> list[str]:
 
 
 def _delimited(path: Path, name: str, texts: Collection[str]) -> Table:
-    separator = find_separator(path, name, " " if path.suffix.lower() == ".txt" else ",", texts)
-    try:
-        rows = list(read_rows(path, name, separator, texts))
-    except InputError:
-        # Plain TSV, such as GLUE's, has a row on each line and no quoting.
-        rows = list(read_rows(path, name, separator, texts, quote=None)) if separator == "\t" else []
-        if len({len(row.exact) for row in rows}) != 1:
-            raise
-    return Table(name, rows, separator)
+    rows = Delimited.open(path, name, " " if path.suffix.lower() == ".txt" else ",", texts)
+    return Table(name, list(rows), rows.separator)
 
 
 def _parquet_rows(path: Path, name: str, notes: Notes, texts: Collection[str]) -> list[Row]:

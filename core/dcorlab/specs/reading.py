@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -25,15 +25,30 @@ class ReadOptions(BaseModel):
     id: _Name | None = Field(
         None, description="The column that names the files or identifies the rows; `none` pairs by position."
     )
-    text: _Name | None = Field(None, description="The column of sentences or captions.")
+    header: str | None = Field(
+        None, pattern=r"^(none|[1-9]\d?)$", description="The line that names the columns, or `none`."
+    )
+    text: _Name | None = Field(
+        None, description="The column of sentences or captions, or the files with a text on each line."
+    )
     values: list[_Name] = Field(
         [], max_length=200, description="The columns or arrays that hold the embeddings. `*` is a wildcard."
     )
+    numbers: Literal["as_is", "transposed", "bits"] | None = Field(
+        None,
+        description="How to take the embeddings: `as_is`, `transposed` (a column for each sample), "
+        "or `bits` (eight dimensions packed into each byte).",
+    )
     labels: list[_Name] = Field(
-        [], max_length=200, description="Columns that are labels, never dimensions. The first is the default."
+        [],
+        max_length=200,
+        description="Columns that are labels; whole numbers in them are classes. The first is the default.",
+    )
+    quantities: list[_Name] = Field(
+        [], max_length=200, description="Columns that are labels and hold measurements, such as ages."
     )
     split: _Name | None = Field(
-        None, description="The column that gives the split; `none` holds out a seeded fifth."
+        None, description="The column that gives the split; `none` holds out a random 20%."
     )
     held_out: list[_Name] = Field(
         [], max_length=200, description="The top folders, or the split column's values, that are held out."

@@ -1,131 +1,167 @@
-"""Embeddings in NumPy's files and in safetensors. Nothing here unpickles."""
+"""Embeddings in files of arrays: NumPy's, safetensors and PyTorch's."""
 
 import json
 import math
+import os
 import re
+import shutil
 import zipfile
+from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
-from safetensors import deserialize, safe_open
+from safetensors import safe_open
 
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted, some_of
 from dcorlab.data.delimited import column_names
-from dcorlab.data.embeddings._columns import ID_NAMES, VALUE_NAMES, Contents, ambiguous, may_be_dimensions
+from dcorlab.data.disk_arrays import BFLOAT16, DiskArray, Matrix, OpenFile, Scratch, blocks_of
+from dcorlab.data.embeddings._columns import VALUE_NAMES, Contents, ambiguous, may_be_dimensions
+from dcorlab.data.embeddings._ids import ID_NAMES
 from dcorlab.data.labels.classes import LABEL_NAMES
-from dcorlab.data.labels.layouts import split_word
-from dcorlab.data.limits import Limits
+from dcorlab.data.labels.split_names import split_word
 from dcorlab.data.media import has_media_suffix
 from dcorlab.data.tables import text_of
 
 _MOST_LAYERS = 500
 _PART_OF_THE_ROWS = re.compile(r"(arr|batch|chunk|part|shard|sample|img|image)[\W_]*\d+")
-_A_LAYER = re.compile(r"layer|block|stage|hidden|conv|fc|pool|coder|early|late|^[lh]?[\W_]?\d+$")
 _A_PREDICTION = re.compile(r"logit|prob|pred|score")
 _NO_LAYER = re.compile(r"y|(.*[\W_])?(mask|labels|targets|one_?hot)")
+_SAFETENSORS_TYPES = {"BF16": BFLOAT16, "BOOL": np.dtype(bool)} | {
+    f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}")
+    for kind in "fiu"
+    for size in (1, 2, 4, 8)
+    if (kind, size) != ("f", 1)
+}
 
 
-def read_npy(path: Path, name: str, notes: Notes) -> Contents:
+def read_npy(path: Path, notes: Notes, scratch: Scratch) -> Contents:
     """`np.save` to an open file adds an array after the last, as loops over batches do."""
-    parts: list[np.ndarray] = []
-    values = 0
     with path.open("rb") as stream:
-        while not parts or stream.peek(1):
-            parts.append(_read_array(stream, name, notes.limits))
-            notes.limits.check("embedding_values", values := values + parts[-1].size, name)
+        file = OpenFile(stream, notes.name, notes.limits)
+        parts = [_next_array(stream, file, notes.name)]
+        while stream.peek(1):
+            parts.append(_next_array(stream, file, notes.name))
     notes.named("values", [""])  # '*' confirms the array as it is
     if len(parts) == 1:
-        return Contents(parts[0])
+        return Contents(_oriented(parts[0], notes))
     if parts[0].ndim < 2 or len({part.shape[1:] for part in parts}) > 1:
         shapes = some_of([str(part.shape) for part in parts])
         raise InputError(
-            f"{name} holds several arrays, of shapes {shapes}. Save one, or name them in an .npz."
+            f"{notes.name} holds several arrays, of shapes {shapes}. Save one, or name them in an .npz."
         )
-    notes.warnings.append(f"Its {len(parts):,} arrays are taken as batches of rows, one after another.")
-    return Contents(np.concatenate(parts))
+    notes.facts["batches"] = f"{len(parts):,} arrays, one after another"
+    return Contents(_oriented(scratch.keep(chain.from_iterable(map(blocks_of, parts))), notes))
 
 
-def read_npz(path: Path, name: str, notes: Notes) -> Contents:
-    arrays = {}
-    with zipfile.ZipFile(path) as archive:
-        entries = archive.infolist()
-        notes.limits.check("embedding_values", sum(entry.file_size for entry in entries) // 16, name)
+def read_npz(path: Path, notes: Notes, scratch: Scratch) -> Contents:
+    with zipfile.ZipFile(path) as archive, scratch.new_file() as stream:
+        entries, starts = archive.infolist(), {}
         if len(set(archive.namelist())) < len(entries) or (entries and entries[0].header_offset):
-            raise InputError(f"{name} was saved to more than once, and holds its arrays twice. Save it anew.")
+            raise InputError(
+                f"{notes.name} was saved to more than once, and holds its arrays twice. Save it anew."
+            )
+        notes.limits.check("unpacked_bytes", sum(entry.file_size for entry in entries), notes.name)
         for key in notes.without_ignored([entry.filename.removesuffix(".npy") for entry in entries]):
-            with archive.open(f"{key}.npy") as stream:
-                arrays[key] = _read_array(stream, f"{quoted(key)} in {name}", notes.limits)
-    return _from_arrays(arrays, name, notes)
+            starts[key] = stream.tell()
+            with archive.open(f"{key}.npy") as entry:
+                shutil.copyfileobj(entry, stream, 2**22)
+        file, arrays = OpenFile(stream, notes.name, notes.limits), {}
+        for key, start in starts.items():
+            stream.seek(start)
+            arrays[key] = _next_array(stream, file, f"{quoted(key)} in {notes.name}")
+    return _from_arrays(arrays, notes)
 
 
-def read_safetensors(path: Path, name: str, notes: Notes) -> Contents:
-    with safe_open(path, "np") as file:
-        # The format keeps no order, and layer2 comes before layer10.
-        keys = sorted(file.keys(), key=lambda key: re.sub(r"\d+", lambda number: number[0].zfill(12), key))
-        keys = notes.without_ignored(keys)
-        notes.limits.check(
-            "embedding_values", sum(math.prod(file.get_slice(key).get_shape()) for key in keys), name
-        )
-        halves = {key for key in keys if file.get_slice(key).get_dtype() == "BF16"}
-        raw = dict(deserialize(path.read_bytes())) if halves else {}
-        arrays = {key: _bfloat16(**raw.pop(key)) if key in halves else file.get_tensor(key) for key in keys}
-        if "ids" in (metadata := file.metadata() or {}):  # the format has no tensors of text
-            arrays["ids"] = np.array(json.loads(metadata["ids"]), dtype=object)
-    return _from_arrays(arrays, name, notes)
+def read_safetensors(path: Path, notes: Notes, scratch: Scratch) -> Contents:
+    # The library checks the file, but gives neither scattered rows nor bfloat16 without torch.
+    with safe_open(path, "np") as checked, path.open("rb") as stream:
+        metadata, keys = checked.metadata() or {}, checked.keys()
+        header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
+        file, start = OpenFile(stream, notes.name, notes.limits), stream.tell()
+    # The format keeps no order, and layer2 comes before layer10.
+    keys = sorted(keys, key=lambda key: re.sub(r"\d+", lambda number: number[0].zfill(12), key))
+    arrays: dict[str, Matrix] = {}
+    for key in notes.without_ignored(keys):
+        entry = header[key]
+        if (stored := _SAFETENSORS_TYPES.get(entry["dtype"])) is None:
+            raise InputError(f"{quoted(key)} in {notes.name} is {entry['dtype']}. Save it in 16 or 32 bits.")
+        dtype = np.dtype(np.float32) if stored == BFLOAT16 else stored
+        arrays[key] = DiskArray(file, start + entry["data_offsets"][0], tuple(entry["shape"]), dtype, stored)
+    if "ids" in metadata:  # the format has no tensors of text
+        arrays["ids"] = np.array(json.loads(metadata["ids"]), dtype=object)
+    return _from_arrays(arrays, notes)
 
 
-def _bfloat16(data: bytes, shape: list[int], dtype: str) -> np.ndarray:
-    """NumPy has no bfloat16, which is the upper half of a float32."""
-    return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32).reshape(shape)
+def read_tensors(path: Path, notes: Notes, scratch: Scratch) -> Contents:
+    arrays = load_tensors(path)
+    return _from_arrays({key: arrays[key] for key in notes.without_ignored(list(arrays))}, notes)
 
 
-def _read_array(stream: IO[bytes], name: str, limits: Limits) -> np.ndarray:
-    start = stream.tell()
+def load_tensors(path: Path) -> dict[str, np.ndarray]:
+    # By name, since the server shares this module and must not import torch.
+    return resolve_name("dcorlab.data.embeddings._tensors:load_tensors")(path)
+
+
+def _next_array(stream: IO[bytes], file: OpenFile, subject: str) -> DiskArray:
+    """The array at the stream's place, which moves past it."""
     read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read_header(stream)
+    shape, is_by_column, dtype = read_header(stream)
     if dtype.hasobject:
         raise InputError(
-            f"{name} holds pickled Python objects, which are never loaded. "
+            f"{subject} holds pickled Python objects, which are never loaded. "
             "Save plain arrays; for text, use np.array(texts, dtype=str)."
         )
-    limits.check("embedding_values", math.prod(shape) * math.ceil(dtype.itemsize / 8), name)
-    stream.seek(start)
-    return npy.read_array(stream, allow_pickle=False)
+    start = stream.tell()
+    end = start + math.prod(shape) * dtype.itemsize
+    if min(shape, default=0) < 0 or end > os.fstat(stream.fileno()).st_size:
+        raise ValueError("it was cut short")
+    stream.seek(end)
+    return DiskArray(file, start, shape, dtype, dtype, is_by_column)
 
 
-def _from_arrays(given: dict[str, np.ndarray], name: str, notes: Notes) -> Contents:
-    spelled = dict(zip(column_names(list(given), name), given, strict=True))
+def _oriented(array: Matrix, notes: Notes) -> Matrix:
+    return array.T if notes.options.numbers == "transposed" else array
+
+
+def _cells(array: Matrix, notes: Notes) -> Iterator[str]:
+    notes.limits.check("embedding_values", array.size * math.ceil(array.dtype.itemsize / 8), notes.name)
+    for block in blocks_of(array):
+        yield from map(text_of, block.ravel().tolist())
+
+
+def _from_arrays(given: Mapping[str, Matrix], notes: Notes) -> Contents:
+    spelled = dict(zip(column_names(list(given), notes.name), given, strict=True))
     arrays = {key: given[spelling] for key, spelling in spelled.items()}
     keys = _choose_layers(arrays, notes)
-    layers = {key: np.atleast_1d(arrays.pop(key)) for key in keys}
+    layers = {key: _oriented(arrays.pop(key), notes) for key in keys}
     last = next((key for key in reversed(keys) if not _A_PREDICTION.search(key)), keys[-1])
     main = next((key for key in VALUE_NAMES if key in layers), last)
-    contents, rows = Contents(layers[main]), len(layers[main])
-    if len({len(values) for values in layers.values()}) > 1:
+    contents, shape = Contents(layers[main]), layers[main].shape
+    if len({values.shape[:1] for values in layers.values()}) > 1:
         raise ambiguous(keys, notes)
     if len(layers) > 1:
         contents.layers = {spelled[key]: values for key, values in layers.items()}
     notes.facts["values"] = f"the array {spelled[main]!r}"
-    is_wide = contents.values.size > rows**2
-    for key, array in arrays.items():
-        if array.shape in ((rows,), (rows, 1)):
-            contents.columns[key] = list(map(text_of, array.ravel().tolist()))
-        elif key in ID_NAMES or (key in LABEL_NAMES and array.shape == contents.values.shape[1:] and is_wide):
+    for key, array in arrays.items() if shape else ():
+        if array.shape in (shape[:1], (shape[0], 1)):
+            contents.columns[key] = list(_cells(array, notes))
+        elif key in ID_NAMES or (key in LABEL_NAMES and array.shape == shape[1:] and array.size > shape[0]):
+            advice = " The reading option 'numbers=transposed' turns it." * (array.shape == shape[1:])
             raise InputError(
-                f"{name} has {rows:,} rows, but {array.size:,} entries in {quoted(key)}. Each needs a row, "
-                "so the array may be transposed."
+                f"{notes.name} has {shape[0]:,} rows, but {array.size:,} entries in {quoted(key)}.{advice}"
             )
         else:
-            is_doubtful = array.ndim > 0 and not notes.options.values
-            notes.leave_out([key], "neither a layer nor a label for each row", warn=is_doubtful)
+            notes.leave_out([key], "neither a layer nor a label for each row")
     return contents
 
 
-def _choose_layers(arrays: dict[str, np.ndarray], notes: Notes) -> list[str]:
+def _choose_layers(arrays: dict[str, Matrix], notes: Notes) -> list[str]:
     if named := notes.named("values", arrays):
         return named
     notes.require("values")
@@ -157,10 +193,4 @@ def _choose_layers(arrays: dict[str, np.ndarray], notes: Notes) -> list[str]:
         )
     if are_parts or not layers:
         raise ambiguous(matrices or numeric, notes)
-    if len(layers) > 1 == len({arrays[key].shape for key in layers}) and not any(
-        map(_A_LAYER.search, layers)
-    ):
-        notes.warnings.append(
-            f"{some_of(layers)} are taken as layers of the same samples. The option 'values' confirms it."
-        )
     return layers

@@ -3,7 +3,7 @@
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import dropwhile, islice
 from pathlib import Path
 
@@ -11,20 +11,22 @@ import numpy as np
 
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
-from dcorlab.data._wording import quoted, some_of
-from dcorlab.data.delimited import Row, column_names, find_separator, read_rows
-from dcorlab.data.embeddings._columns import (
-    ID_NAMES,
-    Contents,
-    choose_dimensions,
-    from_numeric_columns,
-    is_id_name,
-    odd_column,
+from dcorlab.data._wording import quoted
+from dcorlab.data.delimited import (
+    HEAD_ROWS,
+    Delimited,
+    Row,
+    column_names,
+    numbered_titles,
+    stated_header,
+    with_decimal_points,
+    with_row_names,
 )
-from dcorlab.data.labels.classes import LABEL_NAMES
-from dcorlab.data.limits import Limits
+from dcorlab.data.disk_arrays import BLOCK_VALUES, Scratch
+from dcorlab.data.embeddings._columns import Contents, choose_dimensions, may_be_dimensions, numbered_series
+from dcorlab.data.embeddings._ids import ID_NAMES, is_id_name
 
-_ROWS_TO_JUDGE_BY = 60
+_FRACTION_WITH_UNIT = re.compile(r"[-+]?\d+[.,]\d+ ?[^\d.]{,3}")
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _NUMBER = r"[-+]?\.?\d[\d.]*+(?:e[-+]?\d+)?"
 # [0.1, 0.2], [[0.1 0.2]], tensor([0.1, 0.2]), {0.1,0.2}, or three bare numbers of which one has a point
@@ -36,65 +38,64 @@ _WRAPPING = re.compile(r",\s*(dtype|device|grad_fn)=.*|[\w.]++\(|[][(){}]", re.D
 _LONGEST_LABEL = 256
 
 
-def read_csv(path: Path, name: str, notes: Notes) -> Contents:
-    separator = find_separator(path, name, default=" ")  # numpy.savetxt's
-    sample = list(islice(read_rows(path, name, separator), _ROWS_TO_JUDGE_BY))
-    if not sample:
+def read_csv(path: Path, notes: Notes, scratch: Scratch) -> Contents:
+    name, rows = notes.name, Delimited.open(path, notes.name, default=" ")  # numpy.savetxt's
+    if not (head := list(islice(rows, HEAD_ROWS))):
         raise InputError(f"{name} is empty.")
-    width = max(Counter(len(row.cells) for row in sample).items(), key=lambda item: item[::-1])[0]
-    typical = [row for row in sample if len(row.cells) == width][-20:]
+    declared = _declared_rows(head, rows.separator)
+    head = head[declared is not None :]
+    width = max(Counter(len(row.cells) for row in head).items(), key=lambda item: item[::-1])[0]
+    typical = [row for row in head if len(row.cells) == width][-20:]
     numeric = [
         at for at in range(width) if 2 * sum(_holds_numbers(row.cells[at]) for row in typical) >= len(typical)
     ]
     if not numeric:
         raise InputError(f"{name} has no column of numbers.")
-    header, start = _find_header(name, sample, numeric)
-    if header and (header.cells[0].startswith("# ") or (header.cells[0], separator) == ("#", " ")):
-        first = header.cells[0].removeprefix("#").strip()  # numpy.savetxt writes its header as a comment
-        header = Row.of(header.line, [first] * bool(first) + header.cells[1:])
-    titles = _titles(name, header, [row for row in sample if row.line >= start], numeric)
+    header, start = _find_header(head, numeric, rows.separator, notes)
+    body = [row for row in head if row.line >= start]
+    notes.leave_out([f"line {row.line}" for row in head if row.line < (header or body[0]).line], "a title")
+    titles = _titles(name, header, body, numeric)
     positions = {title: at for at, title in enumerate(titles)}
     kept = notes.without_ignored(titles)
+    cells = {title: [row.cell(positions[title]) for row in body] for title in kept}
     last = {title: typical[-1].cell(positions[title]) for title in kept}
     vectors = [title for title in kept if not _is_number(last[title]) and is_vector(last[title])]
     numbered = {titles[at] for at in numeric} - set(vectors)
     opaque = [key for key in kept if _is_opaque(last[key]) and key not in (*vectors, *notes.kept)]
-    chosen = choose_dimensions(kept, numbered, vectors, opaque, notes)
-    dimensions, is_packed = [positions[title] for title in chosen], chosen[0] in vectors
+    opaque = opaque if header else []  # a brace may be a word
+    chosen = choose_dimensions(kept, numbered, vectors, opaque, lambda key: _is_whole(cells[key]), notes)
+    is_packed = chosen[0] in vectors
+    if not (is_packed or notes.options.values):
+        _refuse_unclear_columns(cells, chosen, numbered, header is not None, notes)
 
     taken = {*chosen, *vectors, *opaque}
     columns: dict[str, list[str]] = {title: [] for title in kept if title not in taken}
+    dimensions = [positions[title] for title in chosen]
 
     def cells_of_dimensions() -> Iterator[tuple[int, list[str]]]:
-        for row in dropwhile(lambda row: row.line < start, read_rows(path, name, separator)):
+        for row in dropwhile(lambda row: row.line < start, rows):
             if len(row.cells) > len(titles):
                 raise InputError(f"{name}, line {row.line} has {len(row.cells)} cells, not {len(titles)}.")
             if header and row.cells == header.cells:
                 raise InputError(f"{name}, line {row.line} repeats the header. Remove it.")
+            padded = row.cells + [""] * (len(titles) - len(row.cells))
             for title, column in columns.items():
-                column.append(row.cell(positions[title]))
-            cells = [row.cell(at) for at in dimensions]
-            yield row.line, _unpacked(cells[0]) if is_packed else cells
+                column.append(padded[positions[title]])
+            yield (
+                row.line,
+                _unpacked(padded[dimensions[0]]) if is_packed else [padded[at] for at in dimensions],
+            )
 
-    values = _parsed(cells_of_dimensions(), name, notes.limits)
-    above = [f"line {row.line}" for row in sample if row.line < (header.line if header else start)]
-    notes.leave_out(above, "taken as a title", warn=not header)
+    if not len(values := scratch.keep(_parsed(cells_of_dimensions(), name))):
+        raise InputError(f"{name} has a header, but no rows.")
+    if declared not in (None, len(values)):
+        raise InputError(f"{name} has {len(values):,} rows, but its first line announces {declared:,}.")
+    columns = {title: list(with_decimal_points(texts, rows.separator)) for title, texts in columns.items()}
     if is_packed:
         notes.facts["values"] = f"the column {chosen[0]!r}"
+    if is_packed or not header:
         return Contents(values, columns)
-    if not (header or notes.options.values) and (odd := odd_column(values)) is not None:
-        raise InputError(
-            f"Column {dimensions[odd] + 1} of {name} could be an id, a label or a dimension. "
-            f"Add a header such as id,label,e0,e1, or name {chosen[odd]!r} in the reading option 'id', "
-            "'labels' or 'ignore'; 'values=*' keeps every column."
-        )
-    named = {*notes.kept, *notes.named("labels", columns), *numbered, *LABEL_NAMES}
-    if gapped := [key for key in columns if key not in named and _has_fractions(columns[key])]:
-        notes.warnings.append(
-            f"Not taken as dimensions, since most cells are no plain numbers: {some_of(gapped)}."
-        )
-    spelled = dict(zip(titles, header.cells, strict=False)) if header else {}
-    return from_numeric_columns(chosen, spelled, values, columns, notes)
+    return Contents(values, columns, tuple(header.cell(at) or titles[at] for at in dimensions))
 
 
 def is_vector(cell: str) -> bool:
@@ -115,12 +116,58 @@ def _is_opaque(cell: str) -> bool:
     )
 
 
-def _has_fractions(cells: Sequence[str]) -> bool:
-    return any(re.fullmatch(r"[-+]?\d+[.,]\d+ ?[^\d.]{,3}", cell) for cell in cells[:_ROWS_TO_JUDGE_BY])
+def _declared_rows(head: Sequence[Row], separator: str) -> int | None:
+    """word2vec and fastText begin with the numbers of rows and of dimensions."""
+    first = head[0].cells
+    if separator == " " and len(first) == 2 and all(map(str.isdecimal, first)) and head[1:]:
+        return int(first[0]) if len(head[1].cells) == int(first[1]) + 1 > 2 else None
+    return None
 
 
-def _parsed(rows: Iterable[tuple[int, list[str]]], name: str, limits: Limits) -> np.ndarray:
-    """Numbers written with decimal points, or with decimal commas throughout."""
+def _is_whole(cells: Sequence[str]) -> bool:
+    return not any(_is_number(cell) and _number(cell) % 1 > 0 for cell in cells)
+
+
+def _refuse_unclear_columns(
+    cells: Mapping[str, Sequence[str]],
+    chosen: Sequence[str],
+    numeric: Collection[str],
+    has_header: bool,
+    notes: Notes,
+) -> None:
+    """Columns whose names do not say whether they are dimensions, and whose cells say both."""
+    if not has_header and all(_is_number(cell) for title in chosen for cell in cells[title]):
+        values = np.array([list(map(_number, cells[title])) for title in chosen]).T
+        if (odd := _odd_column(values)) is not None:
+            raise InputError(
+                f"{chosen[odd].capitalize()} of {notes.name} could be an id, a label or a dimension. "
+                f"Add a header such as id,label,e0,e1, or name {chosen[odd]!r} in the reading option 'id', "
+                "'labels' or 'ignore'; 'values=*' keeps every column."
+            )
+    if not (has_header and numbered_series(chosen)):
+        for title in may_be_dimensions([title for title in cells if title not in numeric], notes):
+            given = list(filter(None, cells[title]))
+            if 2 * sum(bool(_FRACTION_WITH_UNIT.fullmatch(cell)) for cell in given) > len(given):
+                raise InputError(
+                    f"In {notes.name}, {quoted(title)} holds numbers such as {quoted(given[0])}, but with "
+                    "units or gaps. Make them plain, or name it in the reading option 'ignore' or 'labels'."
+                )
+
+
+def _odd_column(values: np.ndarray) -> int | None:
+    """One that rises in even steps, or has whole numbers among fractions: at either end, or all different."""
+    if min(values.shape) < 2 or not np.isfinite(values).all():
+        return None
+    is_whole, steps = np.all(values % 1 == 0, axis=0), np.diff(values, axis=0)
+    is_even = np.all(np.isclose(steps, steps[:1], atol=0) & (steps != 0), axis=0) & (len(values) > 7)
+    is_odd = is_whole & steps.any(axis=0)
+    is_odd &= is_odd.sum() <= min(3, np.sum(~is_whole))
+    is_odd[1:-1] &= np.diff(np.sort(values[:, 1:-1], axis=0), axis=0).all(axis=0) & (len(values) > 7)
+    return next(iter(np.flatnonzero(is_odd | (is_even & (is_even.sum() == 1))).tolist()), None)
+
+
+def _parsed(rows: Iterable[tuple[int, list[str]]], name: str) -> Iterator[np.ndarray]:
+    """Blocks of numbers written with decimal points, or with decimal commas throughout."""
     values, width, commas_are_decimal = array("d"), 0, False
     first_with: dict[str, str] = {}
     for line, cells in rows:
@@ -138,41 +185,56 @@ def _parsed(rows: Iterable[tuple[int, list[str]]], name: str, limits: Limits) ->
             wrong = next(cell for cell in cells if not _is_number(cell))
             problem = f"{quoted(wrong)} is not a plain number" if wrong else "a number is missing"
             raise InputError(f"{name}, line {line}: {problem}.") from None
-        limits.check("embedding_values", len(values), name)
-    if not values:
-        raise InputError(f"{name} has a header, but no rows.")
+        if len(values) >= BLOCK_VALUES:
+            yield np.frombuffer(values).reshape(-1, width)
+            values = array("d")
     if "," in first_with and ("." in first_with or not commas_are_decimal):
         raise InputError(
             f"In {name}, a comma may mark decimals or thousands: {' and '.join(first_with.values())}. "
             "Save it with decimal points and no thousands separators."
         )
-    return np.frombuffer(values).reshape(-1, width)
+    if values:
+        yield np.frombuffer(values).reshape(-1, width)
 
 
-def _find_header(name: str, sample: Sequence[Row], numeric: Sequence[int]) -> tuple[Row | None, int]:
+def _find_header(
+    head: Sequence[Row], numeric: Sequence[int], separator: str, notes: Notes
+) -> tuple[Row | None, int]:
     """The header, if there is one, and the line at which the samples begin."""
 
-    def is_mostly_numbers(row: Row) -> bool:
-        return 2 * sum(_holds_numbers(row.cell(at)) for at in numeric) >= len(numeric)
+    def is_sample(row: Row) -> bool:
+        numbers = sum(_holds_numbers(row.cell(at)) for at in numeric)
+        return 2 * numbers >= len(numeric) and len(row.cells) > numeric[-1]
 
-    whole_rows = (
-        at for at, row in enumerate(sample) if is_mostly_numbers(row) and len(row.cells) > numeric[-1]
-    )
-    start = next(whole_rows)
-    above, first = sample[:start], sample[start]
+    start = next(at for at, row in enumerate(head) if is_sample(row))
+    first, above = head[start], [_uncommented(row, separator) for row in head[:start]]
+    if notes.options.header:
+        if not (header := stated_header(head, notes.name, notes.options)):
+            return None, first.line
+        below = [row for row in head if row.line > header.line]
+        return with_row_names(_uncommented(header, separator), below, separator), header.line + 1
+    above = [with_row_names(row, head[start:], separator) for row in above]
     complete = [row for row in above if all(row.cell(at) for at in numeric if at or len(numeric) == 1)]
     with_ids = [row for row in complete if any(cell and is_id_name(cell.lower()) for cell in row.cells)]
     if complete:
         header = with_ids[-1] if with_ids else complete[0]
         return header, header.line + 1
-    if _is_a_header_of_numbers(first, sample[start + 1 :]):
+    if _is_a_header_of_numbers(first, head[start + 1 :]):
         return first, first.line + 1
     # Two columns under one name may be a single column with decimal commas.
-    if doubtful := [row for row in above if len(numeric) < 3 or sum(map(_is_number, row.cells)) > 1]:
+    if unclear := [row for row in above if len(numeric) < 3 or sum(map(_is_number, row.cells)) > 1]:
         raise InputError(
-            f"{name}, line {doubtful[0].line} is neither a whole row nor a name for each column."
+            f"{notes.name}, line {unclear[0].line} is neither a whole row nor a name for each column."
         )
     return None, first.line
+
+
+def _uncommented(row: Row, separator: str) -> Row:
+    """numpy.savetxt writes its header as a comment."""
+    if row.cells[0].startswith("# ") or (row.cells[0], separator) == ("#", " "):
+        first = row.cells[0].removeprefix("#").strip()
+        return Row.of(row.line, [first] * bool(first) + row.cells[1:])
+    return row
 
 
 def _is_a_header_of_numbers(row: Row, below: Sequence[Row]) -> bool:
@@ -196,7 +258,7 @@ def _titles(name: str, header: Row | None, sample: Sequence[Row], numeric: Seque
         # Unnamed columns get names without digits, which would make them look like dimensions.
         return [title or (f"unnamed{'_' * at}" if at else "") for at, title in enumerate(titles)]
     width = max(len(row.cells) for row in sample if len(row.cells) <= len(sample[0].cells))
-    return [f"column {at + 1}" for at in range(max(width, numeric[-1] + 1))]
+    return numbered_titles(max(width, numeric[-1] + 1))
 
 
 def _number(cell: str) -> float:

@@ -8,25 +8,23 @@ import numpy as np
 
 from dcorlab.base.errors import InputError
 from dcorlab.data._wording import counted, quoted, shortened, some_of
-from dcorlab.data.embeddings._columns import counts_rows
-from dcorlab.data.embeddings._files import Embeddings
+from dcorlab.data.embeddings._ids import counts_rows
+from dcorlab.data.embeddings._record import Embeddings
 from dcorlab.data.files import as_text
-from dcorlab.data.labels.classes import (
-    LABEL_NAMES,
-    LONGEST_ID,
-    SEEDED_SPLIT,
-    disagreements,
-    is_usable_split,
-    seeded_split,
-)
+from dcorlab.data.labels.classes import LABEL_NAMES, LONGEST_ID, disagreements
+from dcorlab.data.labels.columns import Columns
 from dcorlab.data.labels.names import AMBIGUOUS, NOT_FOUND, ImageFinder
-from dcorlab.data.samples import LabelColumn, Samples
+from dcorlab.data.samples import Ids, LabelColumn, Samples
+from dcorlab.data.splits import is_usable_split
 from dcorlab.data.text import ROW_NUMBERS
+from dcorlab.specs.reading import NONE
+
+_Lead = Embeddings | Samples
 
 
 @dataclass(frozen=True, eq=False)
 class Aligned:
-    """Row i of every array is sample i of `samples`. The lists have an entry for each file."""
+    """The lists have an entry for each file."""
 
     samples: Samples  # the dataset, if any, with the files' labels and groups
     pairs: list[tuple[Embeddings, np.ndarray]]  # each file, and its row for each sample
@@ -35,111 +33,125 @@ class Aligned:
 
     @property
     def values(self) -> list[np.ndarray]:
-        return [_ordered(file.values, order) for file, order in self.pairs]
-
-    @property
-    def layers(self) -> list[dict[str, np.ndarray]]:
-        return [{key: _ordered(file.layers[key], order) for key in file.layers} for file, order in self.pairs]
-
-    @property
-    def ids(self) -> tuple[str, ...]:
-        return self.samples.ids
-
-    @property
-    def labels(self) -> Mapping[str, LabelColumn]:
-        return self.samples.labels
+        """Each file's embeddings, whole and in memory, in the order of the samples."""
+        return [file.values[order] for file, order in self.pairs]
 
 
-def align(files: Sequence[Embeddings], images: Samples | None = None) -> Aligned:
+def align(files: Sequence[Embeddings], dataset: Samples | None = None) -> Aligned:
     """Put the rows of `files` in the order of the dataset or, without one, of the first file with ids.
 
     Rows are matched by id. A file without ids is matched by position, where only one order is possible.
     """
-    warnings = [text for file in files for text in file.warnings]
-    with_ids = sorted((file for file in files if file.ids is not None), key=lambda file: file.is_index)
-    lead = images if images is not None else (with_ids or files)[0]
-    ids = lead.ids or tuple(map(str, range(len(lead))))
-    files = [file if file is lead else _trusted(file, lead, warnings) for file in files]
-    orders = [_row_order(file, lead) for file in files]
+    with_ids = sorted((file for file in files if file.ids is not None), key=_is_only_counted)
+    lead = dataset if dataset is not None else (with_ids or files)[0]
+    has_ids = [file.ids is not None and (file is lead or _has_real_ids(file, lead)) for file in files]
+    orders = [
+        _order_by_id(file, lead) if by_id else _order_by_position(file, lead)
+        for file, by_id in zip(files, has_ids, strict=True)
+    ]
     pairs = list(zip(files, orders, strict=True))
-    if by_position := [file.name for file in files if file.ids is None and file is not lead]:
-        if images is None and (moved := [file.name for file, order in pairs if not _is_unmoved(order)]):
-            raise InputError(
-                f"{by_position[0]} has no ids, and {lead.name} and {moved[0]} are in different orders, "
-                "so its rows cannot be matched. Add an id column."
-            )
-        warnings.append(
-            f"With no ids in {some_of(by_position)}, rows are matched to {lead.name} by position."
+    moved = [file.name for file, order in pairs if not _is_unmoved(order)]
+    if dataset is None and moved and not all(has_ids):
+        raise InputError(
+            f"{files[has_ids.index(False)].name} has no ids, and {lead.name} and {moved[0]} are in different "
+            "orders, so its rows cannot be matched. Add an id column."
         )
 
-    labels, others = (dict(images.labels), dict(images.other_columns)) if images is not None else ({}, {})
-    is_unsure = bool(by_position) or any(file.is_index for file in files)
-    is_counted = is_unsure or counts_rows(ids) or any(counts_rows(file.ids or ()) for file in files)
+    warnings: list[str] = []
+    is_unsure = not all(has_ids) or any(map(_is_only_counted, files))
+    is_counted = is_unsure or any(counts_rows(each.ids or ()) for each in (lead, *files))
+    columns = Columns.of(dataset) if dataset is not None else Columns()
     for file, order in pairs:
-        earlier = others | labels
-        for title, column in {**file.other_columns, **file.labels}.items():
-            column = column.select(order)
-            if is_counted and (rival := _reordered(title, column, earlier)):
-                raise _out_of_order(file, title, disagreements(rival, column))
-            if title not in file.labels:
-                others.setdefault(title, column)
-            elif labels.setdefault(title, column) is not column and (
-                count := disagreements(labels[title], column)
-            ):
-                if is_unsure and not set(labels[title].classes).isdisjoint(column.classes):
-                    raise _out_of_order(file, title, count)
-                warnings.append(
-                    f"In {counted(count, 'row')}, {file.name} has another {quoted(title)}, which is not used."
-                )
+        _add_columns(columns, file, order, is_unsure, is_counted, warnings)
+    if dataset is None:
+        samples = _joined_samples(lead, columns, pairs)
+    else:
+        samples = replace(dataset, **columns.as_fields())
 
-    if images is None:
-        held_out, source = seeded_split(len(ids), labels), SEEDED_SPLIT
-        for file, order in reversed(pairs):  # the first usable one holds
-            if file.held_out is not None and is_usable_split(file.held_out[order], labels):
-                held_out, source = file.held_out[order], f"as {file.name} says"
-        name = files[0].name if len(files) == 1 else f"the join of {some_of([file.name for file in files])}"
-        images = Samples(
-            name, ids, {}, held_out, None, np.arange(len(ids)), layout="embeddings", split_source=source
-        )
-    for file, order in pairs:
-        if file.held_out is not None and np.any(file.held_out[order] != images.held_out):
-            warnings.append(f"The split in {file.name} is not used ({images.split_source}).")
     facts = [file.facts for file in files]
-    for file, known in zip(files, facts, strict=True):
+    for (file, order), by_id, known in zip(pairs, has_ids, facts, strict=True):
         if file is not lead:
-            known["paired"] = f"with {lead.name}, by {'position' if file.ids is None else 'id'}"
-    return Aligned(replace(images, labels=labels, other_columns=others), pairs, facts, tuple(warnings))
+            way = "id" if by_id else "position" + ", in ImageFolder's order" * _has_class_folders(lead)
+            known["paired"] = f"with {lead.name}, by {way}"
+        if file.held_out is not None and np.any(file.held_out[order] != samples.held_out):
+            known["split"] = f"not used ({samples.split_source})"
+    return Aligned(samples, pairs, facts, tuple(warnings))
 
 
-def _trusted(file: Embeddings, lead: Embeddings | Samples, warnings: list[str]) -> Embeddings:
-    """A default index says nothing of the order, unless `lead` has those very numbers in another."""
-    if not file.is_index:
-        if (
-            lead.notes.get("ids") == ROW_NUMBERS
-            and file.ids
-            and file.ids[0].isdigit()
-            and not counts_rows(file.ids)
+def _joined_samples(lead: _Lead, columns: Columns, pairs: Sequence[tuple[Embeddings, np.ndarray]]) -> Samples:
+    names = [file.name for file, _ in pairs]
+    name = names[0] if len(names) == 1 else f"the join of {some_of(names)}"
+    undivided = Samples.of_rows(name, lead.ids or Ids.counting(len(lead)), {}, np.zeros(len(lead), bool))
+    samples = replace(undivided, **columns.as_fields())
+    for file, order in pairs:
+        if file.held_out is not None and is_usable_split(file.held_out[order], samples.strata()):
+            return replace(samples, held_out=file.held_out[order], split_source=f"as {file.name} says")
+    return samples.split_again()
+
+
+def _add_columns(
+    columns: Columns,
+    file: Embeddings,
+    order: np.ndarray,
+    is_unsure: bool,
+    is_counted: bool,
+    warnings: list[str],
+) -> None:
+    """Those that are new. Where the ids prove nothing, one that is already there must agree."""
+    earlier = columns.other_columns | columns.labels
+    for title, column in {**file.other_columns, **file.labels}.items():
+        column = column.select(order)
+        if is_counted and (rival := _reordered(title, column, earlier)):
+            raise _out_of_order(file, title, disagreements(rival, column))
+        if title not in file.labels:
+            columns.other_columns.setdefault(title, column)
+        elif (first := columns.labels.setdefault(title, column)) is not column and (
+            count := disagreements(first, column)
         ):
+            if is_unsure and not set(first.classes).isdisjoint(column.classes):
+                raise _out_of_order(file, title, count)
             warnings.append(
-                f"{lead.name} has no ids, so those of {file.name} are taken as its {ROW_NUMBERS}."
+                f"In {counted(count, 'row')}, {file.name} has another {quoted(title)}, which is not used."
             )
-        return file
-    with suppress(InputError):
-        if not _is_unmoved(_row_order(file, lead)):
-            warnings.append(
-                f"The row numbers of {file.name} are taken as the ids of {lead.name}. "
-                "The reading option 'id=none' pairs them by position."
+    for title, values in file.table.quantities.items():
+        known = columns.quantities.setdefault(title, values[order])
+        differs = ~np.isclose(known, values[order], equal_nan=True)
+        if is_counted and differs.any() and np.allclose(np.sort(known), np.sort(values), equal_nan=True):
+            raise _out_of_order(file, title, int(differs.sum()))
+    settled = {*columns.labels, *columns.quantities}
+    unsettled = file.table.unsettled | columns.unsettled
+    columns.unsettled = {title: question for title, question in unsettled.items() if title not in settled}
+    columns.default_label = columns.default_label or file.table.default_label
+
+
+def _is_only_counted(each: _Lead) -> bool:
+    """Whether its ids are row numbers that nobody chose as ids."""
+    if isinstance(each, Samples):
+        return each.notes.get("ids") == ROW_NUMBERS
+    return each.has_saved_index and counts_rows(each.ids or ())
+
+
+def _has_real_ids(file: Embeddings, lead: _Lead) -> bool:
+    """Row numbers are no ids. Beside the same numbers in another order, they could be."""
+    is_counted = _is_only_counted(file)
+    if is_counted or (file.has_saved_index and _is_only_counted(lead)):
+        is_moved = False
+        with suppress(InputError):
+            is_moved = not _is_unmoved(_order_by_id(file, lead))
+        if is_moved:
+            raise InputError(
+                f"The rows of {file.name} and {lead.name} have the same numbers in different orders. Give "
+                f"{file.name} the reading option 'id=index' to pair them by number, or 'id=none' by position."
             )
-            return file
-    return replace(file, ids=None)
+    return not is_counted
 
 
 def _reordered(title: str, column: LabelColumn, earlier: Mapping[str, LabelColumn]) -> LabelColumn | None:
-    """An earlier column of which this seems to be a shuffled copy, under whatever name or coding."""
+    """An earlier column of which this is a shuffled copy, under whatever name or coding."""
     for name, rival in earlier.items():
         is_same = name == title or (title not in earlier and {name, title} <= set(LABEL_NAMES))
         sizes = [sorted(np.bincount(each.codes + 1).tolist()) for each in (rival, column)] if is_same else []
-        # Columns of measurements differ from model to model, with every value once.
+        # Columns in which every value stands once always have equal sizes.
         is_copy = rival.classes == column.classes or 2 * len(column.classes) <= len(column.codes)
         if is_same and is_copy and sizes[0] == sizes[1] and disagreements(rival, column):
             return rival
@@ -157,21 +169,36 @@ def _is_unmoved(order: np.ndarray) -> bool:
     return bool(np.all(order == np.arange(len(order))))
 
 
-def _ordered(values: np.ndarray, order: np.ndarray) -> np.ndarray:
-    return values if len(order) == len(values) and _is_unmoved(order) else values[order]
+def _has_class_folders(lead: _Lead) -> bool:
+    return isinstance(lead, Samples) and lead.layout.startswith("class folders")
 
 
-def _row_order(file: Embeddings, lead: Embeddings | Samples) -> np.ndarray:
-    """For each sample of `lead`, its row in `file`."""
-    if file.ids is None or lead.ids is None:
-        if len(file) != len(lead):
-            raise InputError(
-                f"{file.name} has {counted(len(file), 'row')}, but {lead.name} has {len(lead):,}. "
-                "Without ids, the lengths must be equal."
-            )
+def _order_by_position(file: Embeddings, lead: _Lead) -> np.ndarray:
+    if len(file) != len(lead):
+        is_turned = file.values.shape[1] == len(lead)
+        advice = " The reading option 'numbers=transposed' makes its columns the samples." * is_turned
+        raise InputError(
+            f"{file.name} has {counted(len(file), 'row')}, but {lead.name} has {len(lead):,}. "
+            f"Without ids, the lengths must be equal.{advice}"
+        )
+    if (other := lead.notes.get("other order")) and file.options.id != NONE:
+        raise InputError(
+            f"{file.name} has no ids, and its rows may follow the sorted names of {lead.name}, or {other}. "
+            "Add the file names as ids; the reading option 'id=none' confirms the sorted names."
+        )
+    if not _has_class_folders(lead):
         return np.arange(len(file))
+    # torchvision sorts the classes, then the folders in each, then the files in each.
+    places = [(sample.partition("/")[0], *sample.rpartition("/")[::2]) for sample in lead.ids or ()]
+    return np.argsort(sorted(range(len(places)), key=places.__getitem__))
 
-    known = lead.ids + (lead.unreadable if isinstance(lead, Samples) else ())
+
+def _order_by_id(file: Embeddings, lead: _Lead) -> np.ndarray:
+    """For each sample of `lead`, its row in `file`."""
+    assert file.ids is not None and lead.ids is not None
+    if file.ids == lead.ids:
+        return np.arange(len(file))
+    known = [*lead.ids, *(lead.unreadable if isinstance(lead, Samples) else ())]
     positions = {sample: position for position, sample in enumerate(known)}
     found = np.array([positions.get(sample, NOT_FOUND) for sample in file.ids])
     if isinstance(lead, Samples) and np.any(found == NOT_FOUND):

@@ -9,7 +9,7 @@ import numpy as np
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import counted, quoted, some_of
-from dcorlab.data.delimited import find_separator, open_text, read_rows
+from dcorlab.data.delimited import Delimited, open_text
 from dcorlab.data.files import as_text
 from dcorlab.data.labels.layouts import Layout
 
@@ -63,12 +63,12 @@ def _clevr4(file: Path, name: str, paths: Sequence[str]) -> Layout:
 
 
 def _tiny_imagenet(file: Path, name: str, paths: Sequence[str]) -> Layout:
-    wnids = {_stem(row.cell(0)): row.cell(1) for row in read_rows(file, name, "\t")}
+    wnids = {_stem(row.cell(0)): row.cell(1) for row in Delimited(file, name, "\t")}
     return _with_training_folders("TinyImageNet", name, paths, wnids)
 
 
 def _imagenet(file: Path, name: str, paths: Sequence[str]) -> Layout:
-    rows = read_rows(file, name, find_separator(file, name))
+    rows = Delimited.open(file, name)
     wnids = {_stem(row.cell(0)): row.cell(1).partition(" ")[0] for row in rows}
     return _with_training_folders("ImageNet", name, paths, wnids)
 
@@ -85,7 +85,7 @@ def _imagenet_devkit(file: Path, name: str, paths: Sequence[str]) -> Layout | No
     except Exception as error:  # scipy raises many types on a damaged file
         raise InputError(f"The numbers in {name} need the devkit's meta.mat beside it, intact.") from error
     wnids = {}
-    for row in read_rows(file, name, ","):
+    for row in Delimited(file, name, ","):
         if row.cell(0) not in by_number:
             raise InputError(f"{name}, line {row.line}: meta.mat has no class {quoted(row.cell(0))}.")
         wnids[f"{_IMAGENET_PREFIX}{row.line:08d}"] = by_number[row.cell(0)]

@@ -47,7 +47,7 @@ def _folder_column(
     assert layout.folders
     texts = [layout.folders[at] for at in kept]
     merges: list[str] = []
-    column = label_column(name, texts, merges)
+    column = label_column(texts, merges)
     if merges:
         parents = (f"/{ids[at]}".partition(f"/{layout.folders[at]}/")[0] for at in kept)
         places = set(zip(parents, column.codes.tolist(), texts, strict=True))

@@ -23,7 +23,7 @@ LABEL_NAMES = ("label", "labels", "class", "category", "target")
 LONGEST_ID = 300
 
 _SPLIT_NAMES = ("split", "set", "subset", "partition")
-_NUMBER = re.compile(r"[-+]?(\d{1,30}\.?\d{0,30}|\.\d{1,30})(e[-+]?\d{1,2})?", re.IGNORECASE | re.ASCII)
+NUMBER = re.compile(r"[-+]?(\d{1,30}\.?\d{0,30}|\.\d{1,30})(e[-+]?\d{1,2})?", re.IGNORECASE | re.ASCII)
 _MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "<na>"})
 _FEW_CLASSES = 20
 _LONGEST_CLASS = 150
@@ -32,16 +32,18 @@ _SPLIT_FLAG = re.compile(r"is[_ ]?(train|val|test)\w*")
 _ID_NAME = re.compile(r"(.*[_ .-])?(id|idx|index)")
 
 
-def label_column(name: str, texts: Sequence[str], warnings: list[str]) -> LabelColumn:
-    """Classes in sorted order; an empty text is unlabelled. Spellings of one word become one class."""
+def label_column(texts: Sequence[str], merges: list[str]) -> LabelColumn:
+    """Classes in sorted order; an empty text is unlabelled.
+
+    Spellings of one word become one class, and are added to `merges`.
+    """
     spellings = defaultdict(list)
     for text, _ in sorted(Counter(texts).items(), key=lambda item: (-item[1], item[0].swapcase())):
         if text:
-            spellings[_word(text)].append(text)
-    numeric = all(map(_NUMBER.fullmatch, spellings))
+            spellings[word_of(text)].append(text)
+    numeric = all(map(NUMBER.fullmatch, spellings))
     groups = [spellings[word] for word in sorted(spellings, key=float if numeric else str)]
-    if merged := [" = ".join(group) for group in groups if len(group) > 1]:
-        warnings.append(f"In {quoted(name)}, these spellings count as one class: {some_of(merged)}.")
+    merges += [" = ".join(group) for group in groups if len(group) > 1]
     codes = {"": UNLABELLED} | {text: code for code, group in enumerate(groups) for text in group}
     classes = tuple(shortened(group[0], _LONGEST_CLASS) for group in groups)
     return LabelColumn(classes, np.array([codes[text] for text in texts], dtype=np.int64))
@@ -68,7 +70,7 @@ def sort_columns(
         if (too_varied or (holds_ids and len(exact.classes) == len(exact.codes))) and name not in named:
             others[name] = exact
             continue
-        labels[name] = label_column(name, _tidy_numbers(columns[name]), merges)
+        labels[name] = label_column(_tidy_numbers(columns[name]), merges)
         if merges and holds_ids:
             labels[name], merges = exact, []
         notes.warnings += merges
@@ -100,7 +102,7 @@ def disagreements(first: LabelColumn, second: LabelColumn) -> int:
     """Rows labelled differently. With no class in common, as 0 and `cat`, each must have one counterpart."""
     pairs = Counter(zip(first.codes.tolist(), second.codes.tolist(), strict=True))
     pairs = Counter({pair: count for pair, count in pairs.items() if UNLABELLED not in pair})
-    names = [[_word(name) for name in column.classes] for column in (first, second)]
+    names = [[word_of(name) for name in column.classes] for column in (first, second)]
     if not set(names[0]).isdisjoint(names[1]):
         return sum(count for (one, other), count in pairs.items() if names[0][one] != names[1][other])
     rarest_first = pairs.most_common()[::-1]
@@ -114,7 +116,7 @@ def take_split(
     known = {"", *TRAINING_WORDS, *HELD_OUT_WORDS}
     usual = [name for name in _SPLIT_NAMES if any(columns.get(name, ()))]
     for name in notes.named("split", columns) if notes.options.split else usual:
-        spelled = {text: _word(text) for text in set(columns[name])}
+        spelled = {text: word_of(text) for text in set(columns[name])}
         words = [spelled[text] for text in columns[name]]
         named = notes.named("held_out", set(words))
         if named or set(words) <= known:
@@ -175,7 +177,7 @@ def seeded_split(count: int, labels: Mapping[str, LabelColumn]) -> np.ndarray:
     return held_out
 
 
-def _word(text: str) -> str:
+def word_of(text: str) -> str:
     visible = "".join(filter(str.isprintable, " ".join(text.replace("−", "-").split())))
     if len(visible) == 1:  # sets of handwritten characters tell "a" from "A"
         return visible
@@ -185,7 +187,7 @@ def _word(text: str) -> str:
 def _tidy_numbers(texts: Sequence[str]) -> Sequence[str]:
     """In a column of numbers, 3.0 is 3 and NaN is unlabelled: pandas writes both once a cell is empty."""
     given = {text for text in set(texts) if text and text.lower() not in _MISSING}
-    if not given or not all(map(_NUMBER.fullmatch, given)):
+    if not given or not all(map(NUMBER.fullmatch, given)):
         return texts
     tidy = {text: text if text.isdigit() else f"{Decimal(text).normalize():f}" for text in given}
     if len(set(tidy.values())) < len(tidy) and any(re.search(r"\.\d*[1-9]0+$", text) for text in given):

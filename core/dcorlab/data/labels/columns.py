@@ -1,0 +1,189 @@
+"""Which of a table's columns hold classes, quantities or neither, and which is the default label."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, Self
+
+import numpy as np
+
+from dcorlab.base.errors import InputError
+from dcorlab.data._notes import Notes
+from dcorlab.data._wording import quoted, some_of
+from dcorlab.data.labels.classes import LABEL_NAMES, NUMBER, exact_column, label_column
+from dcorlab.data.labels.split_names import SPLIT_NAMES
+from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples
+
+_FEW_CLASSES = 20
+_MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>"})
+_GROUP_NAME = re.compile(r"(patient|subject|participant|session|user|video|group)[_ .-]?id|groups?|fold")
+_ID_NAME = re.compile(r"(.*[_ .-])?(id|idx|index)")
+_CLASS_NAME = re.compile(r".*(class|categor|cluster|identity).*")
+_CODE_NAME = re.compile(r".*(label|target).*|y")
+
+
+@dataclass
+class Columns:
+    """What is known of each sample beside its content, under the names that `Samples` gives it."""
+
+    labels: dict[str, LabelColumn] = field(default_factory=dict)
+    quantities: dict[str, np.ndarray] = field(default_factory=dict)
+    unsettled: dict[str, str] = field(default_factory=dict)  # the question to ask before one is a label
+    other_columns: dict[str, LabelColumn] = field(default_factory=dict)  # no labels, but may be groups
+    default_label: str | None = None
+
+    @classmethod
+    def of(cls, samples: Samples) -> Self:
+        kinds = samples.labels, samples.quantities, samples.unsettled, samples.other_columns
+        columns = cls(*map(dict, kinds))
+        columns.default_label = next(iter(columns.titles), None) if samples.has_default_label else None
+        return columns
+
+    @property
+    def titles(self) -> list[str]:
+        """Those that a label may come from."""
+        return [*self.labels, *self.quantities, *self.unsettled]
+
+    def as_fields(self) -> dict[str, Any]:
+        """Keywords for `Samples`."""
+        labels = dict(sorted(self.labels.items(), key=lambda item: item[0] != self.default_label))
+        fields = vars(self) | {"labels": labels}
+        default = fields.pop("default_label")
+        return fields | {"has_default_label": default == next(iter([*labels, *self.titles]), None)}
+
+
+def sort_columns(
+    cells: Mapping[str, Sequence[str]], notes: Notes, held_out: np.ndarray | None = None
+) -> Columns:
+    """`held_out` is the file's own split, if it has one."""
+    columns = Columns()
+    as_classes, as_quantities = notes.named("labels", cells), notes.named("quantities", cells)
+    for title, texts in cells.items():
+        exact = exact_column(texts)
+        numbers = _numbers(exact.classes)
+        if title in as_quantities:
+            columns.quantities[title] = _quantity(title, exact, numbers, notes)
+        elif declared := notes.declared_classes.get(title):
+            columns.labels[title] = _recoded(exact, declared)
+        elif numbers is not None and _are_measurements(exact, numbers):
+            columns.quantities[title] = _quantity(title, exact, numbers, notes)
+            if _repeats(exact):
+                columns.other_columns[title] = exact
+        elif title in as_classes:
+            columns.labels[title] = _classes(title, exact, numbers is not None, held_out, notes)
+        elif numbers is not None and _may_be_measurements(title, exact, numbers):
+            columns.other_columns[title] = exact
+            columns.unsettled[title] = (
+                f"In {notes.name}, {quoted(title)} holds {len(numbers):,} different whole numbers. Add the "
+                f"reading option 'quantities={title}' if they are measurements, or 'labels={title}' for classes."
+            )
+        elif _identifies(title, exact):
+            columns.other_columns[title] = exact
+        else:
+            columns.labels[title] = _classes(title, exact, numbers is not None, held_out, notes)
+    empty = [title for title, column in columns.labels.items() if not column.classes]
+    notes.leave_out(empty, "empty")
+    columns.labels = {title: column for title, column in columns.labels.items() if title not in empty}
+    _add_one_hot_label(columns, cells, notes)
+    columns.default_label = _default(columns, notes)
+    return columns
+
+
+def _default(columns: Columns, notes: Notes) -> str | None:
+    titles = columns.titles
+    constant = [title for title, column in columns.labels.items() if len(column.classes) < 2]
+    varied = [title for title in titles if title not in constant]
+    declared = [title for title in varied if title in notes.declared_classes]
+    if stated := notes.label_titles(titles) or [title for title in LABEL_NAMES if title in varied]:
+        return stated[0]
+    likely = [title for title in varied if title not in SPLIT_NAMES and not _GROUP_NAME.fullmatch(title)]
+    candidates = declared or likely or titles
+    return candidates[0] if len(candidates) == 1 else None
+
+
+def _numbers(classes: Sequence[str]) -> np.ndarray | None:
+    """Each class as a number, with NaN for a missing one; None unless they are numbers."""
+    if not all(NUMBER.fullmatch(text) or text.lower() in _MISSING for text in classes):
+        return None
+    numbers = np.fromiter((np.nan if text.lower() in _MISSING else float(text) for text in classes), float)
+    return None if np.isnan(numbers).all() else numbers
+
+
+def _quantity(title: str, exact: LabelColumn, numbers: np.ndarray | None, notes: Notes) -> np.ndarray:
+    if numbers is None:
+        words = [text for text in exact.classes if not NUMBER.fullmatch(text)]
+        raise InputError(f"In {notes.name}, {quoted(title)} is no quantity: it holds {some_of(words)}.")
+    return np.append(numbers, np.nan)[exact.codes]
+
+
+def _repeats(column: LabelColumn) -> bool:
+    return 2 * len(column.classes) <= np.count_nonzero(column.codes != UNLABELLED)
+
+
+def _are_measurements(exact: LabelColumn, numbers: np.ndarray) -> bool:
+    """Fractions, but for a few levels that repeat, such as doses, and for codes such as 1.1 and 1.10."""
+    is_few = len(numbers) <= _FEW_CLASSES
+    return bool(np.any(numbers % 1 > 0)) and not (is_few and (_repeats(exact) or _are_codes(exact.classes)))
+
+
+def _are_codes(texts: Collection[str]) -> bool:
+    given = [text for text in texts if text.lower() not in _MISSING]
+    return len(set(map(float, given))) < len(given) and any(re.search(r"\.\d*[1-9]0+$", t) for t in given)
+
+
+def _may_be_measurements(title: str, exact: LabelColumn, numbers: np.ndarray) -> bool:
+    """Many whole numbers, unless the column's name makes them ids, classes, or classes counted from 0."""
+    if len(numbers) <= _FEW_CLASSES or any(
+        name.fullmatch(title) for name in (_ID_NAME, _GROUP_NAME, _CLASS_NAME)
+    ):
+        return False
+    is_counted = -1 <= np.nanmin(numbers) <= 1 + np.nanmax(numbers) / 50
+    return not (_CODE_NAME.fullmatch(title) and is_counted and not _identifies(title, exact))
+
+
+def _identifies(title: str, exact: LabelColumn) -> bool:
+    """Whether nearly every sample has a value of its own."""
+    too_varied = len(exact.classes) > max(_FEW_CLASSES, 0.9 * np.sum(exact.codes != UNLABELLED))
+    return bool(too_varied or (_ID_NAME.fullmatch(title) and len(exact.classes) == len(exact.codes)))
+
+
+def _classes(
+    title: str, exact: LabelColumn, is_numeric: bool, held_out: np.ndarray | None, notes: Notes
+) -> LabelColumn:
+    missing = {text for text in exact.classes if text.lower() in _MISSING}
+    if all(re.fullmatch("[A-Z]{2}", text) for text in exact.classes):
+        missing = set()  # NA is North America, or Namibia
+    tidy = {text: "" if text in missing else text for text in exact.classes}
+    if is_numeric and not _are_codes(exact.classes):  # pandas writes 3.0 once a cell is empty
+        tidy = {
+            key: text if text.isdigit() or not text else f"{Decimal(text).normalize():f}"
+            for key, text in tidy.items()
+        }
+    spellings = [*tidy.values(), ""]
+    if "-1" in spellings:
+        is_hidden = (np.array(spellings) == "-1")[exact.codes]
+        if is_hidden.all() or (held_out is not None and held_out[is_hidden].all()):
+            spellings = ["" if text == "-1" else text for text in spellings]
+            notes.note("unlabelled", f"-1 in {quoted(title)}, which no sample to train on has")
+    texts, merges = [spellings[code] for code in exact.codes.tolist()], list[str]()
+    column = label_column(texts, merges)
+    if merges and _ID_NAME.fullmatch(title):
+        return exact_column(texts)
+    if merges:
+        notes.note("spellings of one class", f"{some_of(merges)} in {quoted(title)}")
+    return column
+
+
+def _recoded(exact: LabelColumn, classes: Sequence[str]) -> LabelColumn:
+    """Numbers that stand for the `classes` which the file lists. Any other, such as -1, is unlabelled."""
+    known = {str(code): code for code in range(len(classes))}
+    codes = np.array([known.get(text, UNLABELLED) for text in (*exact.classes, "")])[exact.codes]
+    return LabelColumn(tuple(classes) if codes.max() >= 0 else (), codes)
+
+
+def _add_one_hot_label(columns: Columns, titles: Collection[str], notes: Notes) -> None:
+    flags = {title: column.codes for title, column in columns.labels.items() if column.classes == ("0", "1")}
+    if len(flags) == len(columns.labels) > 2 and "label" not in titles and np.all(sum(flags.values()) == 1):
+        columns.labels["label"] = LabelColumn(tuple(flags), np.argmax(list(flags.values()), axis=0))
+        notes.facts["one-hot"] = f"'label' is made of {some_of(list(flags))}"

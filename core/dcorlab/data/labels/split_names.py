@@ -1,0 +1,70 @@
+"""A dataset's own split, as the names of its folders and files or a column of its table give it."""
+
+import re
+from collections.abc import MutableMapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dcorlab.base.errors import InputError
+from dcorlab.data._notes import Notes
+from dcorlab.data._wording import quoted, some_of
+from dcorlab.data.labels.classes import word_of
+from dcorlab.data.samples import UNLABELLED, Samples
+from dcorlab.data.splits import is_usable_split
+from dcorlab.specs.reading import NONE
+
+SPLIT_NAMES = ("split", "set", "subset", "partition")
+TRAINING_WORDS = ("train", "training", "trainval")
+HELD_OUT_WORDS = ("val", "valid", "validation", "dev", "eval", "evaluation", "test", "testing", "holdout")
+SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(TRAINING_WORDS + HELD_OUT_WORDS)})(?:set|data)?(?![a-z])")
+
+_KNOWN = {"", *TRAINING_WORDS, *HELD_OUT_WORDS}
+
+
+def split_word(name: str) -> str:
+    """`train` for train_labels.csv; empty if `name` speaks of no split, or of several."""
+    words = SPLIT_WORD.findall(name.lower())
+    return words[0] if len(words) == 1 and words != ["trainval"] else ""
+
+
+def take_split(
+    columns: MutableMapping[str, Sequence[str]], notes: Notes, otherwise: np.ndarray | None = None
+) -> np.ndarray | None:
+    """Remove the column that says `train` or `test` of each row, and return which rows it holds out."""
+    usual = [title for title in SPLIT_NAMES if any(columns.get(title, ()))]
+    usual += [title for title, texts in columns.items() if _holds_both_sides(texts)]
+    for title in notes.named("split", columns) if notes.options.split else dict.fromkeys(usual):
+        words = {text: word_of(text) for text in set(columns[title])}
+        named = notes.named("held_out", set(words.values()))
+        if named or set(words.values()) <= _KNOWN:
+            texts = columns.pop(title)
+            held_out = np.fromiter((words[text] in (named or HELD_OUT_WORDS) for text in texts), bool)
+            return held_out if otherwise is None else np.where(list(map(bool, texts)), held_out, otherwise)
+        unknown = some_of(sorted(set(words.values()) - _KNOWN))
+        reason = f"{quoted(title)} holds {unknown}; the reading option 'held_out' names those to hold out"
+        if notes.options.split:
+            raise InputError(f"In {notes.name}, {reason}.")
+        notes.note("split not used", reason)
+    return None
+
+
+def with_own_split(samples: Samples, held_out: np.ndarray | None, source: str, notes: Notes) -> Samples:
+    """With the split `held_out` where it is usable, and else with a random one."""
+    if held_out is None or notes.options.split == NONE:
+        return samples.split_again()
+    codes = samples.strata()
+    if not is_usable_split(held_out, codes):
+        notes.note("split not used", "the dataset's own has no labelled samples on one side")
+        return samples.split_again()
+    unseen = np.setdiff1d(codes[held_out], np.append(codes[~held_out], UNLABELLED))
+    if len(unseen):
+        names = some_of([samples.column().classes[code] for code in unseen])
+        notes.warnings.append(f"Held out, but never trained on: the classes {names}.")
+    return replace(samples, held_out=held_out, split_source=source)
+
+
+def _holds_both_sides(texts: Sequence[str]) -> bool:
+    if not all(text.lower() in _KNOWN for text in texts):
+        return False
+    return len({text.lower() in HELD_OUT_WORDS for text in set(texts) if text}) == 2
