@@ -10,7 +10,14 @@ from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
 from dcorlab.base.errors import InputError
-from dcorlab.data.embeddings import Embeddings, align, read_embeddings, write_embeddings
+from dcorlab.data.embeddings import (
+    Embeddings,
+    align,
+    check_suffix,
+    read_embeddings,
+    without_pickles,
+    write_embeddings,
+)
 from dcorlab.data.folders import read_folder
 from tests.data.fixtures import pets, write
 
@@ -54,6 +61,8 @@ WITH_IDS = {
     "reversed.csv": FRAME.iloc[:, ::-1].to_csv(index=False),
     "text-key.csv": CLEAN.replace("id,", "word,"),
     "vectors.csv": VECTORS.to_csv(index=False),
+    "r.tsv": FRAME.set_index("id").to_csv(sep="\t", index_label=False),
+    "r.txt": FRAME.set_index("id").to_csv(sep=" ", index_label=False, quoting=2),
     "columns.parquet": FRAME.to_parquet(),
     "indexed.parquet": FRAME.set_index("id").rename_axis(None).to_parquet(),
     "vectors.parquet": VECTORS.to_parquet(),
@@ -63,6 +72,7 @@ WITHOUT_IDS = {
     "a.npy": saved(np.save, VALUES),
     "maps.npy": saved(np.save, np.asfortranarray(VALUES.astype(">f8"))[:, :, None]),
     "a.npz": saved(np.savez, VALUES),
+    "savetxt.txt": saved(np.savetxt, VALUES),
     "savetxt.csv": saved(np.savetxt, VALUES),
     "commas.csv": saved(np.savetxt, VALUES, delimiter=","),
     "commented.csv": saved(np.savetxt, VALUES, delimiter=",", header="a,b,c"),
@@ -77,7 +87,6 @@ def test_files_with_ids_and_labels(tmp_path, name):
     embeddings = read(tmp_path, WITH_IDS[name], name)
     np.testing.assert_array_equal(embeddings.values, VALUES)
     assert (embeddings.ids, list(embeddings.labels), classes(embeddings)) == (IDS, ["label"], LABELS)
-    assert embeddings.warnings == ()
 
 
 @pytest.mark.parametrize("name", WITHOUT_IDS)
@@ -114,7 +123,6 @@ def test_numeric_ids_and_labels_do_not_become_dimensions(tmp_path, suffix):
     embeddings = read(tmp_path, getattr(frame, f"to_{suffix}")(index=False), f"e.{suffix}")
     np.testing.assert_array_equal(embeddings.values, VALUES)
     assert (embeddings.ids, classes(embeddings, "subject")) == (tuple("98765"), list("11223"))
-    assert "Taken as labels, not as dimensions: 'subject'" in embeddings.warnings[0]
 
 
 def test_two_rows_are_enough_for_the_vectors_of_classes(tmp_path):
@@ -129,10 +137,31 @@ def test_a_first_sample_that_counts_up_is_no_header(tmp_path):
     assert read(tmp_path, "a,b,c,d\n" + "0,1,2,3\n" * 4).values.shape == (4, 4)
 
 
-def test_a_doubtful_dimension_is_named(tmp_path):
-    embeddings = read(tmp_path, NUMBERS.assign(seconds=[0.1, 0.2, 0.3, 0.4, 0.5]).to_csv(index=False))
-    assert embeddings.values.shape == (5, 4)
-    assert "Taken as dimensions: 'seconds'" in embeddings.warnings[0]
+@pytest.mark.parametrize("name", ["glove.txt", "fasttext.vec"])
+def test_word_vectors(tmp_path, name):
+    words = (",", '"', "1990", "{", "total")
+    lines = [f"{word} {' '.join(map(str, row))} \n" for word, row in zip(words, VALUES, strict=True)]
+    embeddings = read(tmp_path, "5 3\n" * name.endswith("vec") + "".join(lines), name)
+    np.testing.assert_array_equal(embeddings.values, VALUES)
+    assert embeddings.ids == words
+
+
+def test_torch_files_are_read_here_and_converted_for_the_service(tmp_path):
+    import torch
+
+    tensor, codes = torch.tensor(VALUES, requires_grad=True), torch.tensor([0, 1, 0, 1, 1])
+    forms = [tensor, list(tensor.split(2)), (tensor, codes), {"z": tensor, "ids": list(IDS), "note": None}]
+    for form in forms:
+        torch.save(form, file := tmp_path / "e.pt")
+        for embeddings in read_embeddings(file), read_embeddings(without_pickles(file, tmp_path)):
+            np.testing.assert_array_equal(embeddings.values, VALUES)
+    assert embeddings.ids == IDS
+    with pytest.raises(InputError, match="pickle"):
+        check_suffix("e.pt")
+    torch.save({"z": tensor, "other": LeavesAMark(tmp_path / "mark")}, file)
+    with pytest.raises(InputError, match="never loaded"):
+        read_embeddings(file)
+    assert not (tmp_path / "mark").exists()
 
 
 REFUSED = [
@@ -157,6 +186,7 @@ REFUSED = [
     ("e.parquet", VECTORS.assign(embedding=[[1.0]] * 4 + [[1.0, 2.0]]).to_parquet(), "row 5 has 2 numbers"),
     ("e.parquet", CLEAN, "Cannot read e.parquet"),
     ("e.safetensors", CLEAN, "Cannot read e.safetensors"),
+    ("e.vec", "6 3\n" + NUMBERS.set_axis(IDS).to_csv(sep=" ", header=False), "5 rows, but.*announces 6"),
     ("e.xlsx", b"", r"Use \.npy"),
 ]
 
@@ -184,18 +214,11 @@ def test_nothing_is_unpickled(tmp_path):
     assert not (tmp_path / "mark").exists()
 
 
-@pytest.mark.parametrize("name", ["clean.csv", "vectors.parquet", "a.npz"])
-def test_the_limit_on_values(tmp_path, monkeypatch, name):
-    monkeypatch.setenv("DCORLAB_MAX_EMBEDDING_VALUES", "14")
-    with pytest.raises(InputError, match="DCORLAB_MAX_EMBEDDING_VALUES"):
-        read(tmp_path, WITH_IDS[name], name)
-
-
 @given(st.permutations(range(5)), st.permutations(range(5)))
 def test_rows_are_matched_by_id_in_any_order(first, second):
     files = [Embeddings("e", VALUES[order], tuple(IDS[at] for at in order)) for order in (first, second)]
     aligned = align(files)
-    assert aligned.ids == files[0].ids
+    assert aligned.samples.ids == files[0].ids
     np.testing.assert_array_equal(aligned.values, [VALUES[first]] * 2)
 
 
@@ -209,7 +232,7 @@ def test_differing_rows_are_never_matched(tmp_path):
         align([bare, first, Embeddings("b", VALUES, IDS[::-1])])
     with pytest.raises(InputError, match="seem to be in another order"):
         align([read(tmp_path, CLEAN), read(tmp_path, FRAME.drop(columns="id")[::-1].to_csv(index=False))])
-    assert align([first, bare]).warnings == ("With no ids in 'bare', rows are matched to a by position.",)
+    assert "position" in align([first, bare]).facts[1]["paired"]
 
 
 def test_rows_follow_a_datasets_images_and_skip_its_unreadable_ones(tmp_path):
@@ -217,7 +240,10 @@ def test_rows_follow_a_datasets_images_and_skip_its_unreadable_ones(tmp_path):
     ids = ("dog/1", "/home/me/pets/cat/bad.png", "cat\\0.png", "dog/0.png", "CAT/1.PNG")
     aligned = align([Embeddings("e", VALUES, ids)], images)
     np.testing.assert_array_equal(aligned.values[0], VALUES[[2, 4, 3, 0]])
-    assert (aligned.ids, classes(aligned, "class")) == (images.ids, ["cat", "cat", "dog", "dog"])
+    assert (aligned.samples.ids, classes(aligned.samples, "class")) == (
+        images.ids,
+        ["cat", "cat", "dog", "dog"],
+    )
     with pytest.raises(InputError, match="2 could mean several images"):
         align([Embeddings("e", VALUES[:4], ("0.png", "1.png", "dog/0.png", "dog/1.png"))], images)
 

@@ -87,7 +87,7 @@ def test_whatever_is_merged_or_unmatched_is_said(tmp_path):
     for expected in (
         "1 row of labels.csv: 'gone.jpg'",
         "1 image: 'images/a5.jpg'",
-        "'cat = CAT'",
+        "cat = CAT",
         "'NA' counts",
     ):
         assert expected in " ".join(images.warnings)

@@ -24,7 +24,7 @@ def open_files(
     files: list[Embeddings] = []
     for name, given in references.items():
         try:
-            file = open_file(given, name, context, keep=[spec.groups, column])
+            file = open_file(given, name, context, keep=[*spec.named_columns(), column])
             if len(spec.models) > 2 and (files or dataset):
                 align([*files[:1], file], dataset)
         except InputError as error:

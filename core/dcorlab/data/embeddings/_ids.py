@@ -58,7 +58,7 @@ def _id_title(columns: Mapping[str, Sequence[str]], notes: Notes) -> str | None:
     if notes.options.id == NONE:
         return None
     if notes.options.id:
-        titles = {"index": "" for title in columns if not title} | {title: title for title in columns}
+        titles = {title or "index": title for title in columns}
         return next((titles[title] for title in notes.named("id", titles)), None)
     labels = notes.label_titles(columns)
     distinct = [key for key, texts in columns.items() if len(set(texts) - {""}) == len(texts)]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import counted, quoted, some_of
-from dcorlab.data.labels.classes import LABEL_NAMES, disagreements, exact_column, label_column, sort_columns
+from dcorlab.data.labels.classes import LABEL_NAMES, disagreements, exact_column, merged_column, sort_columns
 from dcorlab.data.labels.layouts import PART, Layout, doubt_about_classes
 from dcorlab.data.samples import LabelColumn
 
@@ -47,7 +47,7 @@ def _folder_column(
     assert layout.folders
     texts = [layout.folders[at] for at in kept]
     merges: list[str] = []
-    column = label_column(texts, merges)
+    column = merged_column(texts, merges)
     if merges:
         parents = (f"/{ids[at]}".partition(f"/{layout.folders[at]}/")[0] for at in kept)
         places = set(zip(parents, column.codes.tolist(), texts, strict=True))

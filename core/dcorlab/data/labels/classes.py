@@ -32,7 +32,7 @@ _SPLIT_FLAG = re.compile(r"is[_ ]?(train|val|test)\w*")
 _ID_NAME = re.compile(r"(.*[_ .-])?(id|idx|index)")
 
 
-def label_column(texts: Sequence[str], merges: list[str]) -> LabelColumn:
+def merged_column(texts: Sequence[str], merges: list[str]) -> LabelColumn:
     """Classes in sorted order; an empty text is unlabelled.
 
     Spellings of one word become one class, and are added to `merges`.
@@ -47,6 +47,10 @@ def label_column(texts: Sequence[str], merges: list[str]) -> LabelColumn:
     codes = {"": UNLABELLED} | {text: code for code, group in enumerate(groups) for text in group}
     classes = tuple(shortened(group[0], _LONGEST_CLASS) for group in groups)
     return LabelColumn(classes, np.array([codes[text] for text in texts], dtype=np.int64))
+
+
+def label_column(name: str, texts: Sequence[str], warnings: list[str]) -> LabelColumn:
+    return merged_column(texts, warnings)
 
 
 def exact_column(texts: Sequence[str]) -> LabelColumn:
@@ -70,7 +74,7 @@ def sort_columns(
         if (too_varied or (holds_ids and len(exact.classes) == len(exact.codes))) and name not in named:
             others[name] = exact
             continue
-        labels[name] = label_column(_tidy_numbers(columns[name]), merges)
+        labels[name] = merged_column(_tidy_numbers(columns[name]), merges)
         if merges and holds_ids:
             labels[name], merges = exact, []
         notes.warnings += merges

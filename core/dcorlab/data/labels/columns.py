@@ -11,7 +11,7 @@ import numpy as np
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted, some_of
-from dcorlab.data.labels.classes import LABEL_NAMES, NUMBER, exact_column, label_column
+from dcorlab.data.labels.classes import LABEL_NAMES, NUMBER, exact_column, merged_column
 from dcorlab.data.labels.split_names import SPLIT_NAMES
 from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples
 
@@ -76,7 +76,7 @@ def sort_columns(
             columns.other_columns[title] = exact
             columns.unsettled[title] = (
                 f"In {notes.name}, {quoted(title)} holds {len(numbers):,} different whole numbers. Add the "
-                f"reading option 'quantities={title}' if they are measurements, or 'labels={title}' for classes."
+                f"reading option 'quantities={title}' for measurements, or 'labels={title}' for classes."
             )
         elif _identifies(title, exact):
             columns.other_columns[title] = exact
@@ -161,18 +161,15 @@ def _classes(
             for key, text in tidy.items()
         }
     spellings = [*tidy.values(), ""]
-    if "-1" in spellings:
-        is_hidden = (np.array(spellings) == "-1")[exact.codes]
-        if is_hidden.all() or (held_out is not None and held_out[is_hidden].all()):
-            spellings = ["" if text == "-1" else text for text in spellings]
-            notes.note("unlabelled", f"-1 in {quoted(title)}, which no sample to train on has")
     texts, merges = [spellings[code] for code in exact.codes.tolist()], list[str]()
-    column = label_column(texts, merges)
+    column = merged_column(texts, merges)
     if merges and _ID_NAME.fullmatch(title):
         return exact_column(texts)
     if merges:
         notes.note("spellings of one class", f"{some_of(merges)} in {quoted(title)}")
-    return column
+    if held_out is None:  # a test split on its own
+        held_out = np.full(len(texts), len(column.classes) == 1)
+    return column.without_placeholder(held_out)
 
 
 def _recoded(exact: LabelColumn, classes: Sequence[str]) -> LabelColumn:

@@ -13,7 +13,7 @@ from dcorlab.base.errors import InputError
 from dcorlab.data.embeddings import align, read_embeddings
 from dcorlab.data.folders import read_folder
 from dcorlab.specs.reading import split_options
-from tests.data.fixtures import pets, said, write
+from tests.data.fixtures import pets, write
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(12, 4)).round(3)
@@ -21,6 +21,8 @@ NUMBERS = pd.DataFrame(X).add_prefix("E")
 SIZES = {"width": RANDOM.integers(200, 900, 12), "score": RANDOM.random(12)}
 KINDS = np.repeat(["ant", "bee", "cat"], 4)
 SHUFFLE = RANDOM.permutation(12)
+TALL = RANDOM.normal(size=(200, 64)) + RANDOM.normal(size=64)
+ROWS = NUMBERS.to_csv(index=False, header=False)
 
 
 def read(folder, name, content, query="", **given):
@@ -85,7 +87,28 @@ REFUSED = {
     "batches.npz": (saved(np.savez, X[:6], X[6:]), "any of 'arr_0', 'arr_1'"),
     "splits.npz": (saved(np.savez, x_train=X[:6], x_test=X[6:]), "any of 'x_train', 'x_test'"),
     "twice.npz": (saved(np.savez, x=X[:6]) + saved(np.savez, x=X[6:]), "more than once"),
-    "nan.npz": (saved(np.savez, early=X * np.nan, late=X), "NaN or infinity in 12 rows of 'early'"),
+    "opaque.parquet": (parquet(out=[row.tobytes() for row in X], **SIZES), "'out' holds no plain"),
+    "encoded.csv": (pd.DataFrame({"embedding": KINDS, **SIZES}).to_csv(), "'embedding' holds no plain"),
+    "gaps.csv": (pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "c": [0.5] + [None] * 11}).to_csv(), "'c' holds"),
+    "middle.csv": (saved(np.savetxt, np.c_[X[:, :2], 7 * SHUFFLE + 100, X[:, 2:]]), "Column 3 of"),
+    "counted.npy": (saved(np.save, np.c_[X[:, :2], SHUFFLE, X[:, 2:]]), "column 3 numbers the rows"),
+    "totals.csv": (pd.DataFrame(np.r_[X, [X.sum(0)]]).to_csv(index=False), "row 13 is the sum"),
+    "totals-first.npy": (saved(np.save, np.r_[[X.sum(0)], X]), "row 1 is the sum"),
+    "described.csv": (pd.concat([NUMBERS, NUMBERS.agg(["mean", "std"])]).to_csv(), "row 13 is the mean"),
+    "unfilled.npy": (saved(np.save, np.r_[X, np.zeros((3, 4))]), "only zeros"),
+    "missing.csv": (NUMBERS.replace(X[3, 2], -9999).to_csv(), "'E2' holds -9999"),
+    "wavelengths.csv": (f"400,410,425,430\n{ROWS}", "'header'"),
+    "seconds.csv": (f"0.1,0.5,0.7,1.5\n{ROWS}", "'header'"),
+    "turned.csv": (NUMBERS.T.to_csv(), "transposed"),
+    "files.csv": (pd.DataFrame(X.T).add_suffix(".jpg").to_csv(index=False), "transposed"),
+    "turned.npy": (saved(np.save, TALL.T), "numbers=transposed"),
+    "turned.npz": (saved(np.savez, x=X.T, labels=KINDS), "numbers=transposed"),
+    "ubinary.npy": (saved(np.save, np.packbits(TALL > 0, axis=1)), "numbers=bits"),
+    "binary.parquet": (
+        parquet(vec=(np.packbits(TALL > 0, axis=1).astype(int) - 128).tolist()),
+        "numbers=bits",
+    ),
+    "nan.npz": (saved(np.savez, early=X * np.nan, late=X), "'early' in .* NaN or infinity in 12 rows"),
 }
 
 
@@ -103,33 +126,56 @@ def test_what_would_be_a_guess_is_refused(tmp_path, name):
         ("counted.csv", "id=column 1", X),
         ("counted.csv", "values=*", np.c_[1:13, X]),
         ("signs.csv", "labels=column 5", X),
+        ("middle.csv", "id=column 3", X),
+        ("gaps.csv", "ignore=c", X[:, :2]),
+        ("totals.csv", "numbers=as_is", np.r_[X, [X.sum(0)]]),
+        ("wavelengths.csv", "header=1", X),
+        ("seconds.csv", "header=none", np.r_[[[0.1, 0.5, 0.7, 1.5]], X]),
+        ("turned.npy", "numbers=transposed", TALL),
+        ("turned.npz", "numbers=transposed", X),
+        ("ubinary.npy", "numbers=bits", TALL > 0),
+        ("binary.parquet", "numbers=bits", TALL > 0),
         ("splits.npz", "values=X_test&ignore=x_train", X[6:]),
     ],
 )
 def test_an_option_settles_it(tmp_path, name, query, expected):
     embeddings = read(tmp_path, name, REFUSED[name][0], query)
-    np.testing.assert_array_equal(embeddings.values, expected)
-    assert embeddings.warnings == ()
+    np.testing.assert_allclose(embeddings.values, expected, rtol=1e-15)
 
 
-WARNED = {
-    "counted.npy": (saved(np.save, np.c_[:12, X]), "column 1"),
-    "labelled.csv": (pd.DataFrame(np.c_[X, SHUFFLE % 2]).to_csv(index=False), "'4'"),
-    "layers-first.npy": (saved(np.save, np.stack([X, X])), "first axis of [2, 12, 4]"),
-    "bytes.parquet": (parquet(out=[row.tobytes() for row in X], **SIZES), "'out'"),
-    "two.parquet": (parquet(embedding=X.tolist(), logits=X.tolist()), "'logits'"),
-    "encoded.csv": (pd.DataFrame({"embedding": KINDS, **SIZES}).to_csv(), "'embedding' holds no plain"),
-    "totals.csv": (pd.DataFrame(np.r_[X, [X.sum(0)]]).to_csv(index=False), "last row is the sum"),
-    "means.npy": (saved(np.save, np.r_[X, [X.mean(0).round(3)]]), "last row is the sum or the mean"),
-    "by-class.npz": (saved(np.savez, cat=X[:6], dog=X[6:]), "'cat', 'dog' are taken as layers"),
-    "box.parquet": (parquet(box=[[1, 2]] * 12, a=X[:, 0], b=X[:, 1]), "and not 'a', 'b'"),
-    "gaps.csv": (pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "c": [0.5] + [None] * 11}).to_csv(), "'c'"),
-}
+def ordinary_arrays(random):
+    rows, width = random.integers(4, 90), random.choice([1, 2, 3, 4, 5, 8, 30, 100])
+    normal = random.normal(size=(rows, width))
+    spectra = np.cumsum(random.normal(size=(rows, 300)), axis=1) + 50 * normal[:, :1]
+    codes = random.normal(size=(rows, 32))
+    yield from (normal, normal - normal.mean(axis=0), normal.round(1) + 5, np.abs(normal).cumsum(axis=1))
+    yield from (
+        np.maximum(normal, 0),
+        random.integers(1, 6, (rows, width)),
+        random.random(normal.shape) < 0.2,
+    )
+    yield from (np.asfortranarray(spectra), np.asfortranarray(normal), np.eye(rows))
+    yield np.rint(255 * (codes - codes.min()) / np.ptp(codes)).astype("u1")  # quantized to 8 bits
+    yield np.rint(255 * (spectra - spectra.min()) / np.ptp(spectra)).astype("u1")  # pixels
 
 
-@pytest.mark.parametrize("name", WARNED)
-def test_what_could_change_the_answer_is_named(tmp_path, name):
-    assert WARNED[name][1] in said(read(tmp_path, name, WARNED[name][0]))
+def test_ordinary_arrays_are_never_refused(tmp_path):
+    random = np.random.default_rng(0)
+    for _ in range(40):
+        for array in ordinary_arrays(random):
+            np.testing.assert_array_equal(read(tmp_path, "a.npy", saved(np.save, array)).values, array)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_the_names_say_which_columns_are_dimensions(tmp_path, suffix):
+    def table(frame):
+        return read(tmp_path, f"e.{suffix}", getattr(frame, f"to_{suffix}")(index=False))
+
+    embeddings = table(NUMBERS.assign(seconds=SIZES["score"]))
+    np.testing.assert_array_equal(embeddings.values, X)
+    np.testing.assert_array_equal(embeddings.table.quantities["seconds"], SIZES["score"])
+    measurements = NUMBERS.set_axis(["bmi", "s1", "s2", "bp"], axis=1).assign(age=SIZES["width"])
+    assert set(table(measurements).columns) == set(measurements)
 
 
 def test_batches_saved_to_one_open_file_are_all_read(tmp_path):
@@ -143,9 +189,11 @@ def test_layers_keep_their_order_and_follow_the_ids(tmp_path, suffix):
     arrays = layers | {"attention_mask": np.ones((12, 3)), "ids": SHUFFLE, "label": SHUFFLE % 2}
     embeddings = read(tmp_path, f"e.{suffix}", saved(np.savez, **arrays) if suffix == "npz" else save(arrays))
     assert (list(embeddings.layers), list(embeddings.labels)) == (list(layers), ["label"])
-    assert "attention_mask" in said(embeddings)
+    assert "attention_mask" in embeddings.facts["left out"]
     aligned = align([read(tmp_path, "a.npz", saved(np.savez, x=X, ids=np.arange(12))), embeddings])
-    np.testing.assert_array_equal(aligned.layers[1]["Block.2"], X[np.argsort(SHUFFLE), :2])
+    np.testing.assert_array_equal(
+        embeddings.layers["Block.2"][aligned.pairs[1][1]], X[np.argsort(SHUFFLE), :2]
+    )
     np.testing.assert_array_equal(aligned.values[1], X[np.argsort(SHUFFLE)])
     assert aligned.facts[1]["paired"] == "with a.npz, by id"
 
@@ -189,14 +237,30 @@ def test_row_numbers_do_not_vouch_for_the_order(tmp_path, case):
 
 
 def test_an_index_pairs_by_position_unless_another_shuffles_it(tmp_path):
-    first = read(tmp_path, "a.csv", LABELLED.to_csv())
-    assert "by position" in said(align([first, read(tmp_path, "b.csv", NUMBERS.to_csv())]))
-    aligned = align([first, read(tmp_path, "b.csv", LABELLED.iloc[SHUFFLE].to_csv())])
-    np.testing.assert_array_equal(*aligned.values)
-    images = read_folder(write(tmp_path / "pets", pets(each=6)))
-    np.testing.assert_array_equal(align([read(tmp_path, "b.csv", NUMBERS.to_csv())], images).values[0], X)
-    numbered = read_folder(write(tmp_path / "numbered", [f"{number}.png" for number in range(12)]))
-    assert "row numbers of a.csv are taken as the ids" in said(align([first], numbered))
+    first = read(tmp_path, "a.csv", NUMBERS.to_csv())
+    assert "position" in align([first, read(tmp_path, "b.csv", NUMBERS.to_csv())]).facts[1]["paired"]
+    shuffled = read(tmp_path, "b.csv", NUMBERS.iloc[SHUFFLE].to_csv())
+    with pytest.raises(InputError, match=r"a\.csv the reading option 'id=index'"):
+        align([first, shuffled])
+    np.testing.assert_array_equal(
+        *align([read(tmp_path, "a.csv", NUMBERS.to_csv(), "id=index"), shuffled]).values
+    )
+    np.testing.assert_array_equal(
+        align([first], read_folder(write(tmp_path / "pets", pets(each=6)))).values[0], X
+    )
+    with pytest.raises(InputError, match="id=index"):
+        align([first], read_folder(write(tmp_path / "numbered", [f"{number}.png" for number in range(12)])))
+
+
+def test_an_array_beside_class_folders_is_in_the_order_of_image_folder(tmp_path):
+    from torchvision.datasets import ImageFolder
+
+    paths = ["cat/z.png", "cat/a/1.png", "cat-big/1.png", "cat-big/10.png", "cat big/2.png", "Dog/1.png"]
+    folder = write(tmp_path / "pets", paths)
+    aligned = align([read(tmp_path, "a.npy", saved(np.save, X[:6]))], read_folder(folder))
+    theirs = [path for path, _ in ImageFolder(folder).samples]
+    rows = [theirs.index(str(folder / sample)) for sample in aligned.samples.ids]
+    np.testing.assert_array_equal(aligned.values[0], X[rows])
 
 
 def test_unused_parquet_columns_are_not_read(tmp_path):
@@ -223,43 +287,15 @@ def test_ids_are_the_column_that_tells_the_rows_apart(tmp_path):
     assert (embeddings.ids, list(embeddings.labels)) == (tuple(map(str, SHUFFLE)), ["id"])
 
 
-def test_a_shuffled_table_of_text_is_paired_by_its_index_or_warned_of(tmp_path):
+def test_a_shuffled_table_of_text_is_paired_by_its_index_or_refused(tmp_path):
     texts = pd.DataFrame({"text": [f"Line {at}" for at in range(12)]}).iloc[SHUFFLE]
     file = read(tmp_path, "e.csv", NUMBERS.iloc[SHUFFLE].to_csv())
     indexed, bare = (
         read_folder(write(tmp_path / "set", {"a.csv": texts.to_csv(index=i)})) for i in (True, False)
     )
     np.testing.assert_array_equal(align([file], indexed).values[0], X[SHUFFLE])
-    assert "taken as its row numbers" in said(align([file], bare))
-
-
-WIDE = RANDOM.normal(size=(12, 50))
-ROWS = NUMBERS.to_csv(index=False, header=False)
-MISSHAPEN = {
-    "turned.csv": (NUMBERS.T.to_csv(), "transposed"),
-    "files.csv": (pd.DataFrame(X.T).add_suffix(".jpg").to_csv(index=False), "transposed"),
-    "offsets.npy": (saved(np.save, WIDE + RANDOM.normal(size=(12, 1))), "transposed"),
-    "width.npy": (saved(np.save, RANDOM.normal(size=(384, 500)).astype("f2")), "transposed"),
-    "second-header.csv": (f"a,b,c,d\n0,1,0,1\n{ROWS}", "header"),
-    "wavelengths.csv": (f"400,410,425,430\n{ROWS}", "header"),
-    "seconds.csv": (pd.DataFrame(WIDE, columns=np.arange(50) / 4).to_csv(index=False), "header"),
-    "described.csv": (pd.concat([NUMBERS, NUMBERS.agg(["mean", "std"])]).to_csv(), "mean"),
-    "unfilled.npy": (saved(np.save, np.r_[X, np.zeros((3, 4))]), "3 rows of zeros"),
-    "melted.csv": (NUMBERS.melt().to_csv(index=False), "pivot"),
-}
-
-
-@pytest.mark.parametrize("name", MISSHAPEN)
-def test_rows_that_may_be_no_samples_are_doubted(tmp_path, name):
-    content, word = MISSHAPEN[name]
-    assert word in said(read(tmp_path, name, content))
-
-
-def test_a_wide_array_is_doubted_only_with_cause(tmp_path):
-    assert not read(tmp_path, "a.npy", saved(np.save, WIDE + RANDOM.normal(size=50))).warnings
-    assert not read(tmp_path, "b.npy", MISSHAPEN["offsets.npy"][0], "values=*").warnings
-    with pytest.raises(InputError, match="transposed"):
-        read(tmp_path, "c.npz", saved(np.savez, x=X.T, labels=KINDS))
+    with pytest.raises(InputError, match="id=index"):
+        align([file], bare)
 
 
 @pytest.mark.parametrize("separator", " ,")
@@ -267,7 +303,7 @@ def test_numpys_commented_header(tmp_path, separator):
     content = saved(np.savetxt, X, delimiter=separator, header=separator.join(NUMBERS))
     embeddings = read(tmp_path, "a.csv", content)
     np.testing.assert_array_equal(embeddings.values, X)
-    assert (embeddings.columns, embeddings.warnings) == (tuple(NUMBERS), ())
+    assert embeddings.columns == tuple(NUMBERS)
 
 
 def test_logits_and_captions_do_not_displace_the_features_and_the_paths(tmp_path):
