@@ -9,6 +9,10 @@ from dcorlab.nn.dcor_loss import DCorLoss
 from tests.stats import oracle
 
 
+def classes(z):
+    return (z.flatten(1)[:, 0] > 0).long() * 5 + (z.flatten(1)[:, -1] > 0)
+
+
 def pairs(x):
     return torch.arange(x.shape[0], device=x.device) * 2 // 5 * 7
 
@@ -27,6 +31,7 @@ EXACT = {
     "classical groups": lambda x, y, z: stats.distance_correlation_sq(x, y, False, groups=pairs(x)),
     "given groups": lambda x, y, z: stats.partial_distance_correlation(x, y, z, groups=pairs(x)),
 }
+COMPILED = CALLS | {"whitened classes": lambda x, y, z: DCorLoss(unbiased=True, whiten=True)(x, classes(z))}
 each_call = pytest.mark.parametrize("name", CALLS)
 
 
@@ -109,18 +114,18 @@ def test_autocast_and_half_inputs_are_computed_in_float32(name, dtype):
     assert torch.equal(loss, expected[0]) and torch.equal(inputs[0].grad, expected[1].to(dtype))
 
 
-@each_call
+@pytest.mark.parametrize("name", COMPILED)
 def test_it_never_reads_a_value(name):
     inputs = [torch.empty(20, 2, 4, device="meta", requires_grad=True) for _ in range(3)]
-    assert with_gradients(CALLS[name], inputs)[1].shape == (20, 2, 4)
+    assert with_gradients(COMPILED[name], inputs)[1].shape == (20, 2, 4)
 
 
 def compiles(name, backend, sizes):
     torch.compiler.reset()
-    compiled = torch.compile(CALLS[name], fullgraph=True, backend=backend)
+    compiled = torch.compile(COMPILED[name], fullgraph=True, backend=backend)
     for n in sizes:
         inputs = batches(n, 3)
-        torch.testing.assert_close(with_gradients(compiled, inputs), with_gradients(CALLS[name], inputs))
+        torch.testing.assert_close(with_gradients(compiled, inputs), with_gradients(COMPILED[name], inputs))
     return compiled
 
 
@@ -139,10 +144,63 @@ def test_it_compiles_into_one_graph_whose_second_derivative_raises():
         ("given", "inductor", [20]),
         ("given", "aot_eager", [20, 13, 1]),
         ("given groups", "inductor", [20]),
+        ("whitened classes", "inductor", [20]),
+        ("whitened classes", "aot_eager", [20, 13, 5]),
     ],
 )
 def test_it_compiles_in_its_other_forms(name, backend, sizes):
     compiles(name, backend, sizes)
+
+
+@pytest.mark.parametrize("unbiased", [False, True])
+def test_integers_are_classes_wherever_they_stand(unbiased):
+    x, y, z = batches(40, dtype=torch.float64)
+    codes, loss = classes(z), DCorLoss(unbiased)
+    one_hot = torch.eye(7, dtype=torch.float64)[codes]
+    expected = oracle.dcor_sq(x.detach().numpy(), one_hot.numpy(), unbiased=unbiased)
+    for form in codes, 2**40 - codes, codes.byte(), codes.numpy(), codes.tolist(), one_hot.long():
+        assert (loss(x, form).item(), loss(form, x).item()) == pytest.approx((expected, expected))
+    assert loss(codes, 9 - codes).item() == pytest.approx(1)
+    for call in (
+        lambda x, labels: loss(x, labels),
+        lambda x, labels: loss(x, y, given=labels),
+        lambda x, labels: loss(x, labels, groups=pairs(x)),
+    ):
+        found, expected = (with_gradients(lambda x: call(x, each), [x]) for each in (codes, one_hot))  # noqa: B023
+        torch.testing.assert_close(found, expected)
+    with pytest.raises(ValueError, match=r"float\(\)"):
+        loss(x, torch.zeros(40, 3, 4, 4, dtype=torch.uint8))
+
+
+def test_whitening_is_that_of_numpy_and_shows_a_shrunken_direction():
+    x = np.random.default_rng(0).normal(size=(120, 4))
+    attribute = x[:, 0] > 0
+    hidden = (x * [0.02, 1, 1, 1]) @ np.linalg.qr(x[:4])[0]
+    white = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)[0]
+    found = DCorLoss(unbiased=True, whiten=True)(hidden, attribute).item()
+    assert found == pytest.approx(oracle.dcor_sq(white, attribute * 1.0), rel=0.01)
+    assert found > 0.2 > 0.02 > DCorLoss(unbiased=True)(hidden, attribute)
+
+
+@pytest.mark.parametrize("n", [2, 16, 32, 33])
+def test_whitening_survives_narrow_batches_and_dead_or_copied_columns(n):
+    codes = torch.arange(n) % 2
+    x = torch.randn(n, 32, generator=torch.Generator().manual_seed(0)) + 3 * codes[:, None]
+    x[:, 0], x[:, 1] = 0.1, x[:, 2]
+    loss = DCorLoss(unbiased=True, whiten=True)
+    value, gradient = with_gradients(lambda x: loss(x, codes), [x.requires_grad_()])
+    assert gradient.isfinite().all() and (n < 4 or (value > 0.05 and gradient.any()))
+    assert loss(x * 0, codes) == 0 and (n < 4 or loss(x / 0, codes).isnan())
+
+
+@pytest.mark.parametrize("name", ["classical", "given", "whitened classes"])
+def test_a_second_derivative_under_the_eager_backend_is_exact(name):
+    x, y, z = batches(12, 4, torch.float64)
+    found, expected = (
+        torch.autograd.functional.hvp(lambda x: call(x, y, z), x, z)[1]  # noqa: B023
+        for call in (torch.compile(COMPILED[name], fullgraph=True, backend="eager"), COMPILED[name])
+    )
+    torch.testing.assert_close(found, expected)
 
 
 def test_unpaired_rows_are_refused():

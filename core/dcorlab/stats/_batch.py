@@ -10,22 +10,53 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dcorlab.stats._correlation import partial_from_correlations
 from dcorlab.stats._covariance import Form
-from dcorlab.stats._sweep import safe_sqrt
+from dcorlab.stats._groups import Groups
+from dcorlab.stats._samples import UNBIASED_ROWS, Labels
+from dcorlab.stats._sweep import normalize, safe_sqrt
 from dcorlab.stats._tiles import u_centring
 
 _NARROW = 3  # with so few columns, rows come too close for a Gram product
 
 
+def batch_correlation(samples: Sequence[Tensor], unbiased: bool, groups: Tensor | None) -> Tensor:
+    """The dCor² of two samples, or their partial dCor² given a third. Too few rows or groups give zero."""
+    fewest = UNBIASED_ROWS if unbiased else 2
+    if samples[0].shape[0] < fewest:
+        return torch.stack([(sample * 0.0).sum() for sample in samples]).sum()
+    covariance = batch_covariances(samples, unbiased, groups)
+    # Unbound, not indexed: Inductor loses the gradient of an entry taken beside a diagonal.
+    entries = [row.unbind() for row in covariance.unbind()]
+
+    def r(s: int, t: int) -> Tensor:
+        return normalize(entries[s][t], entries[s][s], entries[t][t])
+
+    value = r(0, 1)
+    if len(samples) == 3:
+        value = partial_from_correlations(value, r(0, 2), r(1, 2), False, value.dtype)
+    if groups is not None:
+        value = value * (_group_weights(groups, value.dtype).sum() > fewest - 0.5)
+    # A correlation that is not defined is 0, but NaN must show.
+    return value + covariance.detach().sum() * 0
+
+
+def group_codes(groups: Labels, n: int, device: torch.device) -> Tensor:
+    """A tensor is taken as it is, since counting its groups would wait for the device."""
+    if isinstance(groups, Tensor) and groups.shape == (n,):
+        return groups.to(device)
+    return Groups.read(groups, n, device).of_rows
+
+
 def batch_covariances(samples: Sequence[Tensor], unbiased: bool, groups: Tensor | None) -> Tensor:
-    """[samples, samples], from [n, d] tensors of one floating type. It has derivatives of every order."""
+    """[samples, samples], from [n, d] tensors of one floating type or of classes. It has all derivatives."""
     with _own_precision(samples[0]):
         if groups is None:
             return _Covariances.apply(unbiased, *samples)
         return _grouped(samples, unbiased, groups)
 
 
-def group_weights(groups: Tensor, dtype: torch.dtype) -> Tensor:
+def _group_weights(groups: Tensor, dtype: torch.dtype) -> Tensor:
     """[n]: one over the size of each row's group. They add up to the number of groups."""
     return (groups[:, None] == groups).sum(dim=1).to(dtype).reciprocal()
 
@@ -36,7 +67,7 @@ class _Covariances(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, unbiased: bool, *samples: Tensor) -> Tensor:
         points, scales = zip(*[_at_unit_size(sample) for sample in samples], strict=True)
-        centred = [_squared_distances(sample).sqrt_() for sample in points]
+        centred = [_squared_distances(sample, _float_type(samples)).sqrt_() for sample in points]
         offsets = _centre(centred, unbiased)
         ctx.unbiased = unbiased
         ctx.save_for_backward(offsets, *samples, *points, *scales, *centred)
@@ -51,7 +82,7 @@ class _Covariances(torch.autograd.Function):
         with _own_precision(offsets):
             if torch.is_grad_enabled():  # a second derivative may follow, so autograd must see it all
                 points = [_at_unit_size(sample)[0] for sample in samples]
-                centred = [safe_sqrt(_squared_distances(sample)) for sample in points]
+                centred = [safe_sqrt(_squared_distances(sample, offsets.dtype)) for sample in points]
                 offsets = _centre(centred, ctx.unbiased)
             # ∂V(a, b)/∂a_ij is the centred b_ij, and x_i is in both (i, j) and (j, i).
             mixtures = 2 * (upstream + upstream.T)
@@ -72,7 +103,13 @@ class _Covariances(torch.autograd.Function):
         return tuple(gradients)
 
 
+def _float_type(samples: Sequence[Tensor]) -> torch.dtype:
+    return torch.float64 if any(sample.dtype == torch.float64 for sample in samples) else torch.float32
+
+
 def _at_unit_size(sample: Tensor) -> tuple[Tensor, Tensor]:
+    if not sample.is_floating_point():
+        return sample, sample.new_ones(())
     shifted = sample - sample[:1].detach()  # exact for a constant column, as the mean is not
     centred = shifted.sub_(shifted.detach().mean(dim=0))
     extent = centred.detach().abs().amax()
@@ -80,7 +117,10 @@ def _at_unit_size(sample: Tensor) -> tuple[Tensor, Tensor]:
     return centred.div_(scale), scale
 
 
-def _squared_distances(points: Tensor) -> Tensor:
+def _squared_distances(points: Tensor, dtype: torch.dtype) -> Tensor:
+    if not points.is_floating_point():  # the columns that differ: in proportion to one-hot rows' distances
+        differing = points != points.T if points.shape[1] == 1 else torch.cdist(*[points.double()] * 2, p=0)
+        return differing.to(dtype)
     if points.shape[1] <= _NARROW:
         first, *others = [column[:, None] - column for column in points.unbind(dim=1)]
         squares = first * first
@@ -121,10 +161,11 @@ def _divisors(centred: Tensor, offsets: Tensor) -> Tensor:
 
 def _grouped(samples: Sequence[Tensor], unbiased: bool, groups: Tensor) -> Tensor:
     same = groups[:, None] == groups
-    first, weights = same.int().argmax(dim=1), group_weights(groups, samples[0].dtype)
+    first, weights = same.int().argmax(dim=1), _group_weights(groups, _float_type(samples))
     m = weights.sum().round().clamp(min=4 if unbiased else 2)
     pair_weights = (weights[:, None] * weights).masked_fill(same, 0)
-    distances = torch.stack([safe_sqrt(_squared_distances(_at_unit_size(sample)[0])) for sample in samples])
+    squares = [_squared_distances(_at_unit_size(sample)[0], weights.dtype) for sample in samples]
+    distances = safe_sqrt(torch.stack(squares))
     typical = (distances * pair_weights).sum(dim=(1, 2)) / (m * (m - 1))
     entries = (distances - typical[:, None, None]).masked_fill(same, 0)
 
