@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from dcorlab.base.errors import InputError
-from dcorlab.service.failures import is_full_disk
+from dcorlab.base.failures import is_full_disk
 from dcorlab.service.store.database import UNAVAILABLE, reason
 from dcorlab.specs.sweep import SpecError, field_error
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from dcorlab.base.errors import InputError
-from dcorlab.service.failures import explain, name_fault
+from dcorlab.base.failures import explain, name_fault
 from dcorlab_worker.reporter import Pace
 
 

@@ -16,8 +16,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NoReturn
 
+from dcorlab.base.failures import explain, name_fault
 from dcorlab.jobs.host import Host
-from dcorlab.service.failures import explain, name_fault
 from dcorlab.service.processes import read_settings, watch_parent
 from dcorlab.service.store import Store
 from dcorlab.service.store.attempts import Attempt, FencedError

@@ -14,7 +14,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from dcorlab.base.errors import InputError
-from dcorlab.service.failures import explain, name_fault
+from dcorlab.base.failures import explain, name_fault
 from dcorlab.service.processes import module_command
 from dcorlab.service.store import Store, artifacts, attempts, scratch
 from dcorlab.service.store.attempts import Attempt, FencedError

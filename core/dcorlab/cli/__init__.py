@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 import dcorlab
+from dcorlab.base.failures import explain, name_fault
 from dcorlab.cli import compare, doctor, export, inputs, jobs, local, reproduce, services
-from dcorlab.service.failures import explain, name_fault
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 

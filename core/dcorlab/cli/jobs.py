@@ -164,13 +164,11 @@ def download(
     from dcorlab.base.errors import InputError
     from dcorlab.cli.display import print_json, progress_bar
 
-    client, folder, saved = connect(url), out or Path(job_id), []
-    if not (paths := paths or [artifact.path for artifact in client.artifacts(job_id)]):
+    client, folder = connect(url), out or Path(job_id)
+    if not paths and not client.artifacts(job_id):
         raise InputError(f"Job {job_id} has no files: its state is {client.job(job_id).state}.")
     with progress_bar() as update:
-        for position, path in enumerate(paths):
-            update(position / len(paths), path)
-            saved += client.download(job_id, folder, [path])
+        saved = client.download(job_id, folder, paths or (), update)
     if as_json:
         print_json(saved)
     else:

@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from dcorlab.base.folders import output_folder
 from dcorlab.client.connection import ApiError, Connection, segment
 from dcorlab.results import RESULTS, Result
 from dcorlab.results.types import attach_files
@@ -139,14 +140,26 @@ class JobMethods(Connection):
     def artifact(self, job: Job | str, path: str) -> bytes:
         return self._request("GET", _artifact_path(job, path)).content
 
-    def download(self, job: Job | str, folder: str | PathLike[str], paths: Sequence[str] = ()) -> list[Path]:
-        """Save the artifacts `paths`, or all of them, under `folder`."""
-        root, saved = Path(folder).resolve(), []
-        for path in paths or [artifact.path for artifact in self.artifacts(job)]:
-            if not (root / path).resolve().is_relative_to(root):
-                raise ApiError(f"The artifact {path!r} would land outside {folder}.", 422)
-            saved.append(self._save(_artifact_path(job, path), root / path))
-        return saved
+    def download(
+        self,
+        job: Job | str,
+        folder: str | PathLike[str],
+        paths: Sequence[str] = (),
+        on_progress: Callable[[float, str], None] | None = None,
+    ) -> list[Path]:
+        """Save the artifacts `paths`, or all of them, under `folder`. No file of the user's is overwritten.
+
+        A whole result replaces one that dcorlab wrote there before. `on_progress` takes a share and a path.
+        """
+        wanted = paths or [artifact.path for artifact in self.artifacts(job)]
+        with output_folder(Path(folder).expanduser().resolve()) as out:
+            for position, path in enumerate(wanted):
+                if not (out.draft / path).resolve().is_relative_to(out.draft):
+                    raise ApiError(f"The artifact {path!r} would land outside {folder}.", 422)
+                if on_progress:
+                    on_progress(position / len(wanted), path)
+                self._save(_artifact_path(job, path), out.draft / path)
+            return out.replace_result() if not paths and "results.json" in wanted else out.add()
 
     def _job(self, method: str, path: str, **options: Any) -> Job:
         return Job.model_validate_json(self._request(method, path, **options).content)

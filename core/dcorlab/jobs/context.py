@@ -29,8 +29,7 @@ class JobContext:
         self.read.setdefault(name, {}).update(facts)
 
     def describe_samples(self, samples: Samples, **more: str) -> None:
-        """Rows of embeddings have no name of their own: their labels may come from any of the files."""
-        self.describe(samples.name if samples.modalities else "samples", samples.facts | more)
+        self.describe(samples.heading, samples.facts | more)
 
     def record(self, **facts: Any) -> None:
         """Store `facts` with the job at once, so that a job that fails has them too."""

@@ -15,9 +15,11 @@ from pydantic import Field
 from pydantic_core import to_json
 
 from dcorlab.base.errors import InputError
+from dcorlab.base.folders import is_checkpoint, output_folder, result_files
 from dcorlab.base.home import default_home
 from dcorlab.base.progress import progress_bar, without_bars
-from dcorlab.jobs.execute import execute
+from dcorlab.jobs.execute import execute, write_report
+from dcorlab.jobs.local_folder import FolderHost, refuse_overlap
 from dcorlab.jobs.local_host import LocalHost
 from dcorlab.results import Cell, Report, Result, Table, seeds, wording
 from dcorlab.specs.base import Spec
@@ -27,7 +29,6 @@ from dcorlab.specs.sweep import differences, expand, is_sweep
 from dcorlab.training.distributed import is_main_rank, launched_processes
 
 OnProgress = Callable[[float, str], None]
-
 
 
 class Sweep(Report):
@@ -48,7 +49,8 @@ def run(
     Args:
         spec: A mapping of the kind's fields, a spec, or a YAML or JSON file. Datasets and models may be
             paths. A list in place of a value, or `seeds`, runs a sweep and returns a `Sweep`.
-        out: The folder for the job's files. A job that was stopped resumes when it is run there again.
+        out: The folder for the job's files: a new or empty one, or one that dcorlab wrote, whose result is
+            replaced. A job that was stopped resumes when it is run there again.
             Without it the files last as long as the report does, and `report.save(folder)` keeps them.
         cache: The folder for features and downloads. The default is `cache` in `DCORLAB_HOME`.
         on_progress: Takes the share that is done and a message, in place of the progress bar.
@@ -70,6 +72,8 @@ def run(
             unless_finished.callback(shutil.rmtree, folder, ignore_errors=True)
         else:
             folder = Path(out).expanduser()
+            for each in specs:
+                refuse_overlap(folder, each)
         show = on_progress or (lambda done, message: bar(done))
         report = _sweep(specs, folder, cache_dir, show) if sweeps else _one(specs[0], folder, cache_dir, show)
         unless_finished.pop_all()
@@ -79,15 +83,43 @@ def run(
 
 
 def _one(spec: Spec, folder: Path, cache: Path, on_progress: OnProgress) -> Report:
-    host = LocalHost(folder, cache, on_progress)
     cache.mkdir(parents=True, exist_ok=True)
-    if is_main_rank():
-        host.begin(spec)
-    summary = execute(spec, host)
-    return Report.load(folder) if is_main_rank() else Report(results={}, summary=summary, folder=folder)
+    if not is_main_rank():
+        return Report(results={}, summary=execute(spec, LocalHost(folder, cache, on_progress)), folder=folder)
+    with output_folder(folder) as out:
+        host = FolderHost(out, spec, cache, on_progress)
+        execute(spec, host)
+        host.finish()
+    return Report.load(folder)
 
 
 def _sweep(specs: list[Spec], folder: Path, cache: Path, on_progress: OnProgress) -> Sweep:
+    settings = differences([spec.model_dump(mode="json") for spec in specs])
+    jobs = {_subfolder(number, each): each for number, each in enumerate(settings, start=1)}
+    if not is_main_rank():
+        return _run_each(specs, jobs, folder, cache, on_progress)
+    with output_folder(folder) as out:
+        out.check_new_result(keep=jobs)
+        for name in jobs:
+            out.claim(name)
+        sweep = _run_each(specs, jobs, folder, cache, on_progress)
+        write_report(sweep, out.draft)
+        (out.draft / "sweep.json").write_bytes(to_json(sweep.summary["runs"], indent=2))
+        # A job that failed must not leave the result of an earlier sweep under its name.
+        resumable = [name for name in jobs if any(map(is_checkpoint, result_files(folder / name)))]
+        out.replace_result(keep=[*sweep.runs, *resumable])
+    return sweep
+
+
+def _subfolder(number: int, setting: Mapping[str, Any]) -> str:
+    label = ",".join(f"{name}={value}" for name, value in setting.items())
+    return re.sub(r"[^\w=,.-]", "_", f"{number:03}-{label}")[:60].rstrip("-")
+
+
+def _run_each(
+    specs: list[Spec], jobs: dict[str, dict[str, Any]], folder: Path, cache: Path, on_progress: OnProgress
+) -> Sweep:
+    """`jobs` has what sets each spec apart, by its subfolder."""
     resolved = [spec.model_dump(mode="json") for spec in specs]
     index: list[dict[str, Any]] = []
     runs: dict[str, Report] = {}
@@ -95,9 +127,7 @@ def _sweep(specs: list[Spec], folder: Path, cache: Path, on_progress: OnProgress
     def show(done: float, message: str) -> None:
         on_progress((len(index) + done) / len(specs), f"Job {len(index) + 1} of {len(specs)}: {message}")
 
-    for spec, setting in zip(specs, differences(resolved), strict=True):
-        label = ",".join(f"{name}={value}" for name, value in setting.items())
-        name = re.sub(r"[^\w=,.-]", "_", f"{len(index) + 1:03}-{label}")[:60].rstrip("-")
+    for spec, (name, setting) in zip(specs, jobs.items(), strict=True):
         entry: dict[str, Any] = {"folder": name, "settings": setting, "summary": None, "error": None}
         try:
             runs[name] = _one(spec, folder / name, cache, show)
@@ -116,8 +146,6 @@ def _sweep(specs: list[Spec], folder: Path, cache: Path, on_progress: OnProgress
         results = {"seeds": over_seeds, **results}
     sweep = Sweep(results=results, summary={"runs": index}, runs=runs, folder=folder)
     sweep.warn(*(f"{entry['folder']} failed: {entry['error']}" for entry in index if entry["error"]))
-    if is_main_rank():
-        (sweep.save(folder) / "sweep.json").write_bytes(to_json(index, indent=2))
     return sweep
 
 

@@ -10,14 +10,11 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from dcorlab.base.atomic import replacing
-from dcorlab.base.errors import InputError
+from dcorlab.base.folders import CHECKPOINTS
 from dcorlab.data.weights_file import WeightsFile
-from dcorlab.specs.base import Spec
-from dcorlab.specs.kinds import parse_spec
 from dcorlab.specs.reading import NO_OPTIONS, ReadOptions, split_options
 
-# Fields that do not change what a run computes, so a resumed run may set them anew.
-_FREE_TO_CHANGE = ("name", "tags", "device", "processes", "loader_workers", "checkpoint_seconds", "compile")
+METRICS = "metrics.jsonl"
 
 
 @dataclass
@@ -26,59 +23,34 @@ class LocalHost:
     cache_dir: Path
     on_progress: Callable[[float, str], None] | None = None
 
-    @property
-    def _checkpoints(self) -> Path:
-        return self.output_dir / "checkpoints"
-
-    @property
-    def _metrics(self) -> Path:
-        return self.output_dir / "metrics.jsonl"
-
-    def begin(self, spec: Spec) -> None:
-        """Claim the folder for `spec`, so that no run resumes from another's checkpoints."""
-        self.output_dir.mkdir(parents=True, exist_ok=True)
-        record = self.output_dir / "spec.json"
-        if self._checkpoints.exists() and record.exists():
-            earlier = parse_spec(json.loads(record.read_bytes())).model_dump()
-            changed = [name for name, value in spec.model_dump().items() if earlier.get(name) != value]
-            if changed := [name for name in changed if name not in _FREE_TO_CHANGE]:
-                raise InputError(
-                    f"{self.output_dir} holds checkpoints of a run with another {changed[0]!r}. "
-                    "Choose another folder."
-                )
-        else:
-            self._metrics.unlink(missing_ok=True)
-        record.write_text(spec.model_dump_json(indent=2), encoding="utf-8")
-
     def report_progress(self, fraction: float, message: str) -> None:
         if self.on_progress:
             self.on_progress(fraction, message)
 
     def report_metrics(self, step: int, values: Mapping[str, float]) -> None:
-        with self._metrics.open("a", encoding="utf-8") as lines:
+        with self._writable(METRICS).open("a", encoding="utf-8") as lines:
             lines.write(json.dumps({"step": step, **values}) + "\n")
 
     def report_provenance(self, provenance: Mapping[str, Any]) -> None:
-        (self.output_dir / "provenance.json").write_text(json.dumps(provenance, indent=2), encoding="utf-8")
+        self._writable("provenance.json").write_text(json.dumps(provenance, indent=2), encoding="utf-8")
 
     def discard_metrics_after(self, step: int) -> None:
-        if self._metrics.exists():
-            lines = self._metrics.read_text(encoding="utf-8").splitlines(keepends=True)
+        if file := self._existing(METRICS):
+            lines = file.read_text(encoding="utf-8").splitlines(keepends=True)
             # A killed run may have left half a line.
             kept = [line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step]
-            self._metrics.write_text("".join(kept), encoding="utf-8")
+            file.write_text("".join(kept), encoding="utf-8")
 
     def keep_checkpoint(self, name: str, file: Path) -> None:
         # A move between file systems is a copy, so only the rename is atomic.
-        with replacing(self._checkpoints / name) as partial:
+        with replacing(self._writable(f"{CHECKPOINTS}/{name}")) as partial:
             shutil.move(file, partial)
 
     def find_checkpoint(self, name: str) -> Path | None:
-        file = self._checkpoints / name
-        return file if file.exists() else None
+        return self._existing(f"{CHECKPOINTS}/{name}")
 
     def find_dataset(self, name: str) -> Path | None:
-        path = _path(name)
+        path = path_of(name)
         return path if path.exists() else None
 
     def find_options(self, type: str, name: str) -> ReadOptions:
@@ -99,11 +71,19 @@ class LocalHost:
         return WeightsFile(path) if _names_its_architecture(path) else None
 
     def find_embeddings(self, name: str) -> Path | None:
-        path = _path(name)
+        path = path_of(name)
         return path if path.is_file() and not _names_its_architecture(path) else None
 
+    def _existing(self, name: str) -> Path | None:
+        """A file that an earlier attempt left."""
+        return file if (file := self.output_dir / name).exists() else None
 
-def _path(name: str) -> Path:
+    def _writable(self, name: str) -> Path:
+        """Where to write a file that a later attempt needs."""
+        return self.output_dir / name
+
+
+def path_of(name: str) -> Path:
     """A file's own name may hold a question mark, so that comes before reading it as options."""
     whole = Path(name).expanduser()
     return whole if whole.exists() else Path(split_options(name)[0]).expanduser()

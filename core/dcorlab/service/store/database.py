@@ -15,7 +15,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
 from dcorlab.base.errors import InputError
-from dcorlab.service.failures import is_full_disk
+from dcorlab.base.failures import is_full_disk
 from dcorlab.service.store.settings import Settings
 
 log = logging.getLogger(__name__)
