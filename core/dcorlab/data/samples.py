@@ -98,6 +98,7 @@ class Samples:
     other_quantities: Mapping[str, np.ndarray] = field(default_factory=dict)  # these are no labels
     unsettled: Mapping[str, str] = field(default_factory=dict)  # why a column cannot be a label yet
     has_default_label: bool = True  # false if the label must be named
+    default_label: str | None = None  # where that is not the first column
     groups: np.ndarray | None = None  # [n] codes from 0, equal for samples that are not independent
     seen: np.ndarray | None = None  # [n] bool: what a model was trained on
 
@@ -176,6 +177,8 @@ class Samples:
                 digest.update(version)
         for name, column in self.labels.items():
             digest.update(ascii((name, column.classes)).encode() + column.codes.tobytes())
+        for name, values in self.quantities.items():
+            digest.update(ascii(name).encode() + values.tobytes())
         return digest.hexdigest()[:32]
 
     @property
@@ -246,9 +249,11 @@ class Samples:
             raise InputError(f"{self.name} has no labels. {advice}.")
         if name is None and not self.has_default_label:
             raise InputError(
-                f"{self.name} has the columns {some_of(known, 10)}. Say in 'label' which to use."
+                f"{self.name} has the columns {some_of(known, 10)}. "
+                "Say which to use in 'label', or in the reading option 'labels'."
             )
-        name = known[0] if name is None else name
+        if name is None:
+            name = self.default_label if self.default_label in known else known[0]
         if name not in known:
             raise InputError(f"{self.name} has no label column {name!r}.{did_you_mean(name, known)}")
         if name in self.unsettled:
@@ -257,10 +262,10 @@ class Samples:
 
     def strata(self, label: str | None = None) -> np.ndarray:
         """The [n] classes that a draw is even over. Without classes, all samples are in one."""
-        if label is None:
-            return class_codes(len(self), self.labels if self.has_default_label else {})
-        target = self.target(label)
-        return target.codes if isinstance(target, LabelColumn) else class_codes(len(self), {})
+        name = self.default_label if label is None else self.column_name(label)
+        if name in self.labels:
+            return self.labels[name].codes
+        return class_codes(len(self), self.labels if name is None and self.has_default_label else {})
 
     def select(self, indices: Sequence[int] | np.ndarray) -> Self:
         rows = np.asarray(indices, dtype=np.int64)

@@ -56,6 +56,11 @@ def seeded_group_split(codes: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return held_out[members]
 
 
+def random_parts(units: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """[n]: which of at most `count` equal parts each row falls in. Rows of one unit stay together."""
+    return (np.random.default_rng(seed).permutation(units.max() + 1) % count)[units]
+
+
 def is_usable_split(held_out: np.ndarray, codes: np.ndarray) -> bool:
     """Whether there is something labelled to learn from on one side, and to test on the other."""
     labelled = held_out[codes >= 0]
