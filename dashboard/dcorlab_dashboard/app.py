@@ -32,4 +32,7 @@ def create_app() -> st.App:
     """The dashboard. It reaches the API at `DCORLAB_URL`, with `DCORLAB_TOKEN`."""
     register_url_convertor("page_name", _PageName())
     routes = [Route("/plotly.js", _plotly_script), Route("/", _page), Route("/{name:page_name}", _page)]
-    return st.App(Path(__file__).with_name("main.py"), routes=routes)  # set up by .streamlit/config.toml
+    app = st.App(Path(__file__).with_name("main.py"), routes=routes)
+    # Reading .streamlit/config.toml resets the loggers, so it must come before the server sets its own.
+    st.get_option("server.headless")
+    return app

@@ -60,7 +60,13 @@ class Form:
                 self._set(name, next(iter(self.draft[name]), None), keep_null=False)
 
         about = "Each of these fields takes several values, and every combination runs as a job of its own."
-        options = {"options": self._sweepable(), "format_func": label, "select_all": False, "help": about}
+        options = {
+            "options": self._sweepable(),
+            "format_func": label,
+            "select_all": False,
+            "wrap": True,
+            "help": about,
+        }
         _widget(st.multiselect, "Sweep over", "sweep", self.swept, save, placeholder="Nothing", **options)
 
     def field(self, name: str) -> None:
@@ -107,7 +113,7 @@ class Form:
             return entered[0] if is_single else entered
 
         picker = _picker(options | repeats, is_open, self._if_empty(name))
-        self._draw(st.multiselect, name, chips, parse, select_all=_MOST_PICKED_AT_ONCE, **picker)
+        self._draw(st.multiselect, name, chips, parse, select_all=_MOST_PICKED_AT_ONCE, wrap=True, **picker)
 
     def _layer_pickers(self) -> bool:
         """One picker for each model. Returns False if the layers must be typed."""
@@ -127,7 +133,7 @@ class Form:
             picker = _picker({layer: layer for layer in [*api.layers(model), *names]}, True, "Automatic")
             text = elements.literal(f"Layer{'s' * several} of {api.model_names().get(model, model)}")
             if several:
-                _widget(st.multiselect, text, f"layers-{position}", names, save, **picker)
+                _widget(st.multiselect, text, f"layers-{position}", names, save, wrap=True, **picker)
             else:
                 shown = next(iter(names), None)
                 _widget(st.selectbox, text, f"layers-{position}", shown, save, index=None, **picker)

@@ -38,7 +38,8 @@ def overview(kind: str) -> str:
 
 
 def _of_kind(kind: str) -> dict[str, Preset]:
-    return {name: each for name, each in KINDS[kind].spec.presets.items() if isinstance(each, Preset)}
+    presets = getattr(KINDS[kind].spec, "presets", {})
+    return {name: each for name, each in presets.items() if isinstance(each, Preset)}
 
 
 def _needs(preset: Preset) -> str:

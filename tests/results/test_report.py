@@ -10,6 +10,7 @@ import pytest
 from pypdf import PdfReader
 from scipy import stats
 
+from dcorlab.cli.export import Format, export_folder
 from dcorlab.results import (
     Gallery,
     GalleryRow,
@@ -60,6 +61,30 @@ def test_a_saved_report_opens_with_its_pictures(tmp_path):
     assert loaded.results["gallery"].file("p/a.png") == made.files["p/a.png"]
     with pytest.raises(ValueError, match="no file"):
         loaded.results["gallery"].file("../first/p/a.png")
+
+
+def test_saving_replaces_an_earlier_report_and_none_of_the_users_files(tmp_path):
+    (tmp_path / "summary.json").write_text("mine")
+    with pytest.raises(ValueError, match=r"summary\.json"):
+        report().save(tmp_path)
+    assert (tmp_path / "summary.json").read_text() == "mine" and not (tmp_path / "results.json").exists()
+
+    folder = report().save(tmp_path / "run")
+    (folder / "p" / "mine.png").write_text("mine")
+    Report.load(folder).save(folder)
+    assert (folder / "p" / "a.png").exists()
+    Report(results={"words": report().results["words"]}, summary={}).save(folder)
+    assert [file.name for file in (folder / "p").iterdir()] == ["mine.png"]
+
+
+def test_export_writes_over_its_own_files_and_no_others(tmp_path):
+    run, out = report().save(tmp_path / "run"), tmp_path / "out"
+    for _ in range(2):
+        export_folder(run, out, [Format.csv])
+    (out / "run_table.csv").write_text("mine")
+    with pytest.raises(ValueError, match="run_table"):
+        export_folder(run, out, [Format.csv, Format.html])
+    assert (out / "run_table.csv").read_text() == "mine" and not list(out.glob("*.html"))
 
 
 @pytest.mark.parametrize("show", [Report.to_html, Report._repr_html_])

@@ -1,18 +1,20 @@
 """`dcorlab export` and `dcorlab jobs export`: the figures, tables and page that the dashboard offers."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from dcorlab.base.folders import output_folder
 from dcorlab.cli.remote import Url, connect
 
 if TYPE_CHECKING:
     from dcorlab.results import Result
 
+Files = Iterator[tuple[str, bytes]]  # names and contents
 Format = StrEnum("Format", "pdf svg png csv tex html")
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the files go.")]
 Formats = Annotated[
@@ -30,32 +32,37 @@ def export_folder(
     from dcorlab.results import Report
 
     report, title = Report.load(folder), folder.resolve().name
-    _write(report.results, title, out, formats or list(Format), lambda: report.to_html(title))
+    _write(out, _files(report.results, title, formats or list(Format), lambda: report.to_html(title)))
 
 
 def export(
     job_id: Annotated[str, typer.Argument(metavar="ID")], out: Out, formats: Formats = None, url: Url = None
 ) -> None:
     """Write a job's figures, tables and report. With no --format, only plain CSV files."""
-    from dcorlab.client.report import build_report, job_title
-    from dcorlab.results.export import to_csv
+    from dcorlab.client.report import build_report, job_title, named_results
 
     client = connect(url)
-    results = client.results(job := client.job(job_id))
+    job = client.job(job_id)
     if formats:
-        _write(results, job_title(job), out, formats, lambda: build_report(client, job))
-        return
+        _write(
+            out,
+            _files(named_results(client, job), job_title(job), formats, lambda: build_report(client, job)),
+        )
+    else:
+        _write(out, _plain_tables(client.results(job)))
+
+
+def _plain_tables(results: Mapping[str, "Result"]) -> Files:
+    from dcorlab.results.export import to_csv
+
     for name, result in results.items():
         if result.type in ("matrix", "table", "curves"):
-            _save(
-                out / (re.sub(r"[^\w-]", lambda found: f"%{ord(found[0]):02X}", name) + ".csv"),
-                to_csv(result),
-            )
+            yield re.sub(r"[^\w-]", lambda found: f"%{ord(found[0]):02X}", name) + ".csv", to_csv(result)
 
 
-def _write(
-    results: Mapping[str, "Result"], title: str, out: Path, formats: list[Format], page: Callable[[], str]
-) -> None:
+def _files(
+    results: Mapping[str, "Result"], title: str, formats: list[Format], page: Callable[[], str]
+) -> Files:
     from dcorlab.results import export
 
     taken: set[str] = set()
@@ -65,12 +72,15 @@ def _write(
         taken.add(export.file_name(title, name, "").lower())
         for suffix in export.formats(result):
             if suffix[1:] in formats:
-                _save(out / export.file_name(title, name, suffix), export.render(result, suffix))
+                yield export.file_name(title, name, suffix), export.render(result, suffix)
     if "html" in formats:
-        _save(out / export.file_name(title, "report", ".html"), page().encode())
+        yield export.file_name(title, "report", ".html"), page().encode()
 
 
-def _save(file: Path, content: bytes) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(content)
-    print(file)
+def _write(out: Path, files: Files) -> None:
+    """All or none, and over no file of the user's."""
+    with output_folder(out) as folder:
+        for name, content in files:
+            (folder.draft / name).write_bytes(content)
+        for file in folder.add():
+            print(file)

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from pydantic_core import from_json, to_json
 
 from dcorlab.base.errors import InputError
+from dcorlab.base.folders import output_folder, result_files
 from dcorlab.results import page, plain_text
 from dcorlab.results.showable import Result, Table, Text
 from dcorlab.results.stored import RESULTS
@@ -67,18 +68,26 @@ class Report(BaseModel):
             title="What was read", section="Inputs", columns=["input", "fact", "value"], rows=rows
         )
 
-    def save(self, folder: str | PathLike[str]) -> Path:
-        """Write `summary.json`, `results.json` and every file that belongs to them."""
-        folder = Path(folder).expanduser()
-        if self.folder and self.folder.resolve() != folder.resolve():
-            if folder.resolve().is_relative_to(self.folder.resolve()):
-                raise InputError(f"{folder} lies inside the report's own folder. Choose another.")
-            shutil.copytree(self.folder, folder, dirs_exist_ok=True)
+    def contents(self) -> dict[str, bytes]:
+        """Its files by path, with `summary.json` and `results.json`. Not those that lie in `folder`."""
         summary = to_json(self.summary, indent=2, inf_nan_mode="null")
-        contents = {**self.files, "summary.json": summary, "results.json": RESULTS.dump_json(self.results)}
-        for path, content in contents.items():
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            (folder / path).write_bytes(content)
+        return {**self.files, "summary.json": summary, "results.json": RESULTS.dump_json(self.results)}
+
+    def save(self, folder: str | PathLike[str]) -> Path:
+        """Write `summary.json`, `results.json` and every file that belongs to them.
+
+        Args:
+            folder: A report that was saved there before is replaced. No other file is overwritten or removed.
+        """
+        folder, contents = Path(folder).expanduser(), self.contents()
+        with output_folder(folder) as out:
+            for path in dict.fromkeys([*(result_files(self.folder) if self.folder else ()), *contents]):
+                (file := out.draft / path).parent.mkdir(parents=True, exist_ok=True)
+                if path in contents:
+                    file.write_bytes(contents[path])
+                elif self.folder:
+                    shutil.copyfile(self.folder / path, file)
+            out.replace_result()
         return folder
 
     def to_html(self, title: str = "dcorlab report") -> str:
