@@ -29,6 +29,13 @@ def run(spec: Mapping[str, Any], asked_by: str | None = None, **query: str) -> N
     navigation.go("job", id=job.id, **query)
 
 
+def open_forms(specs: Mapping[str, Mapping[str, Any]], about: str) -> None:
+    """A button for each spec, by its text, that opens its form filled in."""
+    for text, spec in specs.items():
+        if st.button(text, _digest(text, about), icon=":material/arrow_forward:"):
+            navigation.edit(spec)
+
+
 def buttons(jobs: Sequence[Job]) -> None:
     """Only the actions that some of `jobs` allow."""
     client = api.client()

@@ -1,4 +1,4 @@
-"""What was read of an upload, and the options that settle a doubt about it."""
+"""What was read of an upload, and the options that say how to read it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from html import escape
@@ -11,9 +11,10 @@ from dcorlab.results.wording import label
 from dcorlab.specs.reading import ReadOptions
 from dcorlab_dashboard import api, elements
 
-_OF_DATASETS = ("table", "id", "text", "labels", "split", "held_out", "ignore")
-_OF_EMBEDDINGS = ("id", "values", "labels", "split", "held_out", "ignore")
-OPTIONS = {"datasets": _OF_DATASETS, "embeddings": _OF_EMBEDDINGS}
+OPTIONS = {
+    "datasets": [name for name in ReadOptions.model_fields if name not in ("values", "numbers")],
+    "embeddings": [name for name in ReadOptions.model_fields if name not in ("table", "text")],
+}
 
 
 def upload(collection: str, title: str, formats: str) -> str | None:

@@ -29,7 +29,7 @@ def labels(jobs: Sequence[Job], named: Named) -> list[str]:
     if len({job.name for job in jobs} - {None}) == len(jobs):
         return [str(job.name) for job in jobs]
     telling = seeds.telling_apart([job.spec for job in jobs])[:_MOST_SETTINGS_IN_A_LABEL]
-    texts = [naming.settings({name: job.spec.get(name) for name in telling}, named) for job in jobs]
+    texts = [wording.settings({name: job.spec.get(name) for name in telling}, named) for job in jobs]
     return [
         text if text and texts.count(text) == 1 else f"{text} {job.id}".strip()
         for job, text in zip(jobs, texts, strict=True)

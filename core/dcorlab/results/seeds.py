@@ -48,7 +48,7 @@ def by_setting(runs: Sequence[Run], ignoring: Sequence[str] = ()) -> dict[str, l
     for spec, summary in finished:
         # A seed that ran twice is still one draw.
         draw = repr([spec.get(name) for name in ("seed", *ignoring)])
-        found.setdefault(describe(spec, names), {})[draw] = summary
+        found.setdefault(wording.settings({name: spec.get(name) for name in names}), {})[draw] = summary
     return {setting: list(summaries.values()) for setting, summaries in found.items()}
 
 
@@ -88,9 +88,3 @@ def telling_apart(specs: Sequence[Fields], ignoring: Sequence[str] = ()) -> list
         if name not in (*_NOT_SETTINGS, *ignoring) and kinds([*telling, name]) > kinds(telling):
             telling.append(name)
     return telling
-
-
-def describe(spec: Fields, names: Sequence[str]) -> str:
-    """Such as "margin 0.4, seed 1"."""
-    pairs = (f"{name.replace('_', ' ')} {wording.setting(spec.get(name))}" for name in names)
-    return ", ".join(pair.removeprefix("preset ") for pair in pairs)

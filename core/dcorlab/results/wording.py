@@ -78,11 +78,18 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub("\ufffd", text)
 
 
-def setting(value: Any) -> str:
+def settings(values: Mapping[str, Any], named: Mapping[str, str] | None = None) -> str:
+    """Such as "margin 0.4, seed 1". `named` holds the names of trained models, by id."""
+    names = sorted(values, key=lambda name: name == "seed")
+    pairs = (f"{name.replace('_', ' ')} {setting(values[name], named)}" for name in names)
+    return ", ".join(pair.removeprefix("preset ") for pair in pairs)
+
+
+def setting(value: Any, named: Mapping[str, str] | None = None) -> str:
     """A setting's value, with every digit that was given."""
     if isinstance(value, list):
-        return ", ".join(map(setting, value))
-    return repr(value) if isinstance(value, float) else cell(value)
+        return ", ".join(setting(each, named) for each in value)
+    return repr(value) if isinstance(value, float) else (named or {}).get(cell(value), cell(value))
 
 
 def cell(value: Any) -> str:

@@ -1,12 +1,13 @@
 """The user's datasets, beside their embeddings and weights."""
 
 from functools import partial
+from typing import Any
 
 import streamlit as st
 
 from dcorlab.results import Bars, Picture, Table, export, markup
 from dcorlab.service.input_schemas import Dataset
-from dcorlab_dashboard import actions, api, choices, elements, navigation, reading, views
+from dcorlab_dashboard import actions, api, choices, elements, reading, views
 from dcorlab_dashboard.screens import files
 
 _MOST_CHARTED_CLASSES = 24
@@ -23,7 +24,8 @@ def _datasets() -> None:
     upload, register = st.columns(2)
     with upload:
         formats = (
-            "A zip or tar of pictures, sounds or texts, or a table of sentences (CSV, JSON Lines, Parquet)."
+            "A zip or tar of pictures, sounds or texts; a table of sentences (CSV, TSV, JSON, Parquet); "
+            "or a Hugging Face dataset's Parquet, Arrow or WebDataset file."
         )
         added = reading.upload("datasets", "Upload a dataset", formats)
     with register, elements.refusals_shown():
@@ -52,7 +54,10 @@ def _datasets() -> None:
 
 
 def _register() -> str | None:
-    elements.html(markup.heading("Or register a folder", 3), markup.note("It must lie under a --data-root."))
+    elements.html(
+        markup.heading("Or register a folder", 3),
+        markup.note("A folder under a --data-root, or a Hugging Face dataset: `hf://owner/name`."),
+    )
     with st.form("register", clear_on_submit=False):
         path = st.text_input("Folder on the server", required=True).strip()
         name = st.text_input("Dataset name", placeholder="The folder's own name").strip()
@@ -67,13 +72,15 @@ def _register() -> str | None:
 
 
 def _questions(dataset: Dataset) -> None:
-    if st.button("Compare models on it", f"compare-{dataset.name}", icon=":material/arrow_forward:"):
-        models = choices.suggested_models(dataset.modalities[:1])[:2]
-        navigation.edit({"kind": "compare", "dataset": dataset.name, "models": models})
-    if "image" in dataset.modalities and st.button(
-        "Train on it", f"train-{dataset.name}", icon=":material/arrow_forward:"
-    ):
-        navigation.edit({**api.kinds()["train"].example, "dataset": dataset.name})
+    models = choices.suggested_models(dataset.modalities[:1])
+    embedder = next((model for model in models if model.startswith("sentence-transformers/")), models[0])
+    specs: dict[str, dict[str, Any]] = {
+        "Compare models on it": {"kind": "compare", "models": models[:2]},
+        "Find independent components": {"kind": "components", "models": [embedder]},
+    }
+    if "image" in dataset.modalities:
+        specs["Train on it"] = {**api.kinds()["train"].example, "kind": "train"}
+    actions.open_forms({text: spec | {"dataset": dataset.name} for text, spec in specs.items()}, dataset.name)
 
 
 def _dataset(dataset: Dataset) -> None:

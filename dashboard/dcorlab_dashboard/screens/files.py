@@ -11,7 +11,10 @@ from dcorlab_dashboard import actions, api, elements, job_text, navigation, read
 
 def embeddings() -> None:
     client = api.client()
-    formats = ".npy, .npz, safetensors, Parquet or CSV, one row per sample. Use its name in place of a model."
+    formats = (
+        ".npy, .npz, safetensors, Parquet, CSV, .txt or .vec, with a row for each sample. Use its name in "
+        "place of a model. Send a .pt file with `dcorlab embeddings upload`."
+    )
     added = reading.upload("embeddings", "Upload embeddings", formats)
     files = {file.name: file for file in client.embeddings()}
     rows: list[list[Cell]] = [
@@ -21,6 +24,9 @@ def embeddings() -> None:
     if name := _choose(
         ["Name", "Rows", "Dimensions", "Has ids", "Labels", "Size"], rows, "embeddings", added
     ):
+        with st.container(horizontal=True):
+            kinds = {"How redundant is it?": "dependence", "Find independent components": "components"}
+            actions.open_forms({text: {"kind": kind, "models": [name]} for text, kind in kinds.items()}, name)
         reading.what_was_read(files[name].facts, files[name].warnings)
         reading.read_again("embeddings", name, files[name].options, client.reread_embeddings)
         if actions.delete(client.delete_embeddings, {name: name}):
