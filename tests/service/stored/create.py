@@ -1,8 +1,10 @@
-"""Keep a database and artifacts for later versions to open: `python -m tests.service.stored.create`."""
+"""Keep a home and run folders for later versions to open: `python -m tests.service.stored.create NAME`."""
 
 import shutil
+import socket
 import sqlite3
-from contextlib import closing
+import sys
+from contextlib import chdir, closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -23,38 +25,84 @@ TRAIN = {
     "predictor_hidden": 2,
 }
 
+COMPARE = {"kind": "compare", "models": ["x", "x squared"]}
+INTERRUPTED = {**TRAIN, "epochs": 30, "checkpoint_seconds": 0}
 
-def fill(client, scratch):
+
+def write_inputs(folder):
     images = shapes4("shapes4")
-    for index in range(30):
-        (folder := scratch / "few" / f"class {index % 2}").mkdir(parents=True, exist_ok=True)
-        images.image(index).save(folder / f"{index}.png")
-    client.upload_dataset("few", shutil.make_archive(scratch / "few", "zip", scratch / "few"))
+    for name, first in (("few", 0), ("others", 30)):
+        for index in range(30):
+            (of_class := folder / name / f"class {index % 2}").mkdir(parents=True, exist_ok=True)
+            images.image(first + index).save(of_class / f"{index}.png")
+        shutil.make_archive(folder / name, "zip", folder / name)
     values = np.random.default_rng(0).normal(size=(20, 3))
-    for name, array in (("x", values), ("x squared", values**2)):
-        np.save(scratch / "values.npy", array)
-        client.upload_embeddings(name, scratch / "values.npy")
+    np.save(folder / "x.npy", values)
+    np.save(folder / "x squared.npy", values**2)
 
-    compare = {"kind": "compare", "models": ["x", "x squared"]}
-    client.wait(client.submit({**compare, "name": "compared", "tags": ["kept"]}))
-    client.wait(client.submit({**compare, "name": "failed", "layers": [["layer1"], ["layer1"]]}))
+
+def fill(client, inputs):
+    client.upload_dataset("few", inputs / "few.zip")
+    for name in COMPARE["models"]:
+        client.upload_embeddings(name, inputs / f"{name}.npy")
+    client.wait(client.submit({**COMPARE, "name": "compared", "tags": ["kept"]}))
+    client.wait(client.submit({**COMPARE, "name": "failed", "layers": [["layer1"], ["layer1"]]}))
     client.wait(client.submit({**TRAIN, "name": "trained", "epochs": 2}))
-    interrupted = client.submit({**TRAIN, "name": "interrupted", "epochs": 30, "checkpoint_seconds": 0})
+    interrupted = client.submit({**INTERRUPTED, "name": "interrupted"})
     wait_until(lambda: client.artifacts(interrupted))
-    client.submit({**compare, "name": "waiting", "device": "gpu"})
+    client.submit({**COMPARE, "name": "waiting", "device": "gpu"})
     client.cancel(interrupted)
+
+    # A result in the trash, whose dataset's name has been used again.
+    client.upload_dataset("reused", inputs / "few.zip")
+    neighbors = {
+        "kind": "neighbors",
+        "dataset": "reused",
+        "models": ["convnet4:random"],
+        "k": 2,
+        "other_k": [],
+    }
+    client.delete(client.wait(client.submit({**neighbors, "name": "deleted"})))
+    client.delete_dataset("reused")
+    client.upload_dataset("reused", inputs / "others.zip")
+
+
+def keep_home(home, target):
+    shutil.copytree(home / "artifacts", target / "artifacts")
+    with closing(sqlite3.connect(home / "dcorlab.db", isolation_level=None)) as database:
+        for table, column in (("jobs", "worker"), ("logs", "text")):
+            replaced = f"UPDATE {table} SET {column} = replace({column}, ?, 'host-')"
+            database.execute(replaced, [f"{socket.gethostname()}-"])
+        database.execute("DELETE FROM workers")
+        database.execute("VACUUM INTO ?", [str(target / "dcorlab.db")])
+
+
+def keep_runs(inputs, target, cache):
+    """With relative paths, which lead to `write_inputs`' files from the folder that holds them."""
+
+    def interrupt(done, message):
+        if "epoch 2 " in message:
+            raise KeyboardInterrupt
+
+    files = {"models": ["x.npy", "x squared.npy"]}
+    with chdir(inputs):
+        dcorlab.run({**COMPARE, **files}, target / "compared", cache=cache)
+        dcorlab.run({**COMPARE, **files, "samples": 10, "seeds": [0, 1]}, target / "sweep", cache=cache)
+        with suppress(KeyboardInterrupt):
+            spec = {**INTERRUPTED, "epochs": 3}
+            dcorlab.run(spec, target / "interrupted", cache=cache, on_progress=interrupt)
 
 
 def main():
-    target = Path(__file__).parent / dcorlab.__version__
+    target = Path(__file__).parent / sys.argv[1]
     target.mkdir()
     with TemporaryDirectory() as scratch:
-        home = Path(scratch, "home")
+        home, inputs = Path(scratch, "home"), Path(scratch, "inputs")
+        write_inputs(inputs)
         with live_service(home, env={"CUDA_VISIBLE_DEVICES": ""}, dashboard=False) as service:
-            fill(service.client, Path(scratch))
-        shutil.copytree(home / "artifacts", target / "artifacts")
-        with closing(sqlite3.connect(home / "dcorlab.db")) as database:
-            database.execute("VACUUM INTO ?", [str(target / "dcorlab.db")])
+            fill(service.client, inputs)
+        keep_home(home, target)
+        keep_runs(inputs, target / "runs", home / "cache")
 
 
 if __name__ == "__main__":
