@@ -1,22 +1,27 @@
 """Who may talk to the server. This is ASGI middleware, since dependencies guard no mount and no websocket."""
 
-import hashlib
 import hmac
 import ipaddress
+from contextlib import suppress
 from urllib.parse import urlencode, urlsplit
 
+import anyio
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from dcorlab.service.store.settings import Settings
-from dcorlab_server.problems import problem
+from dcorlab.service.store import Store, sessions
+from dcorlab.service.store.database import UNAVAILABLE
+from dcorlab_server.problems import problem, unavailable
 
 COOKIE = "dcorlab_session"
 MAX_BODY_BYTES = 2**20
 _OPEN_PATHS = ("/api/v1/health", "/login", "/logout")
+_CLOSE = {"type": "websocket.close", "code": 1008}
+_SESSION_CHECK_SECONDS = 1
 
 
 def is_loopback(host: str) -> bool:
@@ -26,30 +31,55 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def session_value(token: str) -> str:
-    """What a browser holds in place of the token. Changing the token ends every session."""
-    return hmac.new(token.encode(), b"dcorlab session", hashlib.sha256).hexdigest()
-
-
 def same_secret(given: str, expected: str) -> bool:
     return hmac.compare_digest(given.encode(), expected.encode())
 
 
 class AccessControl:
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app = app
-        self._token = settings.token.get_secret_value() if settings.token else None
-        self._hosts = settings.allowed_hosts
+    def __init__(self, app: ASGIApp, store: Store) -> None:
+        self._app, self._store = app, store
+        self._token = store.settings.token.get_secret_value() if store.settings.token else None
+        self._hosts = store.settings.allowed_hosts
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
-        elif (refusal := self._refusal(HTTPConnection(scope))) is None:
-            await self._app(scope, _limit_body(scope, receive), _harden(send))
-        elif scope["type"] == "websocket":
-            await send({"type": "websocket.close", "code": 1008})
+            return
+        request = HTTPConnection(scope)
+        needs_session = scope["path"] not in _OPEN_PATHS and not self._has_token(request)
+        refusal = self._refusal(request)
+        if refusal is None and needs_session:
+            try:
+                refusal = None if await self._is_signed_in(request) else _sign_in(request)
+            except UNAVAILABLE as error:
+                refusal = unavailable(error)
+        if refusal is not None:
+            await (send(_CLOSE) if scope["type"] == "websocket" else refusal(scope, receive, send))
+        elif scope["type"] == "websocket" and needs_session:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._close_with_session, request, send)
+                await self._app(scope, receive, send)
+                tasks.cancel_scope.cancel()
         else:
-            await refusal(scope, receive, send)
+            await self._app(scope, _limit_body(scope, receive), _harden(send))
+
+    def _has_token(self, request: HTTPConnection) -> bool:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        return self._token is None or (scheme.lower() == "bearer" and same_secret(given.strip(), self._token))
+
+    async def _is_signed_in(self, request: HTTPConnection) -> bool:
+        secret = request.cookies.get(COOKIE)
+        return bool(secret) and await run_in_threadpool(sessions.is_open, self._store, secret or "")
+
+    async def _close_with_session(self, request: HTTPConnection, send: Send) -> None:
+        """An open page gets all that it shows through its websocket. Any server may end the session."""
+        is_signed_in = True
+        while is_signed_in:
+            await anyio.sleep(_SESSION_CHECK_SECONDS)
+            with suppress(*UNAVAILABLE):
+                is_signed_in = await self._is_signed_in(request)
+        with suppress(OSError, RuntimeError):  # the page has just closed it
+            await send(_CLOSE)
 
     def _refusal(self, request: HTTPConnection) -> Response | None:
         path, host = request.scope["path"], request.headers.get("host", "").lower()
@@ -62,15 +92,7 @@ class AccessControl:
             return problem(403, "Pages from other sites may not use this server.")
         if "\0" in path or b"%00" in request.scope["query_string"]:
             return problem(400, "The address contains a NUL character.")
-        if self._token is None or path in _OPEN_PATHS or _has_token(request, self._token):
-            return None
-        if not path.startswith("/api/") and "text/html" in request.headers.get("accept", ""):
-            query = request.scope["query_string"].decode("latin-1")
-            return RedirectResponse(
-                f"/login?{urlencode({'next': f'{path}?{query}' if query else path})}", 303
-            )
-        detail = "The token is missing or wrong. Send `Authorization: Bearer TOKEN`, or set DCORLAB_TOKEN."
-        return problem(401, detail, headers={"WWW-Authenticate": "Bearer"})
+        return None
 
     def _knows(self, host: str) -> bool:
         try:
@@ -81,11 +103,12 @@ class AccessControl:
         return is_loopback(name) or name in self._hosts or (self._token is not None and not self._hosts)
 
 
-def _has_token(request: HTTPConnection, token: str) -> bool:
-    scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "bearer" and same_secret(given.strip(), token):
-        return True
-    return same_secret(request.cookies.get(COOKIE, ""), session_value(token))
+def _sign_in(request: HTTPConnection) -> Response:
+    path, query = request.scope["path"], request.scope["query_string"].decode("latin-1")
+    if not path.startswith("/api/") and "text/html" in request.headers.get("accept", ""):
+        return RedirectResponse(f"/login?{urlencode({'next': f'{path}?{query}' if query else path})}", 303)
+    detail = "The token is missing or wrong. Send `Authorization: Bearer TOKEN`, or set DCORLAB_TOKEN."
+    return problem(401, detail, headers={"WWW-Authenticate": "Bearer"})
 
 
 def _limit_body(scope: Scope, receive: Receive) -> Receive:

@@ -1,5 +1,6 @@
 """Check a spec for all that the server can know, so that a typing error need not wait in the queue."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +9,8 @@ from dcorlab.data.catalogue import BUILT_IN
 from dcorlab.data.samples import Samples
 from dcorlab.models.names import RANDOM_SUFFIX, check_model_name
 from dcorlab.service.input_schemas import EmbeddingsEntry
-from dcorlab.service.store import Store, artifacts, inputs, jobs
-from dcorlab.specs.base import Spec
+from dcorlab.service.store import Store, artifacts, inputs, jobs, uses
+from dcorlab.specs.base import COMPONENTS, Spec
 from dcorlab.specs.sweep import SpecError, expand
 from dcorlab_server.data_checks import blaming, check_data
 from dcorlab_server.model_catalogue import ModelCatalogue
@@ -22,17 +23,21 @@ class Admission:
     catalogue: ModelCatalogue
     datasets: OpenDatasets
 
-    def admit(self, given: Any) -> list[Spec]:
-        """The jobs that `given` asks for. Raises `SpecError`."""
+    def admit(self, given: Any) -> tuple[list[Spec], uses.Bindings]:
+        """The jobs that `given` asks for, and the inputs that their names stood for. Raises `SpecError`."""
         specs = expand(given)
         if specs[0].internal:
             raise SpecError.at("kind", f"Only other jobs start {specs[0].kind!r} jobs.")
+        with self.store.database.read() as connection:
+            checked = uses.look_up(connection, specs)
         # A sweep's jobs mostly share their inputs.
         by_inputs = {(*each.dataset_names(), *each.model_names()): each for each in specs}
         files = {names: self._check_names(spec) for names, spec in by_inputs.items()}
         for spec in specs:
-            self._check_data(spec, files[*spec.dataset_names(), *spec.model_names()])
-        return specs
+            # Only the job itself opens the features that another job left.
+            if not any(map(self._is_components, spec.model_names())):
+                self._check_data(spec, files[*spec.dataset_names(), *spec.model_names()])
+        return specs, checked
 
     def layers(self, name: str) -> list[str]:
         """Empty for a name that is no model's, or a model that this machine cannot build."""
@@ -44,8 +49,10 @@ class Admission:
             self._check_model(name)
         except InputError:
             return []
+        if self._is_components(name):
+            return ["embedding"]
         if jobs.is_job_id(name):
-            return self.catalogue.layers("", artifacts.find_encoder(self.store, name).path)
+            return self.catalogue.layers("", artifacts.find_model(self.store, name))
         return self.catalogue.layers(name.removesuffix(RANDOM_SUFFIX))
 
     def _check_names(self, spec: Spec) -> list[EmbeddingsEntry]:
@@ -62,10 +69,13 @@ class Admission:
                     raise InputError(
                         f"{name!r} is a file of embeddings, and a {spec.kind} job needs a model to run."
                     )
-            if embeddings is None and not spec.dataset_names():
+            if embeddings is None and not spec.dataset_names() and not self._is_components(name):
                 raise SpecError.at(
                     "dataset", f"{name!r} is a model, so the job needs a dataset to run it on."
                 )
+        for name in filter(jobs.is_job_id, spec.references()):
+            with blaming(_field_holding(spec, name)):
+                self._check_model(name)
         return [EmbeddingsEntry(name=entry.name, **entry.details) for entry in found.values() if entry]
 
     def _check_data(self, spec: Spec, files: list[EmbeddingsEntry], *, renew: bool = False) -> None:
@@ -92,6 +102,11 @@ class Admission:
             if is_timm and not inputs.find(self.store, "embeddings", name):
                 raise SpecError.at("models", f"{holds}, and {name!r} is a model of images.")
 
+    def _is_components(self, name: str) -> bool:
+        with suppress(InputError):
+            return jobs.is_job_id(name) and artifacts.model_key(self.store, name).endswith(COMPONENTS)
+        return False
+
     def _check_dataset(self, name: str) -> None:
         if name not in BUILT_IN and inputs.find(self.store, "dataset", name) is None:
             hint = did_you_mean(name, [*BUILT_IN, *inputs.names(self.store, "dataset")])
@@ -103,7 +118,7 @@ class Admission:
         if inputs.find(self.store, "weights", name):
             return
         if jobs.is_job_id(name):
-            artifacts.encoder_key(self.store, name)
+            artifacts.model_key(self.store, name)
         elif known := self.catalogue.get():
             # With the uploads among the names, the nearest one may be the user's own.
             uploads = [*inputs.names(self.store, "weights"), *inputs.names(self.store, "embeddings")]

@@ -22,7 +22,17 @@ from dcorlab_server.model_catalogue import ModelCatalogue
 from dcorlab_server.open_datasets import OpenDatasets
 from dcorlab_server.problems import handle_errors
 from dcorlab_server.reconciler import Reconciler
-from dcorlab_server.routes import catalogues, datasets, deleted, jobs, login, model_files, operations, outputs
+from dcorlab_server.routes import (
+    catalogues,
+    datasets,
+    deleted,
+    jobs,
+    login,
+    model_files,
+    operations,
+    outputs,
+    previews,
+)
 
 if TYPE_CHECKING:
     import streamlit
@@ -32,6 +42,8 @@ _ROUTERS = [
     outputs.router,
     catalogues.router,
     datasets.router,
+    previews.of_datasets,
+    previews.of_jobs,
     model_files.router,
     deleted.router,
     operations.router,
@@ -58,7 +70,7 @@ def create_app(store: Store, dashboard: "streamlit.App | None" = None) -> FastAP
     app.state.disk = DiskGauge(store)
     handle_errors(app)
     app.add_middleware(monitoring.RequestTimer, registry=registry)
-    app.add_middleware(AccessControl, settings=store.settings)
+    app.add_middleware(AccessControl, store=store)
 
     for router in _ROUTERS:
         app.include_router(router, prefix="/api/v1", responses={"4XX": {"model": Problem}})

@@ -9,6 +9,7 @@ from dcorlab.service.store.disk import DiskGauge
 from dcorlab.service.store.queue import Queue
 from dcorlab_server.admission import Admission
 from dcorlab_server.model_catalogue import ModelCatalogue
+from dcorlab_server.open_datasets import OpenDatasets
 from dcorlab_server.reconciler import Reconciler
 
 
@@ -24,6 +25,7 @@ QueueDep = Annotated[Queue, _from_app("queue")]
 ReconcilerDep = Annotated[Reconciler, _from_app("reconciler")]
 DiskDep = Annotated[DiskGauge, _from_app("disk")]
 AdmissionDep = Annotated[Admission, _from_app("admission")]
+DatasetsDep = Annotated[OpenDatasets, _from_app("datasets")]
 CatalogueDep = Annotated[ModelCatalogue, _from_app("catalogue")]
 
 Force = Annotated[bool, Query(description="Delete it even if jobs need it in order to finish or resume.")]

@@ -13,9 +13,11 @@ from dcorlab.data.catalogue import BUILT_IN, open_built_in
 from dcorlab.data.files import is_within
 from dcorlab.data.previews import file_of
 from dcorlab.data.samples import Samples
-from dcorlab.service.store import Store, inputs, intake
+from dcorlab.service.store import Store, inputs, intake, jobs, uses
 from dcorlab.service.store.errors import NotFoundError
 from dcorlab.service.store.inputs import Input
+
+Source = tuple[str, Input | None]  # a dataset's name, and its entry unless it is built in
 
 _MOST_KEPT = 8
 _CHECK_SECONDS = 2  # of new or changed images; a job checks the rest
@@ -56,6 +58,21 @@ class OpenDatasets:
         """The user's dataset `name`, or None for a built-in one."""
         return None if name in BUILT_IN else inputs.get(self._store, "dataset", name)
 
+    def read_by(self, job_id: str) -> Source:
+        """The job's own dataset, whatever has its name now. One in the trash still serves."""
+        with self._store.database.read() as connection:
+            job = jobs.find_row(connection, job_id)
+            name = job.spec.get("dataset") or ""
+            is_certain = uses.binding_of(connection, job_id, "dataset", name).options is not None
+        if name in BUILT_IN:
+            return name, None
+        entry = inputs.bound(self._store, job_id, "dataset", name, from_trash=True)
+        if entry and not is_certain and (samples := self.images(name, entry)) is not None:
+            is_certain = samples.fingerprint == (job.provenance or {}).get("dataset_fingerprint")
+        if entry is None or not is_certain:
+            raise NotFoundError(f"Job {job_id} read no dataset that is still here.")
+        return name, entry
+
     def remember(self, entry: Input, images: Samples) -> None:
         self._slot(entry.name, entry).index = _Index(images, seconds=0)
 
@@ -71,9 +88,8 @@ class OpenDatasets:
             return None
         return self.images(name, entry, renew=renew)
 
-    def locate(self, name: str, sample: str) -> tuple[Samples, int]:
+    def locate(self, name: str, entry: Input | None, sample: str) -> tuple[Samples, int]:
         """The dataset, and the position in it of a sample whose file may be read."""
-        entry = self.find(name)
         index = self._index(name, entry, renew=False)
         if index and sample not in index.positions and entry and entry.path:
             index = self._index(name, entry, renew=True)
@@ -87,9 +103,9 @@ class OpenDatasets:
         return index.images, index.positions[sample]
 
     @contextmanager
-    def decoding(self, name: str, sample: str) -> Iterator[tuple[Samples, int]]:
+    def decoding(self, name: str, entry: Input | None, sample: str) -> Iterator[tuple[Samples, int]]:
         """As `locate`, for so few requests at once that large files cannot fill the memory."""
-        found = self.locate(name, sample)
+        found = self.locate(name, entry, sample)
         with self._decoders:
             yield found
 
@@ -111,7 +127,7 @@ class OpenDatasets:
         return intake.read_dataset(self._store, entry, entry.options, _CHECK_SECONDS)[1]
 
     def _slot(self, name: str, entry: Input | None) -> _Slot:
-        key = (entry.name, entry.path or entry.key, entry.options.model_dump_json()) if entry else (name,)
+        key = (entry.name, entry.id, entry.options.model_dump_json()) if entry else (name,)
         with self._lock:
             slot = self._slots.setdefault(key, _Slot())
             self._slots.move_to_end(key)

@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from dcorlab.base.errors import InputError
 from dcorlab.base.failures import is_full_disk
 from dcorlab.service.store.database import UNAVAILABLE, reason
+from dcorlab.service.store.errors import FilesUnavailableError
 from dcorlab.specs.sweep import SpecError, field_error
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,12 @@ def problem(
     listed = {name: [each.model_dump() for each in entries] for name, entries in lists.items()}
     body = json.dumps({"detail": detail, "errors": [], **listed})
     return Response(body, status, headers, media_type="application/json")
+
+
+def unavailable(error: Exception) -> Response:
+    what = "file store" if isinstance(error, FilesUnavailableError) else "database"
+    log.warning("The %s is unavailable: %s", what, reason(error))
+    return problem(503, f"The {what} is unavailable. Try again shortly.", headers={"Retry-After": "2"})
 
 
 def handle_errors(app: FastAPI) -> None:
@@ -46,6 +53,5 @@ async def _answer(_: Request, error: Exception) -> Response:
     if is_full_disk(error):
         return problem(507, "The server's disk is full. Free some space; see `dcorlab prune`.")
     if isinstance(error, UNAVAILABLE):
-        log.warning("The database is unavailable: %s", reason(error))
-        return problem(503, "The database is unavailable. Try again shortly.", headers={"Retry-After": "2"})
+        return unavailable(error)
     return problem(500, "Something went wrong in the server. Its log has the details.")

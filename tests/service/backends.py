@@ -1,4 +1,4 @@
-"""A private PostgreSQL, Redis and nginx, each on a free loopback port."""
+"""A private PostgreSQL, PgBouncer, Redis and nginx, each on a free loopback port."""
 
 import os
 import shutil
@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import uuid
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psycopg
 import pytest
@@ -64,7 +65,7 @@ class Postgres:
             "",
         ]
         self._process = subprocess.Popen([*command, "-c", f"fsync={self._fsync}"], **self._options)
-        wait_until(self._answers, "PostgreSQL")
+        wait_until(lambda: _answers(self._url("postgres"), self._process), "PostgreSQL")
 
     def stop(self):
         """As a crash does: connections break, and the next start recovers from the log."""
@@ -84,13 +85,43 @@ class Postgres:
     def _url(self, name):
         return f"postgresql://dcorlab:{PASSWORD}@127.0.0.1:{self._port}/{name}"
 
-    def _answers(self):
-        try:
-            psycopg.connect(self._url("postgres")).close()
-        except psycopg.OperationalError:
-            assert self._process.poll() is None, "PostgreSQL did not start"
-            return False
-        return True
+
+class PgBouncer:
+    """In front of the database at `upstream`, with a single connection to it."""
+
+    def __init__(self, upstream):
+        if not (program := shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")):
+            pytest.fail("This test needs PgBouncer: apt install pgbouncer", pytrace=False)
+        port, behind = free_port(), urlsplit(upstream).port
+        self.url = upstream.replace(f":{behind}/", f":{port}/")
+        self._folder = Path(tempfile.mkdtemp(prefix="dcorlab-pgbouncer-"))
+        self._folder.chmod(0o755)
+        settings = ["[databases]", f"* = host=127.0.0.1 port={behind} user=dcorlab", "[pgbouncer]"]
+        settings += [
+            "listen_addr = 127.0.0.1",
+            f"listen_port = {port}",
+            "unix_socket_dir =",
+            "auth_type = any",
+        ]
+        settings += ["pool_mode = transaction", "default_pool_size = 1"]
+        (file := self._folder / "pgbouncer.ini").write_text("\n".join(settings))
+        user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+        self._process = subprocess.Popen([program, "-q", file], user=user)
+        wait_until(lambda: _answers(self.url, self._process), "PgBouncer")
+
+    def close(self):
+        self._process.kill()
+        self._process.wait()
+        shutil.rmtree(self._folder)
+
+
+def _answers(url, process):
+    try:
+        psycopg.connect(url).close()
+    except psycopg.OperationalError:
+        assert process.poll() is None, f"{process.args[0]} did not start"
+        return False
+    return True
 
 
 def certificate(folder, address="127.0.0.1"):

@@ -7,11 +7,11 @@ from contextlib import closing
 
 import httpx
 import pytest
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from dcorlab.client import ApiError, Client
-from tests.live import clean_environment, live_service
+from tests.live import clean_environment, live_service, wait_until
 from tests.service import stand_in
 from tests.service.backends import PASSWORD, Nginx, free_port
 
@@ -76,6 +76,13 @@ def test_a_browser_signs_in_and_returns_to_its_page(guarded, browser):
     assert open_websocket(guarded.url, Cookie=cookie, Origin=guarded.url) == 101
     with pytest.raises(InvalidStatus, match="403"):
         open_websocket(guarded.url, Cookie=cookie, Origin="http://other.example")
+
+    address = f"{guarded.url.replace('http', 'ws', 1)}/ui/_stcore/stream"
+    with connect(address, additional_headers={"Cookie": cookie}, proxy=None) as second_window:
+        browser.get("/logout")
+        with pytest.raises(ConnectionClosed):
+            second_window.recv(timeout=30)
+    assert "Traceback" not in guarded.command.output
 
 
 @pytest.mark.parametrize("destination", ["//other.example", "/\\other.example", "https://other.example"])
@@ -158,3 +165,29 @@ def test_a_wrong_set_up_is_refused_in_one_line(tmp_path, arguments, settings, wo
     assert (run.returncode, len(run.stderr.splitlines())) == (1, 1), run.stderr
     assert words in run.stderr
     assert PASSWORD not in run.stderr
+
+
+def test_each_sign_in_has_a_session_that_ends_at_sign_out_at_expiry_or_with_the_token(
+    make_store, database_url, serve
+):
+    with serve(store := make_store(token=TOKEN, database_url=database_url)) as client:
+
+        def sign_in():
+            return httpx.post(f"{client.url}/login", data={"token": TOKEN}, trust_env=False).cookies
+
+        def status(cookies, path="/api/v1/jobs"):
+            return httpx.get(f"{client.url}{path}", cookies=cookies, trust_env=False).status_code
+
+        first, second = sign_in(), sign_in()
+        assert (status(first), status(first, "/logout"), status(first), status(second)) == (
+            200,
+            303,
+            401,
+            200,
+        )
+        store.settings.session_seconds = 1
+        stolen = dict(sign_in())  # without the expiry that a browser honours
+        wait_until(lambda: status(stolen) == 401, "the expiry", timeout=10)
+        assert status(second) == 200
+    with serve(make_store(token="another", database_url=database_url)) as client:
+        assert status(second) == 401

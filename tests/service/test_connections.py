@@ -6,9 +6,14 @@ import pytest
 import redis
 from sqlalchemy import text
 
+from dcorlab.service.store import attempts, jobs
 from dcorlab.service.store.queue import Queue
 from dcorlab.service.store.settings import Settings
-from tests.service.backends import Redis, certificate
+from dcorlab.specs.sweep import expand
+from tests.service.backends import PgBouncer, Redis, certificate
+from tests.service.stand_in import spec
+
+pytestmark = pytest.mark.slow
 
 
 def test_rediss_checks_the_certificate_and_its_name(tmp_path):
@@ -44,7 +49,6 @@ def test_an_acknowledgement_that_redis_misses_still_frees_the_worker_for_another
             server.start()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
@@ -54,7 +58,20 @@ def test_an_acknowledgement_that_redis_misses_still_frees_the_worker_for_another
 )
 def test_options_in_a_postgresql_url_are_kept(make_store, postgres, options, expected):
     query = f"options={options.replace(' ', '%20').replace('=', '%3D')}&connect_timeout=11"
-    with make_store(database_url=f"{postgres.new_database()}?{query}").database.read() as connection:
+    with make_store(database_url=f"{postgres.new_database()}?{query}").database.write() as connection:
         names = ("statement_timeout", "idle_in_transaction_session_timeout")
         assert tuple(connection.scalar(text(f"SHOW {name}")) for name in names) == expected
         assert connection.connection.driver_connection.info.get_parameters()["connect_timeout"] == "11"
+
+
+def test_a_job_goes_through_pgbouncer_pooling_by_transaction(make_store, postgres):
+    with closing(PgBouncer(postgres.new_database())) as bouncer:
+        # Two clients share one connection to PostgreSQL, and repeat enough for psycopg to prepare statements.
+        server, worker = (make_store(database_url=bouncer.url) for _ in range(2))
+        for _ in range(8):
+            attempts.claim(worker, jobs.submit(server, expand(spec())).id, "worker").succeed({})
+            assert {
+                job.state for store in (server, worker) for job in jobs.search(store, jobs.JobFilter()).jobs
+            } == {"succeeded"}
+        with worker.database.write() as connection:
+            assert connection.scalar(text("SHOW idle_in_transaction_session_timeout")) == "20s"

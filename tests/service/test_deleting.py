@@ -7,9 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dcorlab.client import ApiError
-from dcorlab.service.store import attempts, disk, inputs, intake, jobs, trash
-from dcorlab.service.store.errors import ConflictError
-from dcorlab.specs.sweep import expand
+from dcorlab.service.store import attempts, disk, inputs, intake
 from tests.data.fixtures import pets, write, zipped
 from tests.service.stand_in import spec
 from tests.service.test_input_routes import TABLE, WEIGHTS, refusal, users_files
@@ -70,15 +68,6 @@ def test_a_job_needs_its_inputs_until_it_has_succeeded(client, store, finish):
     assert client.resume(group[2]).state == "queued"
 
 
-def test_an_input_deleted_while_a_spec_is_checked_stops_the_submission(store):
-    inputs.add(store, inputs.Input("weights", "tuned", {}))
-    checked_at = store.database.now() - 1
-    trash.delete_input(store, "weights", "tuned")
-    with pytest.raises(ConflictError, match="'tuned', which was deleted"):
-        jobs.submit(store, expand(spec(model="tuned")), checked_at=checked_at)
-    assert jobs.search(store, jobs.JobFilter()).total == 0
-
-
 def test_a_deleted_job_is_nowhere_and_comes_back_whole(client, store, finish):
     done, waiting = client.submit(spec("mine"), idempotency_key="k"), client.submit(spec())
     finish(done, {"encoder.safetensors": "weights"})
@@ -112,7 +101,7 @@ def test_a_name_can_be_used_again_and_the_earlier_upload_restored_beside_it(clie
     assert refusal(client.restore, deleted.id).startswith("409 Uploaded weights are already called 'e'")
     assert "timm model" in refusal(client.restore, deleted.id, "resnet18")
     assert client.restore(deleted.id, "earlier").name == "earlier"
-    assert inputs.find_embeddings(store, "earlier").read_bytes() == TABLE
+    assert inputs.fetch(store, inputs.get(store, "embeddings", "earlier")).read_bytes() == TABLE
     assert (client.deleted(), [entry.name for entry in client.weights()]) == ([], ["e"])
 
 
@@ -163,4 +152,10 @@ def test_prune_removes_what_a_killed_server_left_of_uploads(client, store):
         disk.prune(store, 7)
         assert (staging / "upload").exists()
     assert [path for path in left if (home / path).exists()] == []
-    assert inputs.find_embeddings(store, "whole").read_bytes() == TABLE
+    assert inputs.fetch(store, inputs.get(store, "embeddings", "whole")).read_bytes() == TABLE
+
+
+def test_prune_spares_an_upload_that_is_being_read(client, store, monkeypatch):
+    read = intake._read_dataset
+    monkeypatch.setattr(intake, "_read_dataset", lambda *given: (disk.prune(store, 0), read(*given))[1])
+    assert client.upload_dataset("sent", io.BytesIO(zipped(pets()))).images == 6

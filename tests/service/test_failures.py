@@ -7,7 +7,6 @@ import torch
 
 from dcorlab.base.errors import InputError
 from dcorlab.base.failures import explain, name_fault
-from dcorlab_worker.reporter import Pace
 
 
 class Unreadable(torch.utils.data.Dataset):
@@ -40,11 +39,3 @@ def test_a_full_disk_is_recognised_in_torchs_own_words():
     with pytest.raises(RuntimeError) as raised:
         torch.save({"weights": torch.zeros(100_000)}, "/dev/full")
     assert explain(raised.value).startswith("The disk is full.")
-
-
-def test_the_time_left_ignores_the_leap_of_a_resumed_job():
-    pace = Pace()
-    assert pace.seconds_left(0, 0.0) is None
-    estimates = [pace.seconds_left(1 + second, 0.6 + 0.01 * second) for second in range(11)]
-    assert estimates[0] is None
-    assert estimates[-1] == pytest.approx(30)

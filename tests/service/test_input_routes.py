@@ -109,7 +109,7 @@ def test_a_link_made_after_registering_is_refused_too(client, store, root, tmp_p
     assert "leads outside" in refusal(client.thumbnail, "pets", "cat/0.png")
     assert refusal(client.thumbnail, "pets", "../../private.png").startswith(("404", "422"))
     with pytest.raises(InputError, match="leads outside"):
-        inputs.find_dataset(store, "pets")
+        inputs.checked_folder(store, inputs.get(store, "dataset", "pets"))
 
 
 def test_built_in_sets(client):
@@ -205,13 +205,12 @@ def test_another_machine_gets_its_own_copies_from_s3(make_store, serve, tmp_path
         worker = Store(
             server.settings.model_copy(update={"home": tmp_path / "elsewhere", "database_url": database})
         )
-        folder = inputs.find_dataset(worker, "pets")
+        folder = inputs.checked_folder(worker, inputs.get(worker, "dataset", "pets"))
         assert folder.is_relative_to(tmp_path / "elsewhere")
         assert open_dataset("pets", folder, worker.settings.cache_dir).fingerprint == uploaded.fingerprint
-        table = inputs.find_embeddings(worker, "e.csv")
+        table = inputs.fetch(worker, inputs.get(worker, "embeddings", "e.csv"))
         assert (table.suffix, table.read_bytes()) == (".csv", TABLE)
-        assert inputs.find_weights(worker, "w").path.read_bytes() == WEIGHTS
-        assert inputs.find_weights(worker, "e.csv") is None
+        assert inputs.fetch(worker, inputs.get(worker, "weights", "w")).read_bytes() == WEIGHTS
         worker.database.engine.dispose()
 
         client.delete_dataset("pets")

@@ -1,14 +1,24 @@
 """Artifacts, checkpoints and uploads in S3, against moto's server on loopback."""
 
+import io
+from concurrent.futures import ThreadPoolExecutor
+
 import boto3
 import pytest
+from moto.s3.models import S3Backend
 from moto.server import ThreadedMotoServer
 from s3fs import S3FileSystem
 
+from dcorlab.client import ApiError
+from dcorlab.service.store import attempts, jobs
 from dcorlab.service.store.files import Files
 from dcorlab.service.store.settings import Settings
+from dcorlab.specs.sweep import expand
+from dcorlab_worker.host import WorkerHost
+from dcorlab_worker.reporter import Reporter
 from tests.live import PATIENCE, live_service, wait_until
 from tests.service import stand_in
+from tests.service.backends import free_port
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +33,7 @@ def s3():
         patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("no_proxy", "127.0.0.1")
+        patch.setenv("AWS_MAX_ATTEMPTS", "1")
         client = boto3.client("s3", endpoint_url=endpoint)
         client.create_bucket(Bucket="lab")
         yield client
@@ -75,3 +86,44 @@ def test_a_job_resumes_from_a_checkpoint_in_s3(s3, tmp_path):
         client.purge(job.id)
         assert stored() == []
     assert not (tmp_path / "artifacts").exists()
+
+
+@pytest.mark.slow
+def test_a_delete_that_s3_refuses_is_reported_and_can_be_tried_again(s3, make_store, serve, monkeypatch):
+    with serve(make_store(artifacts_url="s3://lab/refusing")) as client:
+        client.upload_embeddings("e.csv", io.BytesIO(b"e0,e1\n1.5,2\n3,4.5\n5,6\n7,8\n"))
+        client.delete_embeddings("e.csv")
+        (deleted,) = client.deleted()
+        with monkeypatch.context() as refusing:
+            # As S3 answers for keys that a policy protects: 200, with a list of errors.
+            refusing.setattr(
+                S3Backend, "delete_objects", lambda self, bucket, keys, *_: ([], [keys[0]["Key"]])
+            )
+            with pytest.raises(ApiError, match="did not delete"):
+                client.purge(deleted.id)
+        with pytest.raises(ApiError, match="deleted for good"):
+            client.restore(deleted.id)
+        client.purge(deleted.id)
+        assert (client.deleted(), s3.list_objects_v2(Bucket="lab", Prefix="refusing/")["KeyCount"]) == ([], 0)
+
+
+@pytest.mark.slow
+def test_a_checkpoint_waits_for_s3_to_come_back(s3, make_store, monkeypatch, tmp_path, caplog):
+    # A second door to the same bucket, which opens only once the job has found it shut.
+    later = ThreadedMotoServer("127.0.0.1", port=(port := free_port()), verbose=False)
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", f"http://127.0.0.1:{port}")
+    S3FileSystem.clear_instance_cache()
+    store = make_store(artifacts_url="s3://lab/outage")
+    attempt = attempts.claim(store, jobs.submit(store, expand(stand_in.spec())).id, "worker")
+    host = WorkerHost(attempt, tmp_path, Reporter(attempt))
+    (file := tmp_path / "state").write_text("10")
+    with ThreadPoolExecutor(1) as pool:
+        keeping = pool.submit(host.keep_checkpoint, "state", file)
+        wait_until(lambda: "Waiting" in caplog.text or keeping.done())
+        later.start()
+    try:
+        keeping.result()
+        assert host.find_checkpoint("state").read_text() == "10"
+    finally:
+        later.stop()
+        S3FileSystem.clear_instance_cache()

@@ -1,17 +1,27 @@
 """What earlier releases stored, this one opens and goes on with."""
 
+import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+import dcorlab
 from dcorlab.client import ApiError
+from dcorlab.results import Report
 from dcorlab.service.store import attempts
 from dcorlab.specs.kinds import parse_spec
 from dcorlab_worker.host import WorkerHost
 from dcorlab_worker.reporter import Reporter
+from tests.data.fixtures import write
+from tests.jobs.test_folders import contents
+from tests.service.stored.create import write_inputs
 
-VERSIONS = sorted(database.parent for database in (Path(__file__).parent / "stored").glob("*/dcorlab.db"))
+STORED = Path(__file__).parent / "stored"
+VERSIONS = sorted(database.parent for database in STORED.glob("*/dcorlab.db"))
+WITH_RUNS = [stored for stored in VERSIONS if (stored / "runs").exists()]
 
 
 @pytest.mark.slow
@@ -74,3 +84,51 @@ def test_what_stored_jobs_use_is_kept_from_deletion(stored, make_store, serve, t
             client.delete_dataset("few")
         assert {job.id for job in refusal.value.dependants} == needing != set()
         assert all(job.seconds > 0 for job in jobs if job.state == "succeeded")
+
+
+@pytest.mark.parametrize("stored", WITH_RUNS, ids=lambda folder: folder.name)
+def test_a_stored_result_shows_its_own_dataset_and_no_later_one(stored, make_store, serve, tmp_path):
+    shutil.copytree(stored, tmp_path / "home")
+    with (
+        closing(sqlite3.connect(shutil.copytree(stored, tmp_path / "purged") / "dcorlab.db")) as database,
+        database,
+    ):
+        database.execute("DELETE FROM deleted_inputs")
+    with serve(make_store()) as client:
+        (job,) = (client.restore(each.id).id for each in client.deleted() if each.type == "job")
+        own = client.thumbnail("few", sample := "class 0/0.png")
+        assert client.job_thumbnail(job, sample) == own != client.thumbnail("reused", sample)
+    with serve(make_store(database_url=f"sqlite:///{tmp_path}/purged/dcorlab.db")) as client:
+        client.restore(job)
+        with pytest.raises(ApiError, match="no dataset"):
+            client.job_thumbnail(job, sample)
+
+
+@pytest.mark.parametrize("stored", WITH_RUNS, ids=lambda folder: folder.name)
+def test_stored_run_folders_load_and_can_be_run_into(stored, run_job, tmp_path, monkeypatch):
+    runs = shutil.copytree(stored / "runs", tmp_path / "runs")
+    write_inputs(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    then = Report.load(runs / "compared")
+    assert "seeds" in Report.load(runs / "sweep").results
+    spec = json.loads((runs / "compared/spec.json").read_text())
+    assert run_job(spec, runs / "compared").summary["mean_similarity"] == pytest.approx(
+        then.summary["mean_similarity"], abs=1e-5
+    )
+
+    mine = {
+        "features/x.npy/mine.npz": b"mine",
+        "models/mine.safetensors": b"mine",
+        "001-seed=0/a.txt": b"mine",
+    }
+    other = {"kind": "compare", "models": ["x squared.npy"] * 2}
+    fresh = contents(run_job(other).folder)
+    for name in ("compared", "sweep"):
+        out = write(shutil.copytree(stored / "runs" / name, tmp_path / name), mine)
+        assert set(contents(run_job(other, out).folder)) == {*fresh, *mine}
+
+    messages = []
+    out = runs / "interrupted"
+    dcorlab.run(out / "spec.json", out, cache=tmp_path, on_progress=lambda _, text: messages.append(text))
+    assert not any("epoch 1 " in text for text in messages)
+    assert (out / "encoder.safetensors").exists()

@@ -49,7 +49,11 @@ def test_a_table_of_sentences_is_a_dataset_uploaded_or_registered(client, store,
         assert refusal(client.thumbnail, dataset.name, samples[0].id).startswith("422")
 
         shutil.rmtree(store.settings.cache_dir / "unpacked", ignore_errors=True)
-        on_a_worker = open_dataset("d", inputs.find_dataset(store, dataset.name), store.settings.cache_dir)
+        on_a_worker = open_dataset(
+            "d",
+            inputs.checked_folder(store, inputs.get(store, "dataset", dataset.name)),
+            store.settings.cache_dir,
+        )
         assert on_a_worker.fingerprint == dataset.fingerprint
     assert [entry.modalities for entry in client.datasets()[:3]] == [["text"], ["text"], ["image"]]
     text = httpx.get(
@@ -81,7 +85,7 @@ def test_options_are_given_at_upload_changed_later_and_kept_if_the_change_is_ref
     changed = client.reread_dataset("d.csv", options)
     assert (list(changed.labels), changed.options) == (["mood"], {"text": "wording", "ignore": ["topic"]})
     assert refusal(client.reread_dataset, "d.csv", {"text": "missing"}).startswith("422")
-    assert (client.dataset("d.csv"), inputs.find_options(store, "dataset", "d.csv")) == (changed, options)
+    assert (client.dataset("d.csv"), inputs.get(store, "dataset", "d.csv").options) == (changed, options)
     assert refusal(client.reread_dataset, "shapes4", {}).startswith("409")
 
 
@@ -93,7 +97,7 @@ def test_embeddings_say_what_was_read_and_take_options(client, store):
     entry = client.reread_embeddings("e.csv", {"values": ["e*", "age"]})
     assert refusal(client.reread_embeddings, "e.csv", {"values": ["missing"]}).startswith("422")
     assert (entry.dimensions, client.embeddings()) == (3, [entry])
-    assert inputs.find_options(store, "embeddings", "e.csv").values == ["e*", "age"]
+    assert inputs.get(store, "embeddings", "e.csv").options.values == ["e*", "age"]
 
     np.savez(layered := io.BytesIO(), layer1=values, layer2=values**2)
     assert (

@@ -73,7 +73,7 @@ def _run(execute: Execute, attempt: Attempt, scratch: Path, reporter: Reporter |
         if reporter is None:
             return Verdict()
         reporter.send()
-        attempt.store.files.take(host.output_dir, f"{attempt.folder}/artifacts")
+        patiently(lambda: attempt.store.files.take(host.output_dir, f"{attempt.folder}/artifacts"))
         return Verdict(summary=summary)
     except Exception as error:
         with suppress(OSError):  # the log's disk may be the one that is full

@@ -9,7 +9,9 @@ from dcorlab.data.weights_file import WeightsFile
 from dcorlab.service.store import artifacts, inputs, jobs
 from dcorlab.service.store.attempts import Attempt
 from dcorlab.service.store.database import patiently
-from dcorlab.specs.reading import ReadOptions
+from dcorlab.service.store.inputs import Input, InputType
+from dcorlab.specs.base import ENCODER
+from dcorlab.specs.reading import NO_OPTIONS, ReadOptions
 from dcorlab_worker.reporter import Reporter
 
 
@@ -43,7 +45,7 @@ class WorkerHost:
         if self._reporter:
             # Points first: an attempt that resumes from here will not report them again.
             self._reporter.send()
-            key = self._attempt.store_checkpoint(file)
+            key = patiently(lambda: self._attempt.store_checkpoint(file))
             patiently(lambda: self._attempt.adopt_checkpoint(name, key))
 
     def find_checkpoint(self, name: str) -> Path | None:
@@ -51,23 +53,36 @@ class WorkerHost:
         if key is None:
             return None
         copy = self._scratch / f"checkpoint-{uuid.uuid4().hex}"
-        self._store.files.download(key, copy)
+        patiently(lambda: self._store.files.download(key, copy))
         return copy
 
     def find_dataset(self, name: str) -> Path | None:
-        return patiently(lambda: inputs.find_dataset(self._store, name))
+        entry = self._bound("dataset", name)
+        return patiently(lambda: inputs.checked_folder(self._store, entry)) if entry else None
 
     def find_weights(self, name: str) -> WeightsFile | None:
-        uploaded = patiently(lambda: inputs.find_weights(self._store, name))
-        if uploaded is None and jobs.is_job_id(name):
-            return patiently(lambda: artifacts.find_encoder(self._store, name))
-        return uploaded
+        if entry := self._bound("weights", name):
+            return WeightsFile(self._fetch(entry), entry.details["architecture"])
+        trained = self._trained(name)
+        return WeightsFile(trained) if trained and trained.name == ENCODER else None
 
     def find_embeddings(self, name: str) -> Path | None:
-        return patiently(lambda: inputs.find_embeddings(self._store, name))
+        if entry := self._bound("embeddings", name):
+            return self._fetch(entry)
+        trained = self._trained(name)
+        return trained if trained and trained.name != ENCODER else None
 
     def find_parts(self) -> list[Path | str]:
         return patiently(lambda: artifacts.find_parts(self._store, self._attempt.job_id))
 
     def find_options(self, type: Literal["dataset", "embeddings"], name: str) -> ReadOptions:
-        return patiently(lambda: inputs.find_options(self._store, type, name))
+        return entry.options if (entry := self._bound(type, name)) else NO_OPTIONS
+
+    def _bound(self, type: InputType, name: str) -> Input | None:
+        return patiently(lambda: inputs.bound(self._store, self._attempt.job_id, type, name))
+
+    def _fetch(self, entry: Input) -> Path:
+        return patiently(lambda: inputs.fetch(self._store, entry))
+
+    def _trained(self, name: str) -> Path | None:
+        return patiently(lambda: artifacts.find_model(self._store, name)) if jobs.is_job_id(name) else None

@@ -6,29 +6,13 @@ import time
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import pairwise
 
+from dcorlab.service.pace import Pace
 from dcorlab.service.store.attempts import Attempt
 from dcorlab.service.store.database import patiently
 
 _FLUSH_SECONDS = 0.5
 _MAX_LOG_LINES = 10_000
-
-
-class Pace:
-    """Estimates the time left from the last few minutes of progress."""
-
-    def __init__(self) -> None:
-        self._samples: deque[tuple[float, float]] = deque(maxlen=600)
-
-    def seconds_left(self, now: float, fraction: float) -> float | None:
-        self._samples.append((now, fraction))
-        steps = sorted(
-            (after[1] - before[1], after[0] - before[0]) for before, after in pairwise(self._samples)
-        )
-        # The largest step is left out: resuming, or finding features in the cache, is a leap and not a pace.
-        gained, spent = sum(step[0] for step in steps[:-1]), sum(step[1] for step in steps[:-1])
-        return (1 - fraction) * spent / gained if gained > 0 and spent >= 2 else None
 
 
 class Reporter(logging.Handler):
@@ -69,7 +53,8 @@ class Reporter(logging.Handler):
             progress = None
             if self._progress:
                 fraction, message = self._progress.popleft()
-                progress = (fraction, message, self._pace.seconds_left(time.monotonic(), fraction))
+                self._pace.advance(now := time.monotonic(), fraction)
+                progress = (fraction, message, self._pace.seconds_left(now))
             if progress or points or lines:
                 try:
                     patiently(lambda: self._attempt.report(progress, points, lines))

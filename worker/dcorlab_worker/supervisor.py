@@ -19,6 +19,7 @@ from dcorlab.service.processes import module_command
 from dcorlab.service.store import Store, artifacts, attempts, scratch
 from dcorlab.service.store.attempts import Attempt, FencedError
 from dcorlab.service.store.database import UNAVAILABLE, patiently
+from dcorlab.service.store.errors import NotDeletedError
 from dcorlab_worker import memory
 from dcorlab_worker.equipment import Equipment
 from dcorlab_worker.verdict import Verdict
@@ -75,7 +76,7 @@ class Supervisor:
         finally:
             self._ended_at, self.job_id = time.monotonic(), None
             self.on_change()
-            with suppress(OSError, *UNAVAILABLE):  # `dcorlab prune` makes up for it
+            with suppress(OSError, NotDeletedError, *UNAVAILABLE):  # `dcorlab prune` makes up for it
                 artifacts.remove_leftovers(self._store, attempt.job_id)
 
     def _supervise(self, attempt: Attempt) -> Callable[[], None]:

@@ -1,10 +1,11 @@
 """Terminal output. Users' text is never read as markup."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from datetime import datetime
+from contextlib import contextmanager, nullcontext
+from datetime import datetime, timedelta
 from typing import Any
 
 from rich import box
@@ -12,12 +13,16 @@ from rich.console import Console
 from rich.progress import (
     BarColumn,
     Progress,
+    ProgressColumn,
+    Task,
     TaskProgressColumn,
     TextColumn,
     TimeElapsedColumn,
-    TimeRemainingColumn,
 )
 from rich.table import Table
+from rich.text import Text
+
+from dcorlab.service.pace import Pace
 
 console = Console(markup=False, highlight=False, emoji=False)
 notes = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -25,26 +30,37 @@ notes = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wr
 _LOG_LINE_SECONDS = 5
 
 
+class _TimeLeft(ProgressColumn):
+    def __init__(self) -> None:
+        super().__init__()
+        self.pace = Pace()
+
+    def render(self, task: Task | None = None) -> Text:
+        seconds = self.pace.seconds_left(time.monotonic())
+        return Text("" if seconds is None else f"{timedelta(seconds=math.ceil(seconds))} left")
+
+
 @contextmanager
 def progress_bar() -> Iterator[Callable[[float, str], None]]:
     """Yields `update(fraction, message)`. It draws on standard error; off a terminal, as occasional lines."""
-    if not notes.is_terminal:
-        last_line, last_time = "", float("-inf")
+    left, message_column = _TimeLeft(), TextColumn("{task.description}", markup=False)
+    columns = (BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), left, message_column)
+    bar = Progress(*columns, console=notes, transient=True, refresh_per_second=4)
+    task = bar.add_task("Starting", total=1)
+    last_line, last_time = "", float("-inf")
 
-        def print_line(fraction: float, message: str) -> None:
-            nonlocal last_line, last_time
-            line = f"{fraction:4.0%} {message}"
-            if message and line != last_line and time.monotonic() - last_time > _LOG_LINE_SECONDS:
-                last_line, last_time = line, time.monotonic()
-                notes.print(line)
+    def update(fraction: float, message: str) -> None:
+        nonlocal last_line, last_time
+        left.pace.advance(now := time.monotonic(), fraction)
+        line = f"{fraction:4.0%} {message}"
+        if notes.is_terminal:
+            bar.update(task, completed=fraction, description=message)
+        elif message and line != last_line and now - last_time > _LOG_LINE_SECONDS:
+            last_line, last_time = line, now
+            notes.print(", ".join(filter(None, [line, left.render().plain])))
 
-        yield print_line
-        return
-    message_column = TextColumn("{task.description}", markup=False)
-    columns = (BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TimeRemainingColumn(), message_column)
-    with Progress(*columns, console=notes, transient=True, refresh_per_second=4) as progress:
-        task = progress.add_task("Starting", total=1)
-        yield lambda fraction, message: progress.update(task, completed=fraction, description=message)
+    with bar if notes.is_terminal else nullcontext():
+        yield update
 
 
 def print_json(value: Any) -> None:

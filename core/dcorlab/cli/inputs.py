@@ -155,7 +155,7 @@ def delete_weights(name: Name, force: Force = False, url: Url = None) -> None:
 @deleted.command("list")
 def list_deleted(url: Url = None, as_json: AsJson = False) -> None:
     """List what can be restored, the latest first."""
-    _print_list(connect(url).deleted(), ["id", "type", "name", "deleted_at"], as_json)
+    _print_list(connect(url).deleted(), ["id", "type", "title", "deleted_at"], as_json)
 
 
 @deleted.command()
@@ -170,9 +170,9 @@ def restore(
 
 
 @deleted.command()
-def purge(deleted_id: DeletedId, url: Url = None) -> None:
-    """Remove a deleted job or upload for good."""
-    connect(url).purge(deleted_id)
+def purge(deleted_id: DeletedId, force: Force = False, url: Url = None) -> None:
+    """Remove a deleted job or upload for good. With --force, the jobs that need it are cancelled."""
+    connect(url).purge(deleted_id, force=force)
 
 
 def _options(read: list[str] | None) -> "ReadOptions":

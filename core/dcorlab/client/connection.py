@@ -11,7 +11,8 @@ import httpx
 from pydantic import ValidationError
 
 from dcorlab.base.atomic import replacing
-from dcorlab.service.schemas import Dependant, FieldError, Problem
+from dcorlab.service.schemas import Dependant, Problem
+from dcorlab.specs.base import FieldError
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 

@@ -140,6 +140,18 @@ class JobMethods(Connection):
     def artifact(self, job: Job | str, path: str) -> bytes:
         return self._request("GET", _artifact_path(job, path)).content
 
+    def job_thumbnail(self, job: Job | str, sample_id: str, size: int = 160) -> bytes:
+        """As `thumbnail`, from the dataset that the job read, whatever has its name now."""
+        return self._request("GET", f"{_path(job)}/thumbnail", params={"id": sample_id, "size": size}).content
+
+    def job_text(self, job: Job | str, sample_id: str) -> str:
+        """As `sample_text`, from the dataset that the job read."""
+        return self._request("GET", f"{_path(job)}/text", params={"id": sample_id}).text
+
+    def job_sound(self, job: Job | str, sample_id: str) -> bytes:
+        """As `sample_sound`, from the dataset that the job read."""
+        return self._request("GET", f"{_path(job)}/sound", params={"id": sample_id}).content
+
     def download(
         self,
         job: Job | str,

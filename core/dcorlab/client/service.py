@@ -34,6 +34,6 @@ class ServiceMethods(Connection):
         response = self._request("POST", f"/deleted/{segment(deleted_id)}/restore", params={"name": name})
         return Deleted.model_validate(response.json())
 
-    def purge(self, deleted_id: str) -> None:
-        """Remove something deleted for good, with its files."""
-        self._request("DELETE", f"/deleted/{segment(deleted_id)}", timeout=None)
+    def purge(self, deleted_id: str, *, force: bool = False) -> None:
+        """Remove something deleted for good, with its files. `force` cancels the jobs that need it."""
+        self._request("DELETE", f"/deleted/{segment(deleted_id)}", params={"force": force}, timeout=None)

@@ -20,7 +20,7 @@ from dcorlab.features.reader import is_out_of_memory
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.host import Host
 from dcorlab.models.downloads import installed_versions
-from dcorlab.results import RESULTS, Report
+from dcorlab.results import Report
 from dcorlab.service.torch_probe import torch_problem
 from dcorlab.specs.base import Spec
 from dcorlab.specs.kinds import KINDS
@@ -67,9 +67,7 @@ def _run(spec: Spec, context: JobContext) -> dict[str, Any]:
 
 def write_report(report: Report, draft: Path) -> None:
     """Into a folder that is the job's own, so that nothing there needs guarding."""
-    summary = to_json(report.summary, indent=2, inf_nan_mode="null")
-    contents = {**report.files, "summary.json": summary, "results.json": RESULTS.dump_json(report.results)}
-    for path, content in contents.items():
+    for path, content in report.contents().items():
         (draft / path).parent.mkdir(parents=True, exist_ok=True)
         (draft / path).write_bytes(content)
 

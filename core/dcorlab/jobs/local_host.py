@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from dcorlab.base.atomic import replacing
 from dcorlab.base.folders import CHECKPOINTS
 from dcorlab.data.weights_file import WeightsFile
+from dcorlab.specs.base import COMPONENTS, ENCODER
 from dcorlab.specs.reading import NO_OPTIONS, ReadOptions, split_options
 
 METRICS = "metrics.jsonl"
@@ -67,11 +68,13 @@ class LocalHost:
         path = Path(name).expanduser()
         if (path / "config.json").is_file():
             return WeightsFile(path)
-        path = path / "encoder.safetensors" if path.is_dir() else path
+        path = path / ENCODER if path.is_dir() else path
         return WeightsFile(path) if _names_its_architecture(path) else None
 
     def find_embeddings(self, name: str) -> Path | None:
+        """A file, or the folder of a `components` run."""
         path = path_of(name)
+        path = path / COMPONENTS if path.is_dir() else path
         return path if path.is_file() and not _names_its_architecture(path) else None
 
     def _existing(self, name: str) -> Path | None:

@@ -5,8 +5,7 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from dcorlab.specs.base import FieldError as FieldError
-from dcorlab.specs.base import Name
+from dcorlab.specs.base import FieldError, Name
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 STATES: tuple[State, ...] = get_args(State)
@@ -16,15 +15,18 @@ class Job(BaseModel):
     id: str
     kind: str
     name: str | None
+    title: str = Field(description="Its name or else its inputs, and what sets it apart in its sweep.")
+    model_names: dict[str, str] = Field({}, description="A name for each trained model that it reads, by id.")
     tags: list[str]
     group: str | None = Field(description="Shared by the jobs of one sweep.")
+    group_size: int | None = Field(None, description="How many jobs the sweep had, deleted ones included.")
     variant: dict[str, Any] = Field({}, description="The fields that set the job apart in its sweep.")
     state: State
     attempt: int = Field(description="How often a worker has started the job.")
     progress: float = Field(description="From 0 to 1.")
     message: str = Field(description="What a running job is doing.")
     waiting: str | None = Field(description="Why a queued job has not started.")
-    seconds_left: float | None = Field(description="An estimate, once the job has shown its pace.")
+    seconds_left: float | None = Field(description="Null until the job has shown its pace, and if overdue.")
     seconds: float | None = Field(None, description="Time spent running, over all attempts and parts.")
     worker: str | None
     spec: dict[str, Any] = Field(description="With the preset and every default filled in.")
@@ -60,6 +62,7 @@ class Dependant(BaseModel):
     id: str
     kind: str
     name: str | None
+    title: str
     state: State
 
 
@@ -67,7 +70,9 @@ class Deleted(BaseModel):
     id: str = Field(description="A job keeps its own.")
     type: Literal["job", "dataset", "embeddings", "weights"]
     name: str | None
+    title: str
     kind: str | None = Field(None, description="Of a job.")
+    group: str | None = Field(None, description="Of a job in a sweep.")
     deleted_at: datetime
 
 
@@ -122,6 +127,7 @@ class TrainedModel(BaseModel):
     id: str = Field(description="The job's id, which is the model's name in a spec.")
     kind: str
     name: str | None
+    title: str = Field(description="Its name, or else what was trained on what. No two are the same.")
 
 
 class Models(BaseModel):

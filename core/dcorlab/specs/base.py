@@ -13,6 +13,10 @@ _REFERS = StringConstraints(min_length=1, max_length=1000, pattern=_ONE_LINE)
 # A name that may be an upload's or a job's. The service keeps what such a field names from being deleted.
 Reference = Annotated[str, _REFERS]
 
+# The artifacts that let a job's id, or its folder, stand for a model: a network, or else its features.
+ENCODER = "encoder.safetensors"
+COMPONENTS = "features/components/embedding.npz"
+
 
 class FieldError(BaseModel):
     field: str | None = Field(description="None where no one field is at fault.")

@@ -5,14 +5,12 @@ from pathlib import PurePosixPath
 from typing import Annotated, Any
 
 import numpy as np
-from fastapi import APIRouter, Depends, Query, Request, Response
-from fastapi.responses import PlainTextResponse
+from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.catalogue import BUILT_IN
 from dcorlab.data.limits import Limits, current_limits
-from dcorlab.data.previews import thumbnail_of, wav_of
 from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples, balanced_order
 from dcorlab.data.tables import TABLE_SUFFIXES
 from dcorlab.service.input_schemas import (
@@ -26,21 +24,12 @@ from dcorlab.service.input_schemas import (
 from dcorlab.service.store import inputs, intake, trash
 from dcorlab.service.store.errors import ConflictError
 from dcorlab.service.store.inputs import Input
-from dcorlab_server.dependencies import Force, StoreDep
-from dcorlab_server.open_datasets import OpenDatasets
+from dcorlab_server.dependencies import DatasetsDep, Force, StoreDep
 from dcorlab_server.uploads import UPLOAD_WITH_OPTIONS, CheckSize, Options, check_upload, received
 
 router = APIRouter(tags=["datasets"])
 
 _TEXT_START = 1000
-_BRIEFLY_CACHED = {"Cache-Control": "private, max-age=60"}
-
-
-async def _open_datasets(request: Request) -> OpenDatasets:
-    return request.app.state.datasets
-
-
-DatasetsDep = Annotated[OpenDatasets, Depends(_open_datasets)]
 
 
 @router.get("/datasets")
@@ -132,35 +121,6 @@ def list_samples(
         )
         for at in order[:count].tolist()
     ]
-
-
-@router.get(
-    "/datasets/{name}/thumbnail", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}}
-)
-def get_thumbnail(
-    name: str, id: str, datasets: DatasetsDep, size: Annotated[int, Query(ge=16, le=1024)] = 160
-) -> Response:
-    """The sample `id` as a JPEG whose longer side is `size`."""
-    with datasets.decoding(name, id) as (samples, position):
-        return Response(
-            thumbnail_of(samples, position, size), headers=_BRIEFLY_CACHED, media_type="image/jpeg"
-        )
-
-
-@router.get(
-    "/datasets/{name}/sound", response_class=Response, responses={200: {"content": {"audio/wav": {}}}}
-)
-def get_sound(name: str, id: str, datasets: DatasetsDep) -> Response:
-    """The sample `id` as a mono WAV."""
-    with datasets.decoding(name, id) as (samples, position):
-        return Response(wav_of(samples, position), headers=_BRIEFLY_CACHED, media_type="audio/wav")
-
-
-@router.get("/datasets/{name}/text", response_class=PlainTextResponse)
-def get_text(name: str, id: str, datasets: DatasetsDep) -> str:
-    """The whole sentence or caption of the sample `id`."""
-    samples, position = datasets.locate(name, id)
-    return samples.text(position)
 
 
 @router.get("/limits")

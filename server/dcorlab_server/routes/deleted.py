@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 
 from dcorlab.service.schemas import Deleted
 from dcorlab.service.store import trash
-from dcorlab_server.dependencies import CatalogueDep, StoreDep
+from dcorlab_server.dependencies import CatalogueDep, Force, StoreDep
 from dcorlab_server.routes.model_files import check_against_timm
 
 router = APIRouter(prefix="/deleted", tags=["deleted"])
@@ -32,6 +32,6 @@ def restore(
 
 
 @router.delete("/{deleted_id}", status_code=204)
-def purge(deleted_id: str, store: StoreDep) -> None:
-    """Remove it for good, with its files."""
-    trash.purge(store, deleted_id)
+def purge(deleted_id: str, store: StoreDep, force: Force = False) -> None:
+    """Remove it for good, with its files. `force` cancels the jobs that need it."""
+    trash.purge(store, deleted_id, force=force)

@@ -53,8 +53,8 @@ def submit_job(
     idempotency_key: Annotated[str | None, Header(max_length=200)] = None,
 ) -> Job:
     """Queue a job, or a sweep's jobs, and answer with the first. Repeating a key repeats the answer."""
-    checked_at = store.database.now()
-    job = jobs.submit(store, admission.admit(spec), idempotency_key or None, checked_at)
+    specs, checked = admission.admit(spec)
+    job = jobs.submit(store, specs, idempotency_key or None, checked)
     reconciler.wake()
     response.headers["Location"] = f"/api/v1/jobs/{job.id}"
     return job
@@ -63,7 +63,7 @@ def submit_job(
 @router.post("/jobs/validate", openapi_extra=_SPEC_BODY)
 def validate_spec(spec: SpecBody, admission: AdmissionDep) -> Validation:
     """Check a spec as a submission would, and queue nothing."""
-    return Validation(specs=[each.model_dump(mode="json") for each in admission.admit(spec)])
+    return Validation(specs=[each.model_dump(mode="json") for each in admission.admit(spec)[0]])
 
 
 @router.get("/jobs")

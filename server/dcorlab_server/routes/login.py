@@ -6,12 +6,12 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from dcorlab_server.access import COOKIE, same_secret, session_value
+from dcorlab.service.store import Store, sessions
+from dcorlab_server.access import COOKIE, same_secret
 from dcorlab_server.dependencies import StoreDep
 
 router = APIRouter(include_in_schema=False)
 
-_SESSION_SECONDS = 30 * 24 * 3600
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -35,7 +35,7 @@ async def login_page() -> HTMLResponse:
 
 
 @router.post("/login")
-async def log_in(
+def log_in(
     request: Request,
     store: StoreDep,
     given: Annotated[str, Form(alias="token")] = "",
@@ -48,12 +48,20 @@ async def log_in(
         if not same_secret(given.strip(), token):
             return HTMLResponse(_PAGE.format(prompt="That token is wrong. Try again."), 401)
         secure = request.headers.get("origin", str(request.url)).startswith("https:")
-        response.set_cookie(COOKIE, session_value(token), _SESSION_SECONDS, secure=secure, httponly=True)
+        _end_session(request, store)
+        secret = sessions.begin(store)
+        response.set_cookie(COOKIE, secret, store.settings.session_seconds, secure=secure, httponly=True)
     return response
 
 
 @router.api_route("/logout", methods=["GET", "POST"])
-async def log_out(store: StoreDep) -> Response:
+def log_out(request: Request, store: StoreDep) -> Response:
+    _end_session(request, store)
     response = RedirectResponse("/login" if store.settings.token else "/", 303)
     response.delete_cookie(COOKIE, httponly=True)
     return response
+
+
+def _end_session(request: Request, store: Store) -> None:
+    if store.settings.token and (secret := request.cookies.get(COOKIE)):
+        sessions.end(store, secret)

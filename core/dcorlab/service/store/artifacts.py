@@ -5,14 +5,13 @@ from pathlib import Path
 from sqlalchemy import select
 
 from dcorlab.base.errors import InputError
-from dcorlab.data.weights_file import WeightsFile
+from dcorlab.service import titles
 from dcorlab.service.schemas import Artifact, TrainedModel
-from dcorlab.service.store import Store, parts
+from dcorlab.service.store import Store, parts, uses
 from dcorlab.service.store.errors import NotFoundError
 from dcorlab.service.store.jobs import LISTED, find_row
 from dcorlab.service.store.tables import checkpoints, jobs
-
-ENCODER = "encoder.safetensors"
+from dcorlab.specs.base import COMPONENTS, ENCODER
 
 
 def attempt_folder(job_id: str, attempt: int) -> str:
@@ -45,19 +44,24 @@ def find_artifact(store: Store, job_id: str, path: str) -> tuple[str, int]:
     return key, size
 
 
-def encoder_key(store: Store, job_id: str) -> str:
+def model_file(kind: str) -> str:
+    return COMPONENTS if kind == "components" else ENCODER
+
+
+def model_key(store: Store, job_id: str) -> str:
     """Where the model that a job trained is stored."""
     with store.database.read() as connection:
         row = find_row(connection, job_id)
-    if row.state != "succeeded":
-        raise InputError(f"Job {job_id} has no model to use: its state is {row.state}.")
-    if not row.has_encoder:
-        raise InputError(f"Job {job_id} ({row.kind}) trained no encoder to use as a model.")
-    return f"{attempt_folder(job_id, row.attempt)}/artifacts/{ENCODER}"
+        if not row.has_encoder:
+            job = f"Job {job_id} ({uses.job_titles(connection, [row])[job_id]})"
+            if row.state != "succeeded":
+                raise InputError(f"{job} has no model to use: its state is {row.state}.")
+            raise InputError(f"{job} trained no encoder to use as a model.")
+    return f"{attempt_folder(job_id, row.attempt)}/artifacts/{model_file(row.kind)}"
 
 
-def find_encoder(store: Store, job_id: str) -> WeightsFile:
-    return WeightsFile(store.files.local(encoder_key(store, job_id)))
+def find_model(store: Store, job_id: str) -> Path:
+    return store.files.local(model_key(store, job_id))
 
 
 def find_parts(store: Store, job_id: str) -> list[Path | str]:
@@ -73,11 +77,14 @@ def find_parts(store: Store, job_id: str) -> list[Path | str]:
 
 
 def trained_models(store: Store) -> list[TrainedModel]:
-    """The newest jobs that left an encoder."""
-    query = select(jobs.c.id, jobs.c.kind, jobs.c.spec).where(jobs.c.has_encoder, LISTED)
+    """The newest jobs that left a model."""
+    query = select(jobs.c.id, jobs.c.kind, jobs.c.spec, jobs.c.variant).where(jobs.c.has_encoder, LISTED)
     with store.database.read() as connection:
-        rows = connection.execute(query.order_by(jobs.c.number.desc()).limit(500))
-        return [TrainedModel(id=row.id, kind=row.kind, name=row.spec["name"]) for row in rows]
+        rows = connection.execute(query.order_by(jobs.c.number.desc()).limit(500)).all()
+        titled = titles.distinct(uses.model_titles(connection, rows))
+    return [
+        TrainedModel(id=row.id, kind=row.kind, name=row.spec["name"], title=titled[row.id]) for row in rows
+    ]
 
 
 def remove_leftovers(store: Store, job_id: str) -> None:

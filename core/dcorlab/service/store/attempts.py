@@ -3,7 +3,7 @@
 import math
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import Connection, delete, func, insert, select, update
 
 from dcorlab.service.store import Store, parts
-from dcorlab.service.store.artifacts import ENCODER, attempt_folder
+from dcorlab.service.store.artifacts import attempt_folder, model_file
 from dcorlab.service.store.database import Now
 from dcorlab.service.store.jobs import QUEUED
 from dcorlab.service.store.tables import checkpoints, jobs, logs, metrics
@@ -126,7 +126,8 @@ class Attempt:
             self.store.files.take(file, key)
             self.store.files.flush(key)
         except OSError:
-            self.store.files.delete(key)
+            with suppress(OSError):  # the first error is the one to act on
+                self.store.files.delete(key)
             raise
         return key
 
@@ -142,7 +143,8 @@ class Attempt:
     def succeed(self, summary: Mapping[str, Any]) -> None:
         """End the job. The files under `folder/artifacts` become its artifacts."""
         outcome = {"summary": summary, "progress": 1.0, "message": ""}
-        outcome["has_encoder"] = self.store.files.size(f"{self.folder}/artifacts/{ENCODER}") is not None
+        model = f"{self.folder}/artifacts/{model_file(self.spec()['kind'])}"
+        outcome["has_encoder"] = self.store.files.size(model) is not None
         with self._fenced(state="succeeded", finished_at=Now(), **outcome) as connection:
             connection.execute(delete(checkpoints).where(checkpoints.c.job_id == self.job_id))
             _log(connection, self.job_id, [("info", "Succeeded.")])

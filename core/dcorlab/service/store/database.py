@@ -1,7 +1,6 @@
 """Transactions on SQLite or PostgreSQL, and the database's clock."""
 
 import logging
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,13 +15,21 @@ from sqlalchemy.sql.functions import FunctionElement
 
 from dcorlab.base.errors import InputError
 from dcorlab.base.failures import is_full_disk
+from dcorlab.service.store.errors import FilesUnavailableError
 from dcorlab.service.store.settings import Settings
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-# What a database that is down, restarting, locked or full raises.
-UNAVAILABLE = (OperationalError, InterfaceError, InternalError, PoolTimeoutError)
+# What a database that is down, restarting, locked or full raises, and an object store that is down.
+UNAVAILABLE = (OperationalError, InterfaceError, InternalError, PoolTimeoutError, FilesUnavailableError)
+
+# A process that freezes inside a transaction must not keep its job's row locked. Set in each transaction,
+# since PgBouncer refuses it as a parameter of the connection. A user's own setting prevails.
+_LIMIT_IDLING = (
+    "SELECT set_config('idle_in_transaction_session_timeout', '20s', true) "
+    "WHERE current_setting('idle_in_transaction_session_timeout') = '0'"
+)
 
 
 class Now(FunctionElement[float]):
@@ -60,6 +67,8 @@ class Database:
             if self.is_sqlite:
                 # A plain BEGIN takes the lock late, and then fails without waiting for it.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.exec_driver_sql(_LIMIT_IDLING)
             yield connection
 
     def insert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
@@ -72,14 +81,17 @@ class Database:
 
 
 def patiently(action: Callable[[], T], give_up: Callable[[], bool] = lambda: False) -> T:
-    """Repeat `action` until the database is back. A commit that seemed to fail may have got through."""
+    """Repeat `action` until the database or the file store is back.
+
+    A commit that seemed to fail may have got through.
+    """
     while True:
         try:
             return action()
         except UNAVAILABLE as error:
             if give_up() or is_full_disk(error):
                 raise
-            log.warning("Waiting for the database: %s", reason(error))
+            log.warning("Waiting for the store: %s", reason(error))
             time.sleep(1)
 
 
@@ -116,9 +128,7 @@ def _sqlite_engine(url: URL) -> Engine:
 
 
 def _postgresql_engine(url: URL) -> Engine:
-    # A process that freezes inside a transaction must not keep its job's row locked. The user's own
-    # options come after ours, and so prevail.
-    own = url.normalized_query.get("options", [os.environ.get("PGOPTIONS", "")])
-    options = " ".join(["-c idle_in_transaction_session_timeout=20s", *own])
-    url = url.set(query={"connect_timeout": "5", **url.query, "options": options})
-    return create_engine(url, pool_pre_ping=True, pool_size=10, max_overflow=10)
+    url = url.set(query={"connect_timeout": "5", **url.query})
+    # A prepared statement belongs to one connection, and behind PgBouncer each transaction may get another.
+    unprepared = {"prepare_threshold": None}
+    return create_engine(url, connect_args=unprepared, pool_pre_ping=True, pool_size=10, max_overflow=10)

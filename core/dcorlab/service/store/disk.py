@@ -1,5 +1,6 @@
 """How much disk is in use, and giving some of it back."""
 
+import math
 import os
 import shutil
 import threading
@@ -14,7 +15,7 @@ from dcorlab.base.errors import InputError
 from dcorlab.service.schemas import DiskUse
 from dcorlab.service.store import Store, artifacts, intake, scratch, trash
 from dcorlab.service.store.database import Now
-from dcorlab.service.store.errors import NotFoundError
+from dcorlab.service.store.errors import InUseError, NotFoundError
 from dcorlab.service.store.settings import Settings
 from dcorlab.service.store.tables import jobs
 
@@ -49,6 +50,7 @@ def prune(store: Store, older_than_days: float, *, dry_run: bool = False) -> int
     """Purge what was deleted that long ago, and this machine's cache entries and logs unused for as long.
 
     Returns the bytes freed. An entry goes whole, since half a dataset would pass for a small one.
+    What a job needs in order to finish or resume stays in the trash.
     """
     if running := _jobs_running_here(store):
         raise InputError(
@@ -56,7 +58,9 @@ def prune(store: Store, older_than_days: float, *, dry_run: bool = False) -> int
         )
     cutoff, freed = time.time() - older_than_days * 86400, 0
     for deleted in trash.listing(store, older_than_days * 86400):
-        with suppress(NotFoundError):  # restored meanwhile
+        with suppress(NotFoundError, InUseError):  # restored or needed meanwhile
+            if trash.is_needed(store, deleted.id):
+                continue
             freed += trash.size(store, deleted.id)
             if not dry_run:
                 trash.purge(store, deleted.id)
@@ -64,10 +68,11 @@ def prune(store: Store, older_than_days: float, *, dry_run: bool = False) -> int
         freed += sum(status.st_size for status in _statuses(folder))
         if not dry_run:
             intake.discard_partial(store, folder)
+    # An upload unpacks into the cache, and reads from there until it is answered.
+    cutoff = min([cutoff, *intake.upload_start_times(store)])
     for entry in _entries(store.settings):
-        statuses = list(_statuses(entry))
-        if all(max(status.st_atime, status.st_mtime) < cutoff for status in statuses):
-            freed += sum(status.st_size for status in statuses)
+        if _last_used(entry) < cutoff:
+            freed += sum(status.st_size for status in _statuses(entry))
             if not dry_run:
                 _delete(entry)
     if not dry_run:
@@ -102,6 +107,15 @@ def _statuses(entry: Path) -> Iterator[os.stat_result]:
         with suppress(FileNotFoundError):
             if not path.is_dir():
                 yield path.lstat()
+
+
+def _last_used(entry: Path) -> float:
+    """A folder that is being filled may hold no file yet. Its own access time is ours, from listing it."""
+    try:
+        made = entry.lstat().st_mtime
+    except FileNotFoundError:
+        return math.inf
+    return max([made, *(max(status.st_atime, status.st_mtime) for status in _statuses(entry))])
 
 
 def _delete(entry: Path) -> None:

@@ -1,4 +1,4 @@
-"""Refusals that have an HTTP status of their own. Any other `InputError` is a 422."""
+"""Errors that have an HTTP status of their own. Any other `InputError` is a 422."""
 
 from dcorlab.base.errors import InputError
 from dcorlab.service.schemas import Dependant
@@ -18,3 +18,11 @@ class InUseError(ConflictError):
     def __init__(self, message: str, dependants: list[Dependant]) -> None:
         super().__init__(message)
         self.dependants = dependants
+
+
+class FilesUnavailableError(OSError):
+    """The object store does not answer, or says to try again later."""
+
+
+class NotDeletedError(InputError):
+    status = 502

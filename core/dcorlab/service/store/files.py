@@ -6,7 +6,9 @@ at it, so no write has to be atomic and a downloaded copy never goes stale.
 
 import os
 import shutil
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,7 +18,32 @@ from fsspec.implementations.local import LocalFileSystem
 
 from dcorlab.base.atomic import replacing
 from dcorlab.base.errors import InputError
+from dcorlab.service.store.errors import FilesUnavailableError, NotDeletedError
 from dcorlab.service.store.settings import Settings
+
+
+@contextmanager
+def _naming_outages() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if _is_outage(error):
+            raise FilesUnavailableError(str(error) or type(error).__name__) from error
+        raise
+
+
+def _is_outage(error: BaseException) -> bool:
+    """No answer, half an answer, or a server's error. s3fs is optional, and brings these two packages."""
+    if "s3fs" not in sys.modules:
+        return False
+    from aiohttp import ClientError
+    from botocore.exceptions import ConnectionError, HTTPClientError, IncompleteReadError
+
+    answer = getattr(error.__cause__, "response", None) or {}
+    is_broken = isinstance(
+        error, ConnectionError | HTTPClientError | IncompleteReadError | ClientError | TimeoutError
+    )
+    return is_broken or answer.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) >= 500
 
 
 class Files:
@@ -40,6 +67,7 @@ class Files:
     def is_local(self) -> bool:
         return isinstance(self._system, LocalFileSystem)
 
+    @_naming_outages()
     def take(self, source: Path, key: str) -> None:
         """Move the local file or folder `source` to `key`."""
         if self.is_local:
@@ -62,9 +90,11 @@ class Files:
             with Path(self._path(key)).open("rb") as file:
                 os.fsync(file.fileno())
 
+    @_naming_outages()
     def open(self, key: str) -> BinaryIO:
         return self._system.open(self._path(key), "rb")
 
+    @_naming_outages()
     def size(self, key: str) -> int | None:
         """The size in bytes of the file `key`; None if there is no such file."""
         try:
@@ -73,6 +103,7 @@ class Files:
             return None
         return found["size"] if found["type"] == "file" else None
 
+    @_naming_outages()
     def sizes(self, folder: str) -> dict[str, int]:
         """Every file under `folder`, by its path from there, with its size in bytes."""
         root = f"{self._path(folder)}/"
@@ -81,6 +112,7 @@ class Files:
             path.removeprefix(root): found[path]["size"] for path in sorted(found) if path.startswith(root)
         }
 
+    @_naming_outages()
     def delete(self, key: str) -> None:
         """Remove a file or folder, if it is there."""
         with suppress(FileNotFoundError):
@@ -88,6 +120,11 @@ class Files:
                 self._system.rm(self._path(key), recursive=True)
             else:
                 self._system.rm_file(self._path(key))  # `rm` would read a name with * or [ as a pattern
+        # S3 answers a bulk delete with success, whichever of the files it refused.
+        if left := self.sizes(key):
+            raise NotDeletedError(
+                f"The file store did not delete {key}/{next(iter(left))}. Check its permissions."
+            )
 
     def local(self, key: str) -> Path:
         """The file or folder `key` on this machine: in place, or else as a copy in the cache."""
@@ -101,6 +138,7 @@ class Files:
                     self.download(key, part)
         return copy
 
+    @_naming_outages()
     def download(self, key: str, target: Path) -> None:
         """Copy the file or folder `key` to the local path `target`."""
         if self.size(key) is not None:

@@ -5,11 +5,11 @@ An upload is stored as it came. Each machine that needs an archive's samples unp
 
 import shutil
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from sqlalchemy import Connection, select, union, update
+from sqlalchemy import Connection, Row, select, union, update
 
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.archives import unpack_once
@@ -17,11 +17,10 @@ from dcorlab.data.catalogue import BUILT_IN
 from dcorlab.data.files import is_within, list_files
 from dcorlab.data.folders import forget_folder
 from dcorlab.data.limits import current_limits
-from dcorlab.data.weights_file import WeightsFile
-from dcorlab.service.store import Store, jobs, tables
+from dcorlab.service.store import Store, jobs, tables, uses
 from dcorlab.service.store.database import Now
 from dcorlab.service.store.errors import ConflictError, NotFoundError
-from dcorlab.specs.reading import NO_OPTIONS, ReadOptions
+from dcorlab.specs.reading import ReadOptions
 
 InputType = Literal["dataset", "embeddings", "weights"]
 
@@ -35,6 +34,11 @@ class Input:
     details: dict[str, Any]
     path: str | None = None  # a registered folder, or else
     key: str | None = None  # uploads/<random>/<file>
+    id: str = field(default_factory=lambda: jobs.new_id("d"))
+
+    @classmethod
+    def from_row(cls, row: Row) -> Self:
+        return cls(row.type, row.name, row.details, row.path, row.key, row.id)
 
     @property
     def roots(self) -> list[Path] | None:
@@ -45,11 +49,6 @@ class Input:
     def options(self) -> ReadOptions:
         return ReadOptions(**self.details.get("options", {}))
 
-    @property
-    def is_row(self) -> tuple[Any, ...]:
-        """Conditions that match this input, and no later one of the same name."""
-        return *_is(self.type, self.name), _inputs.c.key == self.key, _inputs.c.path == self.path
-
 
 def names(store: Store, type: InputType) -> list[str]:
     return [entry.name for entry in every(store, type)]
@@ -58,7 +57,7 @@ def names(store: Store, type: InputType) -> list[str]:
 def every(store: Store, type: InputType) -> list[Input]:
     with store.database.read() as connection:
         rows = connection.execute(select(_inputs).where(_inputs.c.type == type).order_by(_inputs.c.name))
-        return [Input(type, row.name, row.details, row.path, row.key) for row in rows]
+        return [Input.from_row(row) for row in rows]
 
 
 def find(store: Store, type: InputType, name: str) -> Input | None:
@@ -66,7 +65,7 @@ def find(store: Store, type: InputType, name: str) -> Input | None:
         return None
     with store.database.read() as connection:
         row = connection.execute(select(_inputs).where(*_is(type, name))).one_or_none()
-    return Input(type, row.name, row.details, row.path, row.key) if row else None
+    return Input.from_row(row) if row else None
 
 
 def get(store: Store, type: InputType, name: str) -> Input:
@@ -74,6 +73,24 @@ def get(store: Store, type: InputType, name: str) -> Input:
         return entry
     known = names(store, type) + (list(BUILT_IN) if type == "dataset" else [])
     raise NotFoundError(f"Unknown {type} {name!r}.{did_you_mean(name, known)}")
+
+
+def bound(store: Store, job_id: str, type: InputType, name: str, *, from_trash: bool = False) -> Input | None:
+    """The input that `name` stood for when the job was submitted, with the options that it had then."""
+    with store.database.read() as connection:
+        input_id, options = uses.binding_of(connection, job_id, type, name)
+        if input_id is None or jobs.is_job_id(input_id):
+            return None
+        row = connection.execute(select(_inputs).where(_inputs.c.id == input_id)).first()
+        if row is None and from_trash:
+            deleted = select(tables.deleted_inputs).filter_by(id=input_id, is_purging=False)
+            row = connection.execute(deleted).first()
+    if row is None and from_trash:
+        raise NotFoundError(f"The {type} {name!r} that job {job_id} read was deleted for good.")
+    if row is None:
+        raise uses.deleted_error(name)
+    details = row.details if options is None else row.details | {"options": options}
+    return Input(type, name, details, row.path, row.key, row.id) if row.type == type else None
 
 
 def check_name(store: Store, type: InputType, name: str) -> None:
@@ -106,7 +123,7 @@ def insert(store: Store, connection: Connection, entry: Input) -> None:
 
 def save_details(store: Store, entry: Input) -> None:
     with store.database.write() as connection:
-        connection.execute(update(_inputs).where(*entry.is_row).values(details=entry.details))
+        connection.execute(update(_inputs).where(_inputs.c.id == entry.id).values(details=entry.details))
 
 
 def is_stored(store: Store, upload: str) -> bool:
@@ -144,28 +161,12 @@ def dataset_folder(store: Store, entry: Input) -> Path:
     return unpack_once(lambda scratch: fetch(store, entry, scratch), folder, current_limits())
 
 
-def find_dataset(store: Store, name: str) -> Path | None:
-    entry = find(store, "dataset", name)
-    if entry is None:
-        return None
+def checked_folder(store: Store, entry: Input) -> Path:
+    """`dataset_folder`, for a reader that follows links."""
     folder = dataset_folder(store, entry)
     if entry.path and folder.is_dir():
         list_files(folder, current_limits(), entry.roots)  # links may have been added since
     return folder
-
-
-def find_embeddings(store: Store, name: str) -> Path | None:
-    entry = find(store, "embeddings", name)
-    return fetch(store, entry) if entry else None
-
-
-def find_weights(store: Store, name: str) -> WeightsFile | None:
-    entry = find(store, "weights", name)
-    return WeightsFile(fetch(store, entry), entry.details["architecture"]) if entry else None
-
-
-def find_options(store: Store, type: InputType, name: str) -> ReadOptions:
-    return entry.options if (entry := find(store, type, name)) else NO_OPTIONS
 
 
 def normal_name(name: str) -> str:

@@ -3,7 +3,7 @@
 import math
 import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from uuid import uuid4
@@ -26,6 +26,7 @@ from dcorlab.specs.reading import NO_OPTIONS, ReadOptions
 # A request should not wait for a million images to decode. The first job checks the rest.
 _CHECK_SECONDS = 20
 _STAGING = "upload-"
+_STARTED = "started"
 
 
 def register_folder(store: Store, name: str, path: str, options: ReadOptions) -> tuple[Input, Samples]:
@@ -39,6 +40,7 @@ def register_folder(store: Store, name: str, path: str, options: ReadOptions) ->
     elif options == NO_OPTIONS:
         options = repeated.options
     entry = Input("dataset", inputs.normal_name(name), {"roots": list(map(str, roots))}, path=str(folder))
+    entry = replace(entry, id=repeated.id) if repeated else entry
     samples = _read_dataset(store, entry, folder, options)
     (inputs.save_details if repeated else inputs.add)(store, entry)
     return entry, samples
@@ -58,16 +60,25 @@ def read_dataset(
 
 def reread_embeddings(store: Store, name: str, options: ReadOptions) -> EmbeddingsEntry:
     entry = inputs.get(store, "embeddings", name)
-    _read_embeddings(entry, inputs.fetch(store, entry), options)
+    _read_embeddings(store, entry, inputs.fetch(store, entry), options)
     inputs.save_details(store, entry)
     return EmbeddingsEntry(name=entry.name, **entry.details)
 
 
-def staging_folder(store: Store) -> AbstractContextManager[Path]:
+@contextmanager
+def staging_folder(store: Store) -> Iterator[Path]:
     """A place for one upload in progress. What a killed server left is removed on the way."""
     for folder in partial_uploads(store):
         discard_partial(store, folder)
-    return scratch.scratch_folder(store.settings, f"{_STAGING}{uuid4().hex}")
+    with scratch.scratch_folder(store.settings, f"{_STAGING}{uuid4().hex}") as folder:
+        (folder / _STARTED).touch()
+        yield folder
+
+
+def upload_start_times(store: Store) -> Iterator[float]:
+    for marker in store.settings.scratch_dir.glob(f"{_STAGING}*/{_STARTED}"):
+        with suppress(FileNotFoundError):
+            yield marker.stat().st_mtime
 
 
 def partial_uploads(store: Store) -> list[Path]:
@@ -94,7 +105,7 @@ def add_dataset(store: Store, name: str, file: Path, options: ReadOptions) -> tu
 def add_embeddings(store: Store, name: str, file: Path, options: ReadOptions) -> EmbeddingsEntry:
     """`file` has the suffix of its format."""
     with _upload(store, "embeddings", name, file) as entry:
-        _read_embeddings(entry, file, options)
+        _read_embeddings(store, entry, file, options)
     return EmbeddingsEntry(name=entry.name, **entry.details)
 
 
@@ -133,16 +144,16 @@ def _read_dataset(
     return samples
 
 
-def _read_embeddings(entry: Input, file: Path, options: ReadOptions) -> None:
-    embeddings = read_embeddings(file, entry.name, options=options)
+def _read_embeddings(store: Store, entry: Input, file: Path, options: ReadOptions) -> None:
+    embeddings = read_embeddings(file, entry.name, options=options, scratch_dir=store.settings.cache_dir)
     entry.details.update(
         rows=len(embeddings),
         dimensions=embeddings.values.shape[1],
         has_ids=embeddings.ids is not None,
-        label_columns=list(embeddings.labels),
-        group_columns=[*embeddings.other_columns, *embeddings.labels],
+        label_columns=list(embeddings.table.titles),
+        group_columns=[*embeddings.table.other_columns, *embeddings.table.labels],
         layers=list(embeddings.layers),
-        warnings=list(embeddings.warnings),
+        warnings=[],
         facts=embeddings.facts,
         options=options.model_dump(exclude_defaults=True),
     )

@@ -12,8 +12,9 @@ from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
+from dcorlab.service import titles
 from dcorlab.service.schemas import STATES, Job, JobEdit, JobPage, State
-from dcorlab.service.store import Store, parts, routing, tables, uses, workers
+from dcorlab.service.store import Store, parts, routing, uses, workers
 from dcorlab.service.store.database import Now
 from dcorlab.service.store.errors import ConflictError, NotFoundError
 from dcorlab.service.store.tables import jobs, tags
@@ -54,32 +55,30 @@ def new_id(prefix: str) -> str:
 
 
 def submit(
-    store: Store, specs: Sequence[Spec], idempotency_key: str | None = None, checked_at: float | None = None
+    store: Store,
+    specs: Sequence[Spec],
+    idempotency_key: str | None = None,
+    checked: uses.Bindings | None = None,
 ) -> Job:
     """Queue all of `specs` or none, and return the first. The server's publisher sends the messages.
 
-    `checked_at` is a time at which their inputs were all there.
+    `checked` is what their names stood for before they were checked. It must still be so.
     """
     resolved = [spec.model_dump(mode="json") for spec in specs]
     digest = hashlib.sha256(json.dumps(resolved, sort_keys=True).encode()).hexdigest()
-    group = new_id("g") if len(specs) > 1 else None
+    sweep = {"group": new_id("g"), "group_size": len(specs)} if len(specs) > 1 else {}
     ids = [new_id("j") for _ in specs]
     rows: list[dict[str, Any]] = []
-    used: list[dict[str, str]] = []
     for job_id, spec, variant in zip(ids, specs, differences(resolved), strict=True):
         rows += [_new_row(new_id("j"), part) | {"parent": job_id} for part in spec.parts()]
         key = idempotency_key if job_id == ids[0] else None
-        rows.append(_new_row(job_id, spec) | {"group": group, "variant": variant, "idempotency_key": key})
-        used += uses.rows_of(job_id, spec)
+        rows.append(_new_row(job_id, spec) | sweep | {"variant": variant, "idempotency_key": key})
     try:
         with store.database.write() as connection:
             connection.execute(insert(jobs).values(**QUEUED, created_at=Now(), request_digest=digest), rows)
             for job_id, spec in zip(ids, specs, strict=True):
                 _index_tags(connection, job_id, spec.tags)
-            if used:
-                connection.execute(insert(tables.uses), used)
-            if checked_at is not None:
-                uses.refuse_if_deleted(connection, ids, checked_at)
+            uses.record(connection, dict(zip(ids, specs, strict=True)), checked)
     except IntegrityError:
         if idempotency_key is None:
             raise
@@ -185,7 +184,7 @@ def resume(store: Store, job_id: str) -> Job:
             raise ConflictError(
                 f"Only a failed or cancelled job can be resumed; the state of {job_id} is {row.shown_state}."
             )
-        uses.refuse_if_deleted(connection, [job_id], row.created_at)
+        uses.refuse_if_deleted(connection, job_id)
         stopped = update(jobs).where(with_parts(job_id), jobs.c.state.in_(_STOPPED))
         connection.execute(stopped.values(**QUEUED, crashes=0, error=None, finished_at=None))
     return get(store, job_id)
@@ -193,7 +192,7 @@ def resume(store: Store, job_id: str) -> Job:
 
 def _new_row(job_id: str, spec: Spec) -> dict[str, Any]:
     fields = spec.model_dump(mode="json")
-    return dict.fromkeys(("parent", "group", "variant", "idempotency_key")) | {
+    return dict.fromkeys(("parent", "group", "group_size", "variant", "idempotency_key")) | {
         "id": job_id,
         "kind": spec.kind,
         "spec": fields,
@@ -217,15 +216,21 @@ def _describe(store: Store, connection: Connection, rows: Sequence[Row]) -> list
     any_queued = any(row.state == "queued" for row in rows)
     living = workers.living(connection, store.settings) if any_queued else []
     tallies = parts.tally(connection, [row.id for row in rows])
+    model_names = uses.model_names(connection, [row.id for row in rows])
 
     def describe(row: Row) -> Job:
-        has_estimate = row.state == "running" and row.expected_end
+        has_estimate = row.state == "running" and row.expected_end and row.expected_end > now
+        variant, named, error = row.variant or {}, model_names[row.id], row.error
+        for model, name in named.items():
+            error = error and error.replace(model, name)
         job = Job(
-            **row._asdict() | {"state": row.shown_state, "variant": row.variant or {}},
+            **row._asdict() | {"state": row.shown_state, "variant": variant, "error": error},
             name=row.spec["name"],
+            title=titles.job_title(row.spec, variant, named),
+            model_names=named,
             tags=row.spec["tags"],
             waiting=routing.why_waiting(row.queue, living) if row.state == "queued" else None,
-            seconds_left=max(row.expected_end - now, 0) if has_estimate else None,
+            seconds_left=row.expected_end - now if has_estimate else None,
         )
         if tally := tallies.get(row.id):
             job.progress = parts.SHARE * tally.progress + (1 - parts.SHARE) * row.progress
@@ -233,7 +238,7 @@ def _describe(store: Store, connection: Connection, rows: Sequence[Row]) -> list
                 job.seconds = (job.seconds or 0) + tally.seconds
             if row.state != job.state:
                 job.message = tally.message if tally.running else f"{tally.message} {job.waiting}"
-                job.waiting = None
+                job.waiting, job.seconds_left = None, tally.seconds_left
         return job
 
     return [describe(row) for row in rows]

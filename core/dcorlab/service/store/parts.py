@@ -32,6 +32,13 @@ class Tally:
     seconds: float | None
 
     @property
+    def seconds_left(self) -> float | None:
+        """For the whole job, if as many parts go on running at once."""
+        if not (self.running and self.seconds and self.progress):
+            return None
+        return self.seconds / self.running * (1 / (SHARE * self.progress) - 1)
+
+    @property
     def message(self) -> str:
         failed = f", {self.failed} failed" if self.failed else ""
         return f"{self.ended} of {self.total} parts done{failed}, {self.running} running."

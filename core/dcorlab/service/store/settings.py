@@ -19,6 +19,7 @@ class Settings(BaseSettings):
     broker_url: SecretStr | None = None
     artifacts_url: SecretStr | None = None
     token: SecretStr | None = None
+    session_seconds: int = Field(30 * 24 * 3600, ge=1)
     data_roots: Annotated[list[Path], NoDecode] = []
     allowed_hosts: Annotated[list[str], NoDecode] = []
     lease_seconds: float = Field(30, ge=2)

@@ -16,6 +16,7 @@ from sqlalchemy import (
     String,
     Table,
     Text,
+    false,
     text,
 )
 
@@ -31,6 +32,11 @@ def _job_id(primary_key: bool = True) -> Column[str]:
     )
 
 
+def _is_purging() -> Column[bool]:
+    """Set before the first of its files is removed. From then on it cannot be restored."""
+    return Column("is_purging", Boolean, nullable=False, server_default=false())
+
+
 jobs = Table(
     "jobs",
     metadata,
@@ -41,6 +47,7 @@ jobs = Table(
     Column("search_text", Text, nullable=False),
     Column("group", String, index=True),
     Column("variant", JSON(none_as_null=True)),  # what sets it apart in its sweep
+    Column("group_size", Integer),  # at submission
     Column("parent", String),  # the job that this one is a part of
     Column("idempotency_key", String, unique=True),
     Column("request_digest", String),
@@ -63,6 +70,7 @@ jobs = Table(
     Column("started_at", Double),
     Column("finished_at", Double),
     Column("deleted_at", Double),
+    _is_purging(),
     Column("seconds", Double),  # spent running, in all attempts
     Column("earlier_seconds", Double),  # of those, in the attempts before the latest
     Index("ix_jobs_state_number", "state", "number"),
@@ -73,13 +81,15 @@ jobs = Table(
     Index("ix_jobs_listed", "deleted_at", "parent", "number"),
 )
 
-# An index of the names in `jobs.spec` that may be those of inputs or of other jobs.
+# The names in `jobs.spec` that may be inputs' or other jobs', and what they stood for at submission.
 uses = Table(
     "uses",
     metadata,
     _job_id(),
     Column("role", String, primary_key=True),  # "dataset" or "model"
-    Column("name", String, primary_key=True, index=True),
+    Column("name", String, primary_key=True),
+    Column("input_id", String, index=True),  # or a job's id; null for a name that was neither's
+    Column("options", JSON(none_as_null=True)),  # null where a migration could not be sure of the input
 )
 
 # An index of the tags in `jobs.spec`.
@@ -130,6 +140,7 @@ workers = Table(
 inputs = Table(
     "inputs",
     metadata,
+    Column("id", String, unique=True, index=True),  # it keeps this when it is deleted, restored or renamed
     Column("type", String, primary_key=True),
     Column("name", String, primary_key=True),
     Column("path", Text),  # a registered folder, or else
@@ -149,4 +160,12 @@ deleted_inputs = Table(
     Column("key", Text),
     Column("details", JSON, nullable=False),
     Column("deleted_at", Double, nullable=False),
+    _is_purging(),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("digest", String, primary_key=True),
+    Column("expires_at", Double, nullable=False),
 )
