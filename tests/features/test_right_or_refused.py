@@ -6,13 +6,15 @@ from collections import namedtuple
 import pytest
 import timm
 import torch
+import torchvision
 from torch import nn
-from torch.nn.utils.rnn import pad_sequence
+from torch.nn.utils.rnn import pack_padded_sequence, pack_sequence, pad_sequence
 from torch.testing import assert_close
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset, RandomSampler
 
 from dcorlab.base.errors import InputError
 from dcorlab.features.extraction import extract_features, extract_together
+from tests.models.saving import TEXTS, save_bert, token_means, tokenizer
 
 
 @pytest.fixture(autouse=True)
@@ -366,3 +368,37 @@ def test_a_changing_order_is_read_once_or_refused(loader):
         extract_features(model, loader)
     with pytest.raises(InputError, match="shuffle"):
         extract_together([model, model], [[Reshuffled.rows], loader])
+
+
+@pytest.mark.parametrize("pooling", ["mean", "last"])
+@pytest.mark.parametrize("packed_by", ["the loader", "the model", "the model, sorted"])
+def test_packed_sequences(packed_by, pooling):
+    lengths = [7, 5, 4, 2] if "sorted" in packed_by else [4, 7, 2, 5]
+    each, rnn = [torch.randn(length, 4) for length in lengths], nn.LSTM(4, 3, bidirectional=True)
+    if packed_by == "the loader":
+        model, batch = Net(lambda net, x: net.rnn(x), rnn=rnn), (pack_sequence(each, False), torch.arange(4))
+    else:
+        batch = {"values": pad_sequence(each, batch_first=True), "lengths": torch.tensor(lengths)}
+        is_sorted = "sorted" in packed_by
+        model = Net(lambda net, x: net.rnn(pack_padded_sequence(*x.values(), True, is_sorted)), rnn=rnn)
+    expected = torch.stack([rnn(one)[0].mean(0) if pooling == "mean" else rnn(one)[0][-1] for one in each])
+    for layer in "rnn", "embedding":
+        assert_close(read(model, batch, layer, pooling), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*(quantiz|TypedStorage)")
+def test_a_dynamically_quantized_model_reads_each_sample_alone_at_the_same_layers(tmp_path):
+    model = save_bert(tmp_path)
+    small = torch.ao.quantization.quantize_dynamic(model, {nn.Linear})
+    batch = tokenizer()(TEXTS, padding=True, return_tensors="pt")
+    assert list(extract_features(small, [batch])) == list(extract_features(model, [batch]))
+    assert_close(read(small, batch), token_means(small))
+
+
+@pytest.mark.filterwarnings("ignore:.*(quantiz|TypedStorage|reduce_range|observer)")
+def test_a_statically_quantized_model():
+    model, images = torchvision.models.quantization.resnet18(quantize=True), torch.rand(3, 3, 32, 32)
+    expected = model.layer1[0](model.maxpool(model.conv1(model.quant(images)))).dequantize().mean((2, 3))
+    found = extract_features(model, [images])
+    assert len(found) == 8
+    assert_close(found["layer1.0"], expected)

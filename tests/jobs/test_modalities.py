@@ -54,15 +54,16 @@ def facts(job):
     return {(name, fact): value for name, fact, value in job.results["inputs"].rows}
 
 
-def one_at_a_time(name, texts):
-    """[layers + 1, n, d] means over tokens."""
+def one_at_a_time(name, texts, length=None):
+    """[layers + 1, n, d] means over tokens. GPT-2 reads its start token first, and that is left out."""
     model, tokenizer = hf.AutoModel.from_pretrained(name), hf.AutoTokenizer.from_pretrained(name)
     encoder = model.get_encoder() if model.config.is_encoder_decoder else model
-    outputs = [
-        encoder(**tokenizer(text, truncation=True, return_tensors="pt"), output_hidden_states=True)
-        for text in texts
+    start = tokenizer.bos_token if "gpt2" in name else ""
+    inputs = [
+        tokenizer(start + text, truncation=True, max_length=length, return_tensors="pt") for text in texts
     ]
-    return torch.cat([torch.stack(output.hidden_states).mean(2) for output in outputs], dim=1)
+    states = [torch.stack(encoder(**each, output_hidden_states=True).hidden_states) for each in inputs]
+    return torch.cat([each[:, :, bool(start) :].mean(2) for each in states], dim=1)
 
 
 def r_squared(x, y):
@@ -117,12 +118,12 @@ def test_a_vision_model_against_a_text_model_on_captions(run_job, tmp_path):
         }
     )
 
-    expected = one_at_a_time(MINILM, captions)
+    expected = one_at_a_time(MINILM, captions, length=256)
     assert_close(saved(job, "encoder.layer.1")[0], expected[2], rtol=1e-4, atol=1e-4)
     assert_close(saved(job, "embedding")[0], torch.nn.functional.normalize(expected[-1]))
     assert facts(job)["convnet4:random", "input size"] == "3 × 32 × 32"
-    assert facts(job)["minilm", "truncation"] == "1 of 6 samples cut to 512 tokens"
-    assert any("cut to 512 tokens" in warning for warning in job.warnings)
+    assert facts(job)["minilm", "truncation"] == "1 of 6 samples cut to 256 tokens"
+    assert MINILM in facts(job)["minilm", "commit"]
 
 
 def test_a_model_of_another_modality_is_refused(run_job, reviews):

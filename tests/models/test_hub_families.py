@@ -5,17 +5,15 @@ import pytest
 import timm
 import torch
 import transformers as hf
-from huggingface_hub.errors import LocalEntryNotFoundError
 from PIL import Image
 from torch.testing import assert_close
 
 from dcorlab.analysis.gradcam import Trace
-from dcorlab.base.errors import InputError
 from dcorlab.data.samples import Samples
 from dcorlab.features.datasets import dataset_features
 from dcorlab.features.extraction import extract_features
 from dcorlab.models.backbones import as_backbone, load_backbone
-from dcorlab.models.class_names import distinct_words, encode_text
+from dcorlab.models.class_names import distinct_words
 from dcorlab.models.timm_models import _with_native_activation
 from tests.models.saving import save_backbone
 
@@ -42,11 +40,11 @@ def square(side):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_blocks_maps_and_saved_weights(family, monkeypatch, tmp_path):
+def test_blocks_maps_and_saved_weights(family, hub, tmp_path):
     settings, layer, side = FAMILIES[family]
-    config = hf.AutoConfig.for_model(family, **settings)
-    monkeypatch.setattr(hf.AutoConfig, "from_pretrained", lambda *_, **__: config)
-    monkeypatch.setattr(hf.AutoImageProcessor, "from_pretrained", lambda *_, **__: square(32))
+    hf.AutoConfig.for_model(family, **settings).save_pretrained(tmp_path / "model")
+    square(32).save_pretrained(tmp_path / "model")
+    hub.publish(f"owner/{family}", tmp_path / "model")
 
     backbone, images = (
         load_backbone(f"owner/{family}:random", num_classes=3, seed=1),
@@ -131,13 +129,12 @@ def test_class_names_past_ten_keep_their_order_and_logging_is_left_alone(tmp_pat
     assert (hf.logging.get_verbosity(), hf.logging.is_progress_bar_enabled()) == before
 
 
-def test_offline_a_sentence_model_does_not_fall_back_to_its_pooler(monkeypatch):
-    def offline(*_):
-        raise LocalEntryNotFoundError("outgoing traffic has been disabled")
-
-    monkeypatch.setattr("dcorlab.models.hugging_face.hf_hub_download", offline)
-    with pytest.raises(InputError, match=r"pooling that .*MiniLM.* declares"):
-        encode_text(["cat"], "sentence-transformers/all-MiniLM-L6-v2")
+@torch.no_grad()
+def test_a_classifier_in_hand_gives_its_logits_beside_its_encoders_embedding():
+    config = hf.ViTConfig(**VIT, id2label={0: "cat", 1: "dog"})
+    model, images = hf.ViTForImageClassification(config).eval(), torch.rand(2, 3, 32, 32)
+    assert_close(as_backbone(model).classify(images), (model.vit(images)[0][:, 0], model(images).logits))
+    assert as_backbone(model).class_names == ["cat", "dog"]
 
 
 def test_classes_that_share_a_word_stay_apart():

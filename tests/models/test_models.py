@@ -15,6 +15,7 @@ from dcorlab.base.errors import InputError
 from dcorlab.features.extraction import extract_features
 from dcorlab.models.backbones import load_backbone
 from dcorlab.models.names import catalogue
+from dcorlab.models.preprocessing import to_pixels
 from tests.models.saving import save_backbone
 
 PICTURE = Image.fromarray(np.random.default_rng(0).integers(256, size=(90, 130, 3), dtype=np.uint8))
@@ -127,6 +128,34 @@ def test_uploaded_weights_load_whatever_their_prefix_and_classes(tmp_path, prefi
     backbone = load_backbone("test_resnet", weights=tmp_path / "w.safetensors")
     assert torch.equal(backbone.module(inputs), model(inputs))
     assert backbone.class_names == []
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("prefix", ["backbone.", "model.net._orig_mod.", ""])
+def test_weights_beside_a_head_load_without_it(tmp_path, prefix):
+    model, inputs = timm.create_model("test_resnet", num_classes=0).eval(), torch.rand(2, 3, 32, 32)
+    tensors = {prefix + key: value for key, value in model.state_dict().items()}
+    save_file(tensors | {"projection_head.0.weight": torch.ones(4, 96)}, tmp_path / "w.safetensors")
+    backbone = load_backbone("test_resnet", weights=tmp_path / "w.safetensors")
+    assert torch.equal(backbone.embed(inputs), model(inputs))
+    assert "projection_head.0.weight" in backbone.facts["left out"]
+
+    twin = {f"teacher.{key}": value.clone() for key, value in tensors.items()}
+    save_file(tensors | twin, tmp_path / "w.safetensors")
+    with pytest.raises(InputError, match=r"twice.*teacher"):
+        load_backbone("test_resnet", weights=tmp_path / "w.safetensors")
+
+
+@torch.no_grad()
+def test_weights_for_one_channel_read_grey_pictures(tmp_path):
+    model = timm.create_model("test_resnet", in_chans=1, num_classes=4).eval()
+    save_file(model.state_dict(), tmp_path / "w.safetensors")
+    backbone = load_backbone("test_resnet", weights=tmp_path / "w.safetensors")
+    config = resolve_model_data_config(model) | {"mean": (0.5,), "std": (0.5,)}
+    inputs = create_transform(**config)(PICTURE.convert("L"))[None]
+    assert torch.equal(backbone.preprocessing(PICTURE)[None], inputs)
+    assert torch.equal(backbone.classify(inputs)[1], model(inputs))
+    assert to_pixels(inputs, backbone.preprocessing).shape == (1, 3, 160, 160)
 
 
 def test_keys_that_do_not_fit_are_listed(tmp_path):

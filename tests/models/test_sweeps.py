@@ -193,9 +193,11 @@ def test_a_padded_sequence_reads_as_it_does_alone(kind, side):
     blocks = extract_features(model, [batch], pooling="mean")
     assert len(blocks) == 2
     first_block = 0 if kind == "mamba" else 1  # the others begin with their embeddings
-    close(
-        next(iter(blocks.values())), torch.cat([each.hidden_states[first_block].mean(1) for each in expected])
-    )
+    # A model is causal if its first position cannot see the last.
+    whole, begun = alone(model, [sequences[-1], sequences[-1][: len(sequences[-1]) // 2]])
+    skipped = int(torch.allclose(whole.last_hidden_state[:, 0], begun.last_hidden_state[:, 0], atol=1e-6))
+    means = [each.hidden_states[first_block][:, skipped:].mean(1) for each in expected]
+    close(next(iter(blocks.values())), torch.cat(means))
     last = extract_features(model, [batch], ["embedding"], "last")["embedding"]
     close(last, torch.cat([each.last_hidden_state[:, -1] for each in expected]))
 

@@ -1,4 +1,4 @@
-"""Where and in which number format a pass runs. Whatever is changed in a model is put back."""
+"""Where and in which number format a pass runs."""
 
 import sys
 from collections.abc import Iterator
@@ -8,18 +8,15 @@ from functools import cache
 from typing import get_args
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from dcorlab.base.errors import InputError, did_you_mean
+from dcorlab.base.errors import InputError, check_choice
 from dcorlab.models.batches import Batch
 from dcorlab.specs.analysis import Precision
 
 
 def check_precision(precision: str, device: torch.device) -> None:
-    if precision not in get_args(Precision):
-        raise InputError(
-            f"Unknown precision {precision!r}.{did_you_mean(str(precision), get_args(Precision))}"
-        )
+    check_choice("precision", precision, get_args(Precision))
     if precision == "float16" and device.type == "cpu":
         raise InputError("'precision: float16' needs a GPU. On a CPU, use bfloat16 or float32.")
 
@@ -38,24 +35,6 @@ def computing(precision: Precision, device: torch.device) -> Iterator[None]:
         if "torch._dynamo" in sys.modules:  # compiled parts would not call new hooks
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         yield
-
-
-@contextmanager
-def channels_last(model: nn.Module) -> Iterator[None]:
-    """Lend the convolutions' weights the order that is fastest, then give each its own memory back."""
-    own = {
-        weight: weight.data
-        for weight in model.parameters()
-        if type(weight) is nn.Parameter and weight.ndim == 4 and not weight.is_inference()
-        if not weight.is_contiguous(memory_format=torch.channels_last)
-    }
-    try:
-        for weight, values in own.items():
-            weight.data = values.contiguous(memory_format=torch.channels_last)
-        yield
-    finally:
-        for weight, values in own.items():
-            weight.data = values
 
 
 def placed(batch: Batch, device: torch.device, dtype: torch.dtype | None, reorder: bool) -> Batch:

@@ -18,8 +18,11 @@ from torch.utils.weak import WeakIdKeyDictionary
 from dcorlab.base.errors import InputError
 from dcorlab.models.layouts import class_tokens
 
-_CONVOLUTION = re.compile(r"conv(?:_transpose)?(\d)d")
-_CHANNELS_LAST = re.compile(r"linear|addmm|embedding|lstm|gru|rnn_tanh|rnn_relu|multi_head_attention_forward")
+_CONVOLUTION = re.compile(r"conv(?:_transpose)?(\d)d(?:_relu|_dynamic)?")
+_CHANNELS_LAST = re.compile(
+    r"linear(_relu)?(_dynamic.*)?|addmm|embedding|(quantized_)?(lstm|gru)|rnn_(tanh|relu)"
+    r"|multi_head_attention_forward"
+)
 # Norms and pools declare an axis only for a tensor that has none yet, such as the input.
 _ASSUMES_FIRST = re.compile(r"(batch|group|instance)_norm|(adaptive_)?(avg|max)_pool\dd.*|interpolate")
 _ASSUMES_LAST = re.compile(r"(layer|rms)_norm")
@@ -48,8 +51,8 @@ class AxisTrace(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if outputs := list(_tensors(result)):
-            name, inputs = getattr(func, "__name__", "").strip("_"), list(_tensors([args, kwargs]))
+        if outputs := list(tensors_in(result)):
+            name, inputs = getattr(func, "__name__", "").strip("_"), list(tensors_in([args, kwargs]))
             self._note_class_token(name, inputs)
             for output in outputs:
                 if output.ndim > 1 and inputs and (found := self._follow(name, inputs, output)):
@@ -134,13 +137,13 @@ def _shares_memory(first: Tensor, second: Tensor) -> bool:
     return first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()
 
 
-def _tensors(value: Any) -> Iterator[Tensor]:
+def tensors_in(value: Any) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
         if value.layout == torch.strided and not value.is_nested:
             yield value
     elif isinstance(value, list | tuple | dict):
         for part in value.values() if isinstance(value, dict) else value:
-            yield from _tensors(part)
+            yield from tensors_in(part)
 
 
 def declared_sample_axis(module: nn.Module | None) -> int | None:

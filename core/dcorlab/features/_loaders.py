@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
 from torch.utils import data
 
 from dcorlab.base.errors import InputError
 from dcorlab.models.batches import Batch, leaves
 from dcorlab.models.hub_models import HubBackbone
 from dcorlab.models.modules import Backbone
+from dcorlab.models.sentence_models import SentenceBackbone, sentence_batch
 
 Mask = Callable[[Any], Tensor | None]
 
@@ -25,9 +27,16 @@ _SHUFFLING = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomS
 
 
 def as_batch(item: Any, backbone: Backbone, mask: Mask | None) -> Batch:
-    inputs = item[0] if isinstance(item, tuple | list) and item else item
+    is_whole = not isinstance(item, tuple | list) or isinstance(item, PackedSequence) or _are_texts(item)
+    inputs = item if is_whole else item[0]
     if backbone.forward:
         batch = Batch((item,), remask=mask)
+    elif isinstance(backbone, SentenceBackbone) and _are_texts(inputs):
+        return backbone.preparer.batch(inputs)
+    elif isinstance(backbone, SentenceBackbone) and isinstance(inputs, Mapping):
+        batch = sentence_batch({key: value for key, value in inputs.items() if key not in _TARGETS})
+    elif isinstance(inputs, PackedSequence):
+        batch = Batch((inputs,))
     elif isinstance(inputs, Mapping):
         batch = _call_with(inputs, backbone)
     elif isinstance(inputs, Tensor | np.ndarray):
@@ -57,6 +66,10 @@ def as_batch(item: Any, backbone: Backbone, mask: Mask | None) -> Batch:
             "A 'mask' must be [samples, positions]: true or 1 at real positions, and 0 at padding."
         )
     return batch.masked(real)
+
+
+def _are_texts(item: Any) -> bool:
+    return isinstance(item, tuple | list) and all(isinstance(each, str) for each in item)
 
 
 def _call_with(inputs: Mapping[str, Any], backbone: Backbone) -> Batch:

@@ -3,16 +3,18 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from dcorlab.base.errors import InputError
 from dcorlab.features._axes import AxisTrace, declared_sample_axis, parse_axes
 from dcorlab.models.batches import Batch
 from dcorlab.models.modules import EMBEDDING, Backbone
-from dcorlab.models.pooling import Axes, MaskError, Pooling, pool
+from dcorlab.models.pooling import Axes, MaskError, Pooling, pool, take_tokens
 from dcorlab.models.taps import tap_streams
 
 AnyPooling = Pooling | Callable[..., Tensor]
@@ -73,10 +75,18 @@ class Passes:
         return {reading: found[reading] for reading in self.readings if reading in found}
 
     def _pool(
-        self, reading: AnyReading, stream: str, output: Tensor, batch: Batch, trace: AxisTrace | None
+        self, reading: AnyReading, stream: str, output: Any, batch: Batch, trace: AxisTrace | None
     ) -> Tensor:
         layer, pooling = reading
         source = f"Layer {layer!r} of {self.backbone.name}"
+        axes = None
+        if isinstance(output, PackedSequence):
+            output, lengths = pad_packed_sequence(output, batch_first=True)
+            batch, axes = batch.masked(torch.arange(output.shape[1]) < lengths[:, None]), Axes(0, 2)
+        if output.is_quantized:
+            output = output.dequantize()
+        if batch.mask is not None:  # a large model's layers lie on several devices
+            batch = replace(batch, mask=batch.mask.to(output.device))
         if output.is_nested:  # torch's transformer encoder leaves out the padding
             length = batch.mask.shape[1] if batch.mask is not None else max(map(len, output.unbind()))
             output = output.to_padded_tensor(0.0, (output.size(0), length, output.size(2)))
@@ -85,9 +95,13 @@ class Passes:
         if callable(pooling):
             pooled, how = _call(pooling, _as_float(output), batch, source), "the given function"
         else:
-            axes = self._axes(reading, stream, output, batch, trace, source)
+            axes = axes or self._axes(reading, stream, output, batch, trace, source)
+            mask = batch.mask if batch.is_padded else None
             try:
-                pooled, how = pool(_as_float(output), pooling, axes, batch.mask if batch.is_padded else None)
+                if batch.chosen is not None and batch.mask is not None:
+                    pooled, how = take_tokens(output, axes, batch.mask, batch.chosen), "each token is a row"
+                else:
+                    pooled, how = pool(_as_float(output), pooling, axes, mask)
             except MaskError as error:
                 raise MaskError(f"{source}: {error}") from None
         if batch.size not in (None, len(pooled)):
@@ -136,7 +150,10 @@ class Passes:
                 )
             self._learnt[layer, stream] = sample, channel, trace.has_used_class_token
         sample, channel, after_class_token = self._learnt[layer, stream]
-        layout = self.backbone.layout
+        layout, causal = self.backbone.layout, self.backbone.causal_layers
+        is_causal = self._modules[layer] in causal if layer in self._modules else causal and not batch.aspect
+        if output.ndim == 3 and is_causal:
+            return Axes(sample, channel, start_token=True)
         if output.ndim == 3 and (after_class_token or not layout.class_token):
             return layout.token_axes(output.shape[3 - sample - channel], batch.aspect, sample, channel)
         return Axes(sample, channel)

@@ -1,9 +1,11 @@
 """Run a model over a dataset's samples: all at once, with the store's help, or batch by batch."""
 
+import hashlib
 import logging
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -16,7 +18,7 @@ from dcorlab.base.progress import Progress, progress_bar
 from dcorlab.data.images.pixels import default_workers
 from dcorlab.data.samples import Samples
 from dcorlab.features._passes import Found
-from dcorlab.features.reader import Reader, check_widths, in_order
+from dcorlab.features.reader import Reader, check_widths
 from dcorlab.features.sets import FeatureSet, notes_of
 from dcorlab.features.store import FeatureStore
 from dcorlab.models.batches import Batch
@@ -40,36 +42,46 @@ def dataset_features(
     progress: Progress | None = None,
     precision: Precision = "float32",
     fingerprint: str = "",
+    chosen: Tensor | None = None,
 ) -> FeatureSet:
     """[n, d] features on the CPU for each layer and pooling. Those not in `cache` take one pass together.
 
     The samples may be pictures, text or sound, as the model needs. `fingerprint` is the model's, if known.
+    With `chosen` tokens, as a `Batch` has them, the rows are those tokens.
     """
     backbone.check_layers([layer for layer, _ in readings])
     modality = backbone.preparer.modality
     content = samples.content_fingerprint(modality) if cache or modality != "image" else ""
-    source = (fingerprint or backbone.fingerprint(), content, precision) if cache else ()
+    source = store_source(fingerprint or backbone.fingerprint(), content, precision, chosen) if cache else ()
     found = cache.find(source, readings) if cache else {}
     if missing := [reading for reading in readings if reading not in found]:
         _log.info("Running %s over %d samples", backbone.name, len(samples))
         rows = torch.arange(len(samples))
         if modality == "text":  # sentences of like length need little padding
-            rows = torch.tensor([len(samples.text(row)) for row in range(len(samples))]).argsort(
-                descending=True, stable=True
-            )
+            lengths = torch.tensor([len(samples.text(row)) for row in range(len(samples))])
+            rows = lengths.argsort(descending=True, stable=True)
         with progress_bar(f"Running {backbone.name}", progress) as progress:
-            (fresh,) = stream_features(backbone, samples, missing, [rows], batch_size, precision, progress)
+            (fresh,) = stream_features(
+                backbone, samples, missing, [rows], batch_size, precision, progress, chosen
+            )
+        back = rows.repeat_interleave(_row_counts(rows, chosen)).argsort(stable=True)
         for reading, notes in fresh.notes.items():
             values = fresh.pop(reading).cpu()
-            found[reading] = values[rows.argsort()] if modality == "text" else values, notes
+            found[reading] = values[back] if modality == "text" else values, notes
             if cache:
                 cache.keep(source, reading, *found[reading])
     if progress:
         progress(1.0)
-    return FeatureSet(backbone.name, {reading: found[reading] for reading in readings}, samples.ids)
+    return FeatureSet(backbone.name, {reading: found[reading] for reading in readings}, backbone.facts)
 
 
 image_features = dataset_features  # goes once nothing imports it
+
+
+def store_source(model: str, content: str, precision: str, chosen: Tensor | None = None) -> tuple[str, ...]:
+    """All that decides a reading's features, from the fingerprints of the model and of the samples."""
+    tokens = [] if chosen is None else [hashlib.sha256(chosen.numpy().tobytes()).hexdigest()]
+    return model, content, precision, *tokens
 
 
 def stream_features(
@@ -80,8 +92,11 @@ def stream_features(
     batch_size: int,
     precision: Precision = "float32",
     progress: Progress | None = None,
+    chosen: Tensor | None = None,
 ) -> Iterator[FeatureSet]:
     """The features of each batch of rows in turn, from forward passes of at most `batch_size`."""
+    if chosen is None and any(pooling == "tokens" for _, pooling in readings):
+        raise InputError("'pooling: tokens' makes each token a row, and these rows must be whole samples.")
     inputs = prepared(
         backbone, samples, [part.tolist() for batch in batches for part in batch.split(batch_size)]
     )
@@ -89,21 +104,30 @@ def stream_features(
     with Reader(backbone, readings, precision) as reader:
         for batch in batches:
             features: Found = {}
-            for rows in in_order(len(batch), batch_size):
-                found = reader.read(next(inputs))
-                features = features or _allocate(found, len(batch), backbone.name)
+            filled = 0
+            for rows in batch.split(batch_size):
+                counts, part = _row_counts(rows, chosen), next(inputs)
+                found = reader.read(
+                    part if chosen is None else replace(part, chosen=chosen[rows, : counts.max()])
+                )
+                features = features or _allocate(found, int(_row_counts(batch, chosen).sum()), backbone.name)
                 check_widths(found, features, backbone.name)
                 for reading, values in found.items():
-                    features[reading][rows.start : rows.stop] = values
-                done += len(rows)
+                    features[reading][filled : filled + len(values)] = values
+                filled, done = filled + int(counts.sum()), done + len(rows)
                 if progress:
                     progress(done / total)
             for reading in features:
-                check_finite(features[reading], reading[0], backbone.name)
-            noted = {reading: notes_of(reader, reading, done) for reading in features}
+                _check_finite(features[reading], reading[0], backbone.name)
             yield FeatureSet(
-                backbone.name, {each: (features.pop(each), notes) for each, notes in noted.items()}
+                backbone.name,
+                {each: (features.pop(each), notes_of(reader, each, done)) for each in list(features)},
+                backbone.facts,
             )
+
+
+def _row_counts(rows: Tensor, chosen: Tensor | None) -> Tensor:
+    return torch.ones_like(rows) if chosen is None else (chosen[rows] >= 0).sum(dim=1)
 
 
 def prepared(backbone: Backbone, samples: Samples, batches: Sequence[Sequence[int]]) -> Iterator[Batch]:
@@ -165,7 +189,7 @@ def _allocate(batch: Found, count: int, owner: str) -> Found:
     }
 
 
-def check_finite(values: Tensor, layer: str, owner: str) -> None:
+def _check_finite(values: Tensor, layer: str, owner: str) -> None:
     if not torch.stack(torch.aminmax(values)).isfinite().all():
         raise InputError(
             f"Layer {layer!r} of {owner} gives NaN or infinite values. Its weights may be damaged, "

@@ -42,30 +42,34 @@ def extract_features(
     axes: AxesArgument = None,
     precision: Precision = "float32",
 ) -> FeatureSet:
-    """Each layer's [n, d] features over `loader`, as a dict of tensors on the CPU.
+    """Each layer's features over a loader, for any PyTorch model.
 
     The model runs in eval mode on its own device, and is left as it was. One whose features depend on the
-    batch or on chance is refused, and so is a loader that changes its order. `.facts` says how it was read.
+    batch or on chance is refused, and so is a loader that changes its order.
 
     Args:
-        model: any module, also in DataParallel, DDP or `torch.compile`.
-        loader: gives tensors or mappings, or tuples that start with one. A mapping's keys become keywords.
-        layers: names from `named_modules()`, or `embedding`. Every block by default.
-        pooling: `auto`, `mean`, `max`, `last`, `flatten`, or a function from a layer's output, and the mask
-            if it takes a second argument, to [n, d].
+        model: Any module. It may be wrapped by DataParallel, DDP, `torch.compile` or peft.
+        loader: Gives tensors, packed sequences or mappings, or tuples that start with one. A mapping's keys
+            become the model's keywords. For a `SentenceTransformer` it may give lists of texts.
+        layers: Names from `named_modules()`, or `embedding`. Every block by default.
+        pooling: How a layer's positions become one vector: `auto`, `mean`, `max`, `last` or `flatten`; or a
+            function from the layer's output, and the mask if it takes a second argument, to [n, d].
+            `tokens` makes each real position a row. A causal model's first position is never pooled.
         forward: `forward(model, batch)` calls the model, for any other kind of batch or call.
         mask: `mask(batch)` gives [n, positions], true at real ones. By default, the `attention_mask`.
-        axes: letters such as `NHWC` or `TNC`, or a mapping of layer to those, where nothing declares them.
+        axes: Letters such as `NHWC` or `TNC`, or a mapping of layer to those, where nothing declares them.
         precision: `bfloat16` or `float16` runs the model under autocast.
+
+    Returns:
+        A dict of [n, d] tensors on the CPU, by layer. Its `facts` say how they were read. With
+        `pooling="tokens"`, its `groups` give the sample that each row is from.
 
     Example:
         >>> batch = tokenizer(sentences, padding=True, return_tensors="pt")
         >>> extract_features(gpt2, [batch], ["h.3"], pooling="last")["h.3"]  # [len(sentences), 768]
     """
-    options: dict[str, Any] = {"forward": forward, "mask": mask, "axes": axes, "precision": precision}
-    return extract_together(
-        [model], [in_stable_order(loader)], [layers], pooling, **options, batches=_length(loader)
-    )[0]
+    reader = _reader(model, layers, pooling, forward, axes, precision)
+    return _extract([reader], in_stable_order(loader), _length(loader), mask)[0]
 
 
 def extract_together(
@@ -78,54 +82,70 @@ def extract_together(
     mask: Mask | None = None,
     axes: AxesArgument = None,
     precision: Precision = "float32",
-    batches: int = 0,
 ) -> list[FeatureSet]:
     """As `extract_features` for several models, with rows that line up.
 
     One loader is read once for all of them, so it may shuffle. A loader for each must keep its order.
-    `batches` is for the progress bar, if the loader has no length.
     """
     layers = list(layers or [None] * len(models))
     if len(layers) != len(models):
         raise InputError(f"'layers' needs one list for each of the {len(models)} models, not {len(layers)}.")
-    options: dict[str, Any] = {"forward": forward, "mask": mask, "axes": axes, "precision": precision}
-    if any(loader is not loaders[0] for loader in loaders):
+    readers = [_reader(*each, pooling, forward, axes, precision) for each in zip(models, layers, strict=True)]
+    if all(loader is loaders[0] for loader in loaders):
+        sets = _extract(readers, loaders[0], _length(loaders[0]), mask)
+    else:
         sets = [
-            extract_features(*each, pooling, **options) for each in zip(models, loaders, layers, strict=True)
+            _extract([reader], in_stable_order(loader), _length(loader), mask)[0]
+            for reader, loader in zip(readers, loaders, strict=True)
         ]
-        if len(counts := {len(values) for found in sets for values in found.values()}) > 1:
-            raise InputError(f"The loaders give {' and '.join(map(str, counts))} samples, not the same ones.")
-        return sets
-
-    readers = []
-    for model, named in zip(models, layers, strict=True):
-        backbone, named = (
-            as_backbone(model, forward),
-            [named] if isinstance(named, str) else list(named or ()),
+    if any(each.groups is not None and not each.groups.equal(sets[0].groups) for each in sets):
+        raise InputError(
+            "'pooling: tokens' needs the same tokens from every model. They must share a tokenizer, and all "
+            "or none be causal."
         )
-        readings = [(layer, pooling) for layer in named or backbone.blocks]
-        readers.append(Reader(backbone, readings, precision, axes, all_run=bool(named)))
+    if len(counts := {len(values) for found in sets for values in found.values()}) > 1:
+        raise InputError(f"The loaders give {' and '.join(map(str, counts))} samples, not the same ones.")
+    return sets
+
+
+def _reader(
+    model: nn.Module | Backbone,
+    layers: Sequence[str] | None,
+    pooling: AnyPooling,
+    forward: Forward | None,
+    axes: AxesArgument,
+    precision: Precision,
+) -> Reader:
+    backbone, named = as_backbone(model, forward), [layers] if isinstance(layers, str) else list(layers or ())
+    readings = [(layer, pooling) for layer in named or backbone.blocks]
+    return Reader(backbone, readings, precision, axes, all_run=bool(named))
+
+
+def _extract(readers: list[Reader], items: Iterable[Any], length: int, mask: Mask | None) -> list[FeatureSet]:
     parts: list[list[Found]] = [[] for _ in readers]
-    batches = batches or _length(loaders[0])
     with ExitStack() as stack, progress_bar("Extracting features") as progress:
         for reader in readers:
             stack.enter_context(reader)
-        for done, item in enumerate(loaders[0], start=1):
+        for done, item in enumerate(items, start=1):
             for reader, found in zip(readers, parts, strict=True):
                 batch = as_batch(item, reader.backbone, mask)
                 if reader is not readers[-1]:
                     batch = batch.map(torch.clone)  # a model may change its input in place
                 found.append({reading: values.cpu() for reading, values in reader.read(batch).items()})
-            progress(done / batches if batches else 0)
+            progress(done / length if length else 0)
     if not parts[0]:
         raise InputError("loader gives no batches.")
     return [_feature_set(reader, found) for reader, found in zip(readers, parts, strict=True)]
 
 
 def _feature_set(reader: Reader, parts: list[Found]) -> FeatureSet:
-    found = joined(parts, reader.backbone.name).items()
-    noted = {reading[0]: (values, notes_of(reader, reading, len(values))) for reading, values in found}
-    return FeatureSet(reader.backbone.name, noted)
+    backbone, groups = reader.backbone, None
+    found = joined(parts, backbone.name)
+    count = len(next(iter(found.values())))
+    if reader.token_counts:
+        groups, count = torch.repeat_interleave(counts := torch.cat(reader.token_counts)), len(counts)
+    noted = {reading[0]: (values, notes_of(reader, reading, count)) for reading, values in found.items()}
+    return FeatureSet(backbone.name, noted, backbone.facts, groups)
 
 
 def _length(loader: Any) -> int:

@@ -2,22 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from math import inf
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from dcorlab.base.allocator import reusing_memory
 from dcorlab.base.errors import InputError
-from dcorlab.features._arithmetic import channels_last, check_precision, computing, placed
+from dcorlab.features._arithmetic import check_precision, computing, placed
+from dcorlab.features._convolutions import ConvolutionTrace, FasterConvolutions
 from dcorlab.features._passes import AnyReading, AxesArgument, Found, Passes
 from dcorlab.models.batches import Batch
 from dcorlab.models.modules import Backbone, evaluating
-from dcorlab.models.pooling import MaskError, check_pooling
-from dcorlab.models.taps import check_layers
+from dcorlab.models.pooling import AFTER_THE_FIRST, MaskError, check_pooling
+from dcorlab.models.taps import check_layers, is_quantized
 from dcorlab.specs.analysis import Precision
 
 # On a CPU, larger passes spend their time in the kernel, which hands out and zeroes large blocks of memory.
@@ -38,6 +39,10 @@ _COMPANY = (
     "gives a sample other features among other samples. It probably uses batch statistics, as a batch norm "
     "without running ones does; or it attends along the wrong axis, as without batch_first; or a padded "
     "batch has no 'mask'."
+)
+_ONE_TOKEN = (
+    "is a causal model, whose first position is never pooled, and a text has only that one. Put the "
+    "tokenizer's start token (bos_token) before each text."
 )
 
 
@@ -69,7 +74,14 @@ class Reader:
         check_precision(precision, self._device)
         self._is_half = precision != "float32" or self.dtype in (torch.float16, torch.bfloat16)
         self._is_custom = bool(backbone.forward) or any(callable(pooling) for _, pooling in readings)
-        self._lent, self._modes = ExitStack(), ExitStack()
+        quantized = [type(part).__module__ for part in backbone.module.modules() if is_quantized(part)]
+        self.is_quantized = bool(quantized)
+        # Dynamic quantization takes its scale from the whole batch, padding included.
+        self._runs_singly = any(".dynamic" in home for home in quantized)
+        self._by_token = any(pooling == "tokens" for _, pooling in readings)
+        self.token_counts: list[Tensor] = []  # with `pooling: tokens`, how many rows each sample gave
+        self._modes = ExitStack()
+        self._faster: FasterConvolutions | None = None
         self._is_tuned = self._reorders = self._trims = False
         self._sample_axis: int | None = 0
         self._checked_size = 0
@@ -81,15 +93,17 @@ class Reader:
         return self
 
     def __exit__(self, *error: Any) -> None:
-        self._tune(None)
+        self._untune()
         self._modes.close()
 
     def read(self, batch: Batch) -> Found:
-        """[n, d] features on the model's device."""
+        """[n, d] features on the model's device. With `pooling: tokens`, a row for each chosen token."""
         if batch.is_padded and batch.mask is not None and not batch.mask.flatten(1).any(dim=1).all():
             raise InputError(
                 "The 'mask' leaves a sample with no real position. It must be true at real ones."
             )
+        if self._by_token and batch.chosen is None:
+            batch = self._choosing_every_token(batch)
         self.changes.update(batch.changes)
         self.saw_padding |= batch.is_padded
         with computing(self.precision, self._device):
@@ -103,7 +117,27 @@ class Reader:
             axis = self._sample_axis or 0
             self.shapes.add((*batch.main.shape[:axis], *batch.main.shape[axis + 1 :]))
             self.reads_tokens = batch.main.ndim == 2 and batch.main.dtype == torch.int64
-        return found
+        if any(how.endswith(AFTER_THE_FIRST) for how in self.passes.how.values()):
+            self._refuse_lone_tokens(batch)
+        if batch.chosen is None:
+            return found
+        kept = batch.chosen >= 0
+        self.token_counts.append(kept.sum(dim=1))
+        rows = kept.flatten().nonzero()[:, 0]
+        return {reading: values.view(kept.numel(), -1)[rows] for reading, values in found.items()}
+
+    def _choosing_every_token(self, batch: Batch) -> Batch:
+        if (mask := _token_mask(batch)) is None:
+            raise InputError("'pooling: tokens' needs batches of token ids, or a 'mask' of their positions.")
+        first = int(bool(self.backbone.causal_layers))
+        if first:
+            self._refuse_lone_tokens(batch)
+        places = torch.arange(first, mask.shape[1])
+        return replace(batch.masked(mask), chosen=places.where(places < mask.sum(dim=1, keepdim=True), -1))
+
+    def _refuse_lone_tokens(self, batch: Batch) -> None:
+        if (mask := _token_mask(batch)) is not None and (mask.sum(dim=1) < 2).any():
+            raise self._refusal(_ONE_TOKEN)
 
     def _begin(self, batch: Batch) -> Found:
         """With the user's own call or pooling, samples may also lie along the second axis, or be a list."""
@@ -132,7 +166,7 @@ class Reader:
 
     def _check(self, batch: Batch) -> Found:
         """The batch's features, if two of its samples give the same ones in another order and company."""
-        self._tune(None)
+        self._untune()
         if (size := batch.size) is None:  # an object of the user's own, which can only be run again
             found = self._read(batch)
             if not self._agree(self._read(batch), found):
@@ -140,18 +174,20 @@ class Reader:
             return found
         rows = [size - 1, 0, size - 1] if size == 2 else [size - 1, 0]
         try:
+            with ConvolutionTrace(self.backbone.module) as trace:
+                few = self._read(batch.select(rows))
+        except RuntimeError as error:  # it may be built for one size of batch, or pack sorted sequences
+            rows = sorted(rows) if "sorted" in str(error) else (rows * size)[:size]
             few = self._read(batch.select(rows))
-        except RuntimeError:  # the model may be built for one size of batch
-            few = self._read(batch.select(rows := (rows * size)[:size]))
         else:
-            self._tune(batch)
+            self._tune(batch, trace)
             try:
                 if self._agree(few, found := self._read(batch), rows):
                     return found
             except (RuntimeError, InputError) as error:  # `view` fails on some tensors that are channels-last
                 if is_out_of_memory(error):
                     raise
-            self._tune(None)
+            self._untune()
         if self._agree(few, found := self._read(batch), rows):
             return found
         if not self._agree(self._read(batch), found):
@@ -160,25 +196,25 @@ class Reader:
         is_order = size == 1 or not self._agree(self._read(batch.select(backwards)), found, backwards)
         raise self._refusal(_ORDER if is_order else _COMPANY)
 
-    def _tune(self, batch: Batch | None) -> None:
-        """Take the faster ways that suit `batch`, or the plain ones if it is None."""
-        self._lent.close()
-        self._is_tuned = batch is not None and not self.backbone.forward
+    def _tune(self, batch: Batch, trace: ConvolutionTrace) -> None:
+        """Take the faster ways that suit `batch`."""
+        self._is_tuned = not self.backbone.forward
         self._reorders = bool(
-            batch
-            and self._is_tuned
+            self._is_tuned
             and batch.aspect
             and (self._device.type == "cpu" or self._is_half)  # a GPU's float32 kernels are channels-first
-            and sum(isinstance(part, nn.Conv2d) for part in self.backbone.module.modules()) > 1
+            and trace.has_picture_convolutions
         )
-        if self._reorders:
-            self._lent.enter_context(channels_last(self.backbone.module))
+        self._faster = trace.faster(fold=self._is_tuned and not self._is_half, reorder=self._reorders)
+
+    def _untune(self) -> None:
+        self._is_tuned, self._reorders, self._faster = False, False, None
 
     def _read(self, batch: Batch) -> Found:
         """Where padding would change a sample, as it shifts GPT-2's positions, it runs without any."""
         if (padding := batch.padding()) is None:
             return self._run(batch)
-        if not self._trims and (found := self._read_padded(batch, padding)):
+        if not (self._trims or self._runs_singly) and (found := self._read_padded(batch, padding)):
             return found
         self._trims = True
         amounts, kinds = padding.unique(dim=0, return_inverse=True)
@@ -213,7 +249,9 @@ class Reader:
     def _run(self, batch: Batch) -> Found:
         size = step = batch.size or 1
         main = batch.main
-        if (
+        if self._runs_singly:
+            step = 1
+        elif (
             self._is_tuned
             and self._device.type == "cpu"
             and isinstance(main, Tensor)
@@ -221,7 +259,10 @@ class Reader:
         ):
             step = max(2, max(2, torch.get_num_threads()) * _VALUES_PER_THREAD * size // max(1, main.numel()))
         parts = [batch] if step >= size else (batch.select(rows) for rows in in_order(size, step))
-        found = [self.passes.run(placed(part, self._device, self.dtype, self._reorders)) for part in parts]
+        with self._faster or nullcontext():
+            found = [
+                self.passes.run(placed(part, self._device, self.dtype, self._reorders)) for part in parts
+            ]
         return joined(found, self.backbone.name)
 
     def _agree(self, some: Found, whole: Found, rows: Sequence[int] | None = None) -> bool:
@@ -240,6 +281,14 @@ class Reader:
 
     def _refusal(self, cause: str) -> InputError:
         return InputError(f"{self.backbone.name} {cause}")
+
+
+def _token_mask(batch: Batch) -> Tensor | None:
+    """[n, positions], also where nothing is padded."""
+    ids = batch.main
+    if batch.mask is None and isinstance(ids, Tensor) and ids.ndim == 2 and not ids.is_floating_point():
+        return torch.ones(ids.shape, dtype=torch.bool)
+    return batch.mask if batch.mask is not None and batch.mask.ndim == 2 else None
 
 
 def joined(parts: Sequence[Found], owner: str) -> Found:

@@ -1,7 +1,6 @@
 """Whatever gives samples their features: a network that is loaded only when it must run, or stored arrays."""
 
 import gc
-import hashlib
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -18,12 +17,13 @@ from dcorlab.base.errors import InputError
 from dcorlab.base.progress import Progress
 from dcorlab.data.embeddings import Embeddings
 from dcorlab.data.samples import Modality, Samples
-from dcorlab.features.datasets import dataset_features, stream_features
+from dcorlab.features.datasets import dataset_features, store_source, stream_features
 from dcorlab.features.sets import FeatureSet, Notes
 from dcorlab.features.store import FeatureStore
 from dcorlab.models.backbones import EMBEDDING, Backbone, Reading, load_backbone
-from dcorlab.models.downloads import cached_revision, installed_versions
-from dcorlab.models.names import RANDOM_SUFFIX, check_model_name
+from dcorlab.models.checkpoints import digest_of
+from dcorlab.models.downloads import cached_commit
+from dcorlab.models.names import ModelName, check_model_name
 from dcorlab.models.taps import check_layers
 from dcorlab.specs.analysis import Precision
 
@@ -43,6 +43,11 @@ class Representer(ABC):
     def values(self) -> Tensor | None:
         """The `embedding` of a file."""
         return None
+
+    @property
+    def commits(self) -> dict[str, str]:
+        """What was read of each repository on the hub."""
+        return {}
 
     @property
     @abstractmethod
@@ -162,8 +167,16 @@ class _Card:
     modality: Modality
     blocks: list[str]
     layers: list[str]
-    repository: str
-    revision: str
+    facts: dict[str, str]
+    commits: dict[str, str]
+    other_folders: dict[str, str]  # the digest of an adapter's base model
+
+    @property
+    def is_current(self) -> bool:
+        """False if this machine has since fetched another commit under the same name, or a folder changed."""
+        return all(cached_commit(name) in ("", commit) for name, commit in self.commits.items()) and all(
+            digest_of(Path(folder)) == digest for folder, digest in self.other_folders.items()
+        )
 
 
 @dataclass(eq=False)
@@ -179,7 +192,7 @@ class Network(Representer):
 
     @property
     def backbone(self) -> Backbone:
-        backbone, self._is_lent = self._load(), True
+        backbone, self._is_lent = self.load(), True
         return backbone
 
     @property
@@ -190,6 +203,14 @@ class Network(Representer):
     def fingerprint(self) -> str:
         return self._card.fingerprint
 
+    @property
+    def commits(self) -> dict[str, str]:
+        return self._card.commits
+
+    @property
+    def modality(self) -> Modality:
+        return self._card.modality
+
     def check_layers(self, layers: Sequence[str]) -> None:
         if named := [layer for layer in layers if layer != EMBEDDING]:
             check_layers(named, [*self._card.layers, EMBEDDING], self.name)
@@ -197,17 +218,22 @@ class Network(Representer):
             check_model_name(self.architecture)  # before any other model has run
 
     def read(
-        self, samples: Samples, readings: Sequence[Reading], progress: Progress | None = None
+        self,
+        samples: Samples,
+        readings: Sequence[Reading],
+        progress: Progress | None = None,
+        chosen: Tensor | None = None,
     ) -> FeatureSet:
+        """With `chosen` tokens, as a `Batch` has them, the rows are those tokens."""
         bench = self.bench
         if not self._is_lent:
-            found = bench.store.find(self._source(samples), readings)
+            found = bench.store.find(self.store_source(samples, chosen), readings)
             if all(reading in found for reading in readings):
                 if progress:
                     progress(1.0)
-                return FeatureSet(self.name, found, samples.ids)
-        backbone = self._load()
-        backbone.module.to(bench.device)
+                return FeatureSet(self.name, found, self._card.facts)
+        backbone = self.load()
+        backbone.move(bench.device)
         try:
             return dataset_features(
                 backbone,
@@ -218,21 +244,24 @@ class Network(Representer):
                 progress=progress,
                 precision=bench.precision,
                 fingerprint="" if self._is_lent else self.fingerprint,
+                chosen=chosen,
             )
         finally:
-            backbone.module.cpu()  # leave the GPU to what follows
+            backbone.move("cpu")  # leave the GPU to what follows
 
     def stream(
         self, samples: Samples, readings: Sequence[Reading], batches: Sequence[Tensor]
     ) -> Iterator[FeatureSet]:
         backbone = self.backbone
-        backbone.module.to(self.bench.device)
+        backbone.move(self.bench.device)
         return stream_features(
             backbone, samples, readings, batches, self.bench.batch_size, self.bench.precision
         )
 
-    def stored_files(self, samples: Samples, readings: Sequence[Reading]) -> list[Path]:
-        source = self._source(samples)
+    def stored_files(
+        self, samples: Samples, readings: Sequence[Reading], chosen: Tensor | None = None
+    ) -> list[Path]:
+        source = self.store_source(samples, chosen)
         files = [self.bench.store.file(*key) for key in [self._key, *[(*source, *each) for each in readings]]]
         return [file for file in files if file.exists()]
 
@@ -242,55 +271,55 @@ class Network(Representer):
             if module() is not None:  # it refers to itself
                 gc.collect()
 
-    def _source(self, samples: Samples) -> tuple[str, ...]:
-        return self.fingerprint, samples.content_fingerprint(self._card.modality), self.bench.precision
+    def store_source(self, samples: Samples, chosen: Tensor | None = None) -> tuple[str, ...]:
+        content = samples.content_fingerprint(self.modality)
+        return store_source(self.fingerprint, content, self.bench.precision, chosen)
 
     @cached_property
     def _key(self) -> tuple[str, ...]:
         """What is known of the network without loading it, and decides what loading would give."""
-        digest = hashlib.sha256()
-        if self.weights:
-            for file in sorted(self.weights.iterdir()) if self.weights.is_dir() else [self.weights]:
-                if file == self.weights or file.suffix in (".json", ".safetensors", ".txt", ".model"):
-                    with file.open("rb") as content:
-                        digest.update(hashlib.file_digest(content, "sha256").digest())
-        seed = str(self.seed) if self.architecture.endswith(RANDOM_SUFFIX) else ""
-        # A worker with a CUDA build of torch and one without give the same weights.
-        libraries = [
-            each.partition("+")[0] for each in installed_versions("torch", "timm", "transformers").values()
-        ]
-        return "model", self.architecture, digest.hexdigest(), seed, *self.bench.modalities, *libraries
+        seed = str(self.seed) if ModelName.parse(self.architecture).is_untrained else ""
+        digest = digest_of(self.weights) if self.weights else ""
+        return "model", self.architecture, digest, seed, *self.bench.modalities
 
     @property
     def _card(self) -> _Card:
         if not self._stored_card():
-            self._load()
+            self.load()
         assert self._known
         return self._known
 
     def _stored_card(self) -> _Card | None:
-        """None also if this machine has since fetched other weights under the same name."""
         if not self._known and (record := self.bench.store.get_record(*self._key)):
-            card = _Card(**record)
-            if not card.repository or cached_revision(card.repository) in ("", card.revision):
-                self._known = card
+            self._known = card if (card := _Card(**record)).is_current else None
         return self._known
 
-    def _load(self) -> Backbone:
+    def load(self) -> Backbone:
+        """The network, which stays in memory only until the job needs another."""
         if self._loaded:
             return self._loaded
-        if self.bench.free_resident:
-            self.bench.free_resident()
+        bench = self.bench
+        if bench.free_resident:
+            bench.free_resident()
         backbone = load_backbone(
-            self.architecture, weights=self.weights, seed=self.seed, modalities=self.bench.modalities
+            self.architecture,
+            weights=self.weights,
+            seed=self.seed,
+            modalities=bench.modalities,
+            device=bench.device,
         )
-        backbone.name, self._loaded, self.bench.free_resident = self.name, backbone, self._free_unless_lent
-        revision = cached_revision(backbone.repository) if backbone.repository else ""
-        modality, layers = backbone.preparer.modality, list(backbone.layers)
+        backbone.name, self._loaded, bench.free_resident = self.name, backbone, self._free_unless_lent
+        own = str(self.weights and self.weights.resolve())
         self._known = _Card(
-            backbone.fingerprint(), modality, backbone.blocks, layers, backbone.repository, revision
+            backbone.fingerprint(),
+            backbone.preparer.modality,
+            backbone.blocks,
+            list(backbone.layers),
+            backbone.facts,
+            backbone.commits,
+            {folder: digest for folder, digest in backbone.folders.items() if folder != own},
         )
-        self.bench.store.put(None, *self._key, record=asdict(self._known))
+        bench.store.put(None, *self._key, record=asdict(self._known))
         return backbone
 
     def _free_unless_lent(self) -> None:

@@ -1,7 +1,7 @@
 """One model's features, and how they were read."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,22 +17,33 @@ class Notes:
 
     pooling: str = ""
     facts: dict[str, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)  # each follows the model's name
 
 
 class FeatureSet(dict[Any, Tensor]):
-    """[n, d] tensors by layer, or by (layer, pooling). `facts` and `warnings` say how they were read."""
+    """[n, d] tensors by layer, or by (layer, pooling).
+
+    Attributes:
+        name: The model's.
+        groups: With `pooling="tokens"`, the sample that each row is from. Otherwise None.
+    """
 
     def __init__(
-        self, name: str, found: Mapping[Any, tuple[Tensor, Notes]], ids: Sequence[str] | None = None
+        self,
+        name: str,
+        found: Mapping[Any, tuple[Tensor, Notes]],
+        loading: Mapping[str, str] | None = None,
+        groups: Tensor | None = None,
     ) -> None:
         super().__init__({key: values for key, (values, _) in found.items()})
-        self.name, self.ids = name, ids
+        self.name, self.loading, self.groups = name, dict(loading or {}), groups
         self.notes = {key: notes for key, (_, notes) in found.items()}
 
     @property
     def facts(self) -> dict[str, str]:
-        facts = {fact: text for notes in self.notes.values() for fact, text in notes.facts.items()}
+        """How the model was loaded and read, in words."""
+        facts = self.loading | {
+            fact: text for each in self.notes.values() for fact, text in each.facts.items()
+        }
         layers = defaultdict(list)
         for key, notes in self.notes.items():
             layers[notes.pooling].append(key if isinstance(key, str) else key[0])
@@ -41,7 +52,7 @@ class FeatureSet(dict[Any, Tensor]):
 
     @property
     def warnings(self) -> list[str]:
-        return list({f"{self.name} {text}": 0 for notes in self.notes.values() for text in notes.warnings})
+        return []  # goes once nothing reads it
 
     def __reduce__(self) -> Any:
         # `torch.load` refuses classes that it does not know.
@@ -58,12 +69,10 @@ def notes_of(reader: Reader, reading: AnyReading, count: int) -> Notes:
     facts["embedding"] = reader.passes.embedding_is
     own = str(reader.dtype or "float32").removeprefix("torch.")
     facts["precision"] = own if reader.precision == "float32" else reader.precision
+    facts["precision"] += ", quantized" * reader.is_quantized
     changes = defaultdict(list)
     for (fact, change), changed in sorted(reader.changes.items()):
         changes[fact].append(f"{changed:,} of {count:,} samples {change}")
-    warnings = [f"reads only the start of some samples: {text}." for text in changes.get("truncation", ())]
     return Notes(
-        reader.passes.how[reading],
-        facts | {fact: "; ".join(texts) for fact, texts in changes.items()},
-        warnings,
+        reader.passes.how[reading], facts | {fact: "; ".join(each) for fact, each in changes.items()}
     )

@@ -7,6 +7,7 @@ import os
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,23 @@ from torch import Tensor
 
 from dcorlab.base.atomic import replacing
 from dcorlab.features.sets import Notes
+from dcorlab.models.downloads import installed_versions
 from dcorlab.models.modules import Reading
 
 _log = logging.getLogger(__name__)
 
 # Raise this when the same key would give other values, as after a change to pooling.
-_FORMAT = 3
+_FORMAT = 4
+_LIBRARIES = (
+    "torch",
+    "torchvision",
+    "timm",
+    "transformers",
+    "tokenizers",
+    "sentence-transformers",
+    "peft",
+    "pillow",
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +72,7 @@ class FeatureStore:
             _log.warning("Could not write to the feature cache: %s", error)
 
     def file(self, *key: str) -> Path:
-        digest = hashlib.sha256(json.dumps([_FORMAT, *key]).encode())
+        digest = hashlib.sha256(json.dumps([_FORMAT, _library_versions(), *key]).encode())
         return self.folder / f"{digest.hexdigest()[:40]}.safetensors"
 
     def _load(self, *key: str) -> tuple[Tensor, dict[str, Any]] | None:
@@ -74,6 +86,12 @@ class FeatureStore:
             _log.warning("%s of the feature store is damaged, and is made again.", file.name)
             return None
         return values, json.loads(text)
+
+
+@cache
+def _library_versions() -> list[str]:
+    # A worker with a CUDA build of torch and one without give the same features.
+    return [version.partition("+")[0] for version in installed_versions(*_LIBRARIES).values()]
 
 
 def _checksum(values: Tensor, record: str) -> str:

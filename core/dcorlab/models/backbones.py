@@ -12,8 +12,9 @@ from dcorlab.base.errors import InputError
 from dcorlab.data.samples import Modality
 from dcorlab.models.hub_models import HubBackbone, is_hub_model
 from dcorlab.models.layouts import aspect_of
-from dcorlab.models.modules import EMBEDDING, Backbone, Reading
-from dcorlab.models.names import RANDOM_SUFFIX, SHORT_NAMES, is_hub_id
+from dcorlab.models.modules import EMBEDDING, Backbone, Reading, home_of_forward
+from dcorlab.models.names import RANDOM_SUFFIX, ModelName, is_hub_id
+from dcorlab.models.sentence_models import SentenceBackbone, is_sentence_model
 from dcorlab.models.timm_models import TimmBackbone, family_of, load_timm
 from dcorlab.models.weights import SavedModel
 
@@ -30,22 +31,29 @@ __all__ = [
 
 
 def as_backbone(model: nn.Module | Backbone, forward: Callable[[Any, Any], Any] | None = None) -> Backbone:
-    """The model without DataParallel, DDP or `torch.compile`. A `forward(model, batch)` runs it."""
+    """The model without DataParallel, DDP, `torch.compile` or peft's wrapper."""
     if isinstance(model, Backbone):
         return as_backbone(model.module, forward) if forward else model
     if not isinstance(model, nn.Module):
         raise InputError(f"A model must be a torch.nn.Module, not {type(model).__name__}.")
     bare, prefix = model, ""
-    while (
-        isinstance(bare, nn.DataParallel | nn.parallel.DistributedDataParallel)
-        or "_orig_mod" in bare._modules
-    ):
-        inner = "_orig_mod" if "_orig_mod" in bare._modules else "module"
+    while inner := _wrapped_part(bare):
         bare, prefix = bare.get_submodule(inner), f"{prefix}{inner}."
     if forward:
         return Backbone(type(bare).__name__, bare, forward=partial(forward, model), prefix=prefix)
-    family = HubBackbone if is_hub_model(bare) else family_of(bare) or Backbone
-    return family(type(bare).__name__, bare, prefix=prefix)
+    family = HubBackbone if is_hub_model(bare) else SentenceBackbone if is_sentence_model(bare) else None
+    return (family or family_of(bare) or Backbone)(type(bare).__name__, bare, prefix=prefix)
+
+
+def _wrapped_part(model: Any) -> str:
+    if "_orig_mod" in model._modules:
+        return "_orig_mod"
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return "module"
+    # peft changes a model's layers in place. Only the methods that add to its input need their wrapper.
+    config = getattr(model, "active_peft_config", None) if home_of_forward(model) == "peft" else None
+    changes_input = config and (config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None))
+    return "base_model.model" if config and not changes_input else ""
 
 
 def load_backbone(
@@ -55,30 +63,29 @@ def load_backbone(
     num_classes: int | None = None,
     seed: int = 0,
     modalities: Sequence[Modality] = ("image",),
+    device: torch.device | None = None,
 ) -> Backbone:
     """A model in eval mode, by its timm name or Hugging Face id. `NAME:random` is untrained.
 
     `weights` is a safetensors file for the architecture `name`, or for the one in its own metadata if
-    `name` is empty; or a folder that transformers saved. A `num_classes` gives the model a new, untrained
-    classifier. A model that reads none of `modalities` is refused.
+    `name` is empty; or a folder that a Hugging Face library saved. A `num_classes` gives the model a new,
+    untrained classifier. A model that reads none of `modalities` is refused. It is float32, on the CPU,
+    unless that is too large for the `device` that it is to run on.
     """
     folder = weights if weights and weights.is_dir() else None
     saved = SavedModel.read(weights, name) if weights and not folder else None
-    architecture = saved.architecture if saved else name.removesuffix(RANDOM_SUFFIX)
-    pretrained = not saved and architecture == name
-    architecture = SHORT_NAMES.get(architecture, architecture)
-    backbone: Backbone
+    parts = ModelName.parse(saved.architecture if saved else name)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        if folder or is_hub_id(architecture):
+        if folder or is_hub_id(parts.base):
             from dcorlab.models.hugging_face import load_hub_backbone
 
-            backbone = load_hub_backbone(folder or architecture, pretrained, saved, num_classes, modalities)
+            backbone = load_hub_backbone(parts, folder, saved, num_classes, modalities, device)
         elif "image" in modalities:
-            backbone = load_timm(architecture, pretrained, saved, num_classes)
+            backbone = load_timm(parts, saved, num_classes)
         else:
             raise InputError(
-                f"{architecture!r} is no model of {' or '.join(modalities)}. "
+                f"{parts.base!r} is no model of {' or '.join(modalities)}. "
                 "Name one by its Hugging Face id, such as 'distilbert/distilgpt2' or 'openai/whisper-tiny'."
             )
     backbone.name = name or backbone.architecture
@@ -89,6 +96,7 @@ def load_backbone(
 
 def layer_names(name: str, weights: Path | None = None) -> list[str]:
     """A model's blocks, and `embedding`. No weights are downloaded."""
-    untrained = name if weights else name.removesuffix(RANDOM_SUFFIX) + RANDOM_SUFFIX
+    parts = ModelName.parse(name)
+    untrained = name if weights else (parts.pinned if is_hub_id(parts.base) else parts.base) + RANDOM_SUFFIX
     backbone = load_backbone(untrained, weights=weights, modalities=("image", "sound", "text"))
     return list(dict.fromkeys([*backbone.blocks, EMBEDDING]))

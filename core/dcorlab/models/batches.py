@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence, pack_sequence, unpack_sequence
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Batch:
     remask: Callable[[Any], Any] | None = None  # the mask of the one argument, if the call itself pads it
     sample_axis: int | None = 0  # None if the one argument is a list with an item for each sample
     changes: tuple[tuple[str, str], ...] = ()  # what was done to a sample, as ("truncation", "cut to ...")
+    chosen: Tensor | None = None  # [n, k] for `pooling: tokens`: which of its real positions, or -1
 
     @property
     def main(self) -> Any:
@@ -39,7 +41,14 @@ class Batch:
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Self:
         """With `change` applied to every tensor but the mask."""
-        return self._map(lambda leaf: change(leaf) if isinstance(leaf, Tensor) else leaf)
+
+        def changed(leaf: Any) -> Any:
+            if isinstance(leaf, PackedSequence):
+                moved = leaf.to((data := change(leaf.data)).device)
+                return moved._replace(data=data)
+            return change(leaf) if isinstance(leaf, Tensor) else leaf
+
+        return self._map(changed)
 
     def pin_memory(self) -> Self:
         """A DataLoader calls this."""
@@ -49,7 +58,10 @@ class Batch:
         """Those samples. Arguments without a row for each sample stay whole."""
         rows, size, sample_axis = list(rows), self.size, self.sample_axis
 
-        def chosen(leaf: Any) -> Any:
+        def some_of(leaf: Any) -> Any:
+            if isinstance(leaf, PackedSequence):
+                each = unpack_sequence(leaf)
+                return pack_sequence([each[row] for row in rows], enforce_sorted=False)
             for axis in (sample_axis or 0, 0):
                 if _shape(leaf)[axis : axis + 1] == (size,):
                     if isinstance(leaf, list | tuple):
@@ -60,8 +72,9 @@ class Batch:
         some = (
             replace(self, args=([self.args[0][row] for row in rows],))
             if sample_axis is None
-            else self._map(chosen)
+            else self._map(some_of)
         )
+        some = replace(some, chosen=None if self.chosen is None else self.chosen[rows])
         if (
             self.remask
             and not self._holds_padding
@@ -113,6 +126,8 @@ class Batch:
 
 def _parts(value: Any) -> list[Any] | None:
     """What a container holds. A list of strings or numbers is none: it has an item for each sample."""
+    if isinstance(value, PackedSequence):
+        return None
     if isinstance(value, Mapping):
         return list(value.values())
     holders = Tensor | np.ndarray | Mapping | list | tuple
@@ -141,4 +156,6 @@ def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
 def _shape(leaf: Any) -> tuple[int, ...]:
     if isinstance(leaf, Tensor | np.ndarray):
         return tuple(leaf.shape)
+    if isinstance(leaf, PackedSequence):
+        return (int(leaf.batch_sizes[0]),)
     return (len(leaf),) if isinstance(leaf, list | tuple) else ()

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from dcorlab.base.errors import InputError
-from dcorlab.models.hub_models import SentenceRecipe
+from dcorlab.models.backbones import load_backbone
+from dcorlab.models.hub_models import has_dense_pooler
+from dcorlab.models.pooling import Axes, pool
 
 _WORDNET_ID = re.compile(r"n\d{8}")
 _BATCH = 64
@@ -50,32 +52,18 @@ def _lemmas() -> dict[str, str]:
 def encode_text(texts: Sequence[str], encoder: str) -> Tensor:
     """[len(texts), d] from a Hugging Face text encoder.
 
-    A sentence-transformers model is pooled and normalized as its own files say. Any other gives its pooler
-    output, as BERT does in the paper, or the mean over its tokens if it has no pooler.
+    A sentence model gives its own embedding. Any other gives its pooler's output, as BERT does in the paper,
+    or the mean over its tokens if it has no pooler.
     """
-    import transformers
-
-    from dcorlab.models.hugging_face import load_hub_config, load_hub_model, load_tokenizer, sentence_recipe
-
-    config = load_hub_config(encoder)
-    if config.is_encoder_decoder or not hasattr(config, "vocab_size") or hasattr(config, "vision_config"):
-        raise InputError(f"{encoder} is a {config.model_type} model, not a text encoder.")
-    model, tokenizer = load_hub_model(encoder, transformers.AutoModel, config), load_tokenizer(encoder)
-    recipe = sentence_recipe(encoder, config)
-    if recipe and not recipe.pooling:
-        raise InputError(
-            f"{encoder} needs more than mean or class-token pooling. Encode the class names yourself, "
-            "and give the vectors as 'targets'."
-        )
-
+    backbone: Any = load_backbone(encoder, modalities=("text",))
     vectors = []
     for start in range(0, len(texts), _BATCH):
-        batch = list(texts[start : start + _BATCH])
-        tokens = tokenizer(batch, padding=True, truncation=True, max_length=128, return_tensors="pt")
-        output = model(**tokens)
-        if not recipe and getattr(output, "pooler_output", None) is not None:
-            vectors.append(output.pooler_output)
+        batch = backbone.preparer.batch(texts[start : start + _BATCH])
+        if has_dense_pooler(backbone.module):
+            vectors.append(backbone.module(**batch.kwargs).pooler_output)
+        elif (output := backbone.represent(batch)).own is not None:
+            vectors.append(output.own)
         else:
-            real = tokens["attention_mask"].bool()
-            vectors.append((recipe or SentenceRecipe("mean")).embed(output.last_hidden_state, real))
+            axes = Axes(0, 2, start_token=bool(backbone.causal_layers))
+            vectors.append(pool(output.maps[0], "mean", axes, batch.mask)[0])
     return torch.cat(vectors)

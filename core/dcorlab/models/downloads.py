@@ -32,12 +32,18 @@ def http_status(error: BaseException) -> int | None:
     return status or (http_status(error.__cause__) if error.__cause__ else None)
 
 
-def cached_revision(repository: str) -> str:
-    """The commit of a hub model that this machine last fetched; empty if it has fetched none."""
-    from huggingface_hub.constants import HF_HUB_CACHE
+def cached_commit(pinned: str) -> str:
+    """The commit that `OWNER/MODEL[@REVISION]` stood for when this machine last fetched it; else empty."""
+    from huggingface_hub import snapshot_download
 
-    file = Path(HF_HUB_CACHE, f"models--{repository.replace('/', '--')}", "refs", "main")
-    return file.read_text(encoding="utf-8") if file.is_file() else ""
+    repository, _, revision = pinned.partition("@")
+    try:
+        folder = snapshot_download(
+            repository, revision=revision or None, local_files_only=True, allow_patterns=[]
+        )
+    except FileNotFoundError:
+        return ""
+    return Path(folder).name
 
 
 def installed_versions(*packages: str) -> dict[str, str]:

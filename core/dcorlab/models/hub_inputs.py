@@ -1,9 +1,8 @@
 """From pictures, text and sound to batches, with a hub model's own processor."""
 
-import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,16 +15,25 @@ from dcorlab.base.errors import InputError
 from dcorlab.data.images.decoding import central_part
 from dcorlab.data.samples import Modality, Samples
 from dcorlab.models.batches import Batch
+from dcorlab.models.preprocessing import for_channels
 
 # Attention's time and memory grow with the square of the length.
 MAX_TOKENS = 2048
 MAX_SECONDS = 30.0
 _SHORTEST_SECONDS = 0.025  # one frame of a speech model
+_KINDS = {"image": "a vision encoder", "text": "a text model", "sound": "a speech encoder"}
+
+
+def wrong_modality(name: str, kind: str, offered: Sequence[Modality], reads_text: bool) -> InputError:
+    advice = " To run it on captions, give the dataset a 'text' column." if reads_text else ""
+    wanted = " or ".join(_KINDS[modality] for modality in offered)
+    return InputError(f"{name} is a {kind} model, not {wanted}.{advice}")
 
 
 @dataclass(frozen=True)
 class HubPreprocessing:
     processor: Any
+    channels: int = 3
 
     modality: ClassVar[Modality] = "image"
 
@@ -66,44 +74,53 @@ class HubPreprocessing:
     def _process(self, image: Image.Image) -> Any:
         size = getattr(self.processor, "size", None)
         crops = size and size.get("shortest_edge")
-        return self.processor(images=central_part(image) if crops else image, return_tensors="pt")
+        image = central_part(image) if crops else image
+        if self.channels == 1:
+            grey = {"image_mean": self.mean, "image_std": self.std, "do_convert_rgb": False}
+            return self.processor(images=image.convert("L"), return_tensors="pt", **grey)
+        return self.processor(images=image, return_tensors="pt")
 
     def _per_channel(self, setting: str, neutral: float) -> tuple[float, ...]:
         value = (
             getattr(self.processor, setting) if getattr(self.processor, "do_normalize", False) else neutral
         )
-        return tuple(torch.tensor(value, dtype=torch.float64).expand(3).tolist())
+        return for_channels(np.ravel(value).tolist(), self.channels)
 
 
 @dataclass(frozen=True)
 class TextPreparer:
     tokenizer: Any
     max_tokens: int
+    start: tuple[int, ...] = ()  # a causal model's start token, unless the tokenizer adds it
 
     modality: ClassVar[Modality] = "text"
 
     def prepare(self, samples: Samples, rows: Sequence[int]) -> Batch:
-        texts = [samples.text(row) for row in rows]
-        longer = self.tokenizer(texts, truncation=True, max_length=self.max_tokens + 1)["input_ids"]
-        if empty := [samples.ids[row] for row, ids in zip(rows, longer, strict=True) if not ids]:
-            raise InputError(f"The text of {empty[0]!r} gives no tokens.")
-        tokens = self.tokenizer(
-            texts,
-            padding=True,
-            truncation=True,
-            max_length=self.max_tokens,
-            return_attention_mask=True,
-            return_token_type_ids=False,
-            return_tensors="pt",
-        )
-        cut = sum(len(ids) > self.max_tokens for ids in longer)
-        changes = (("truncation", f"cut to {self.max_tokens:,} tokens"),) * cut
-        return Batch(kwargs=dict(tokens), changes=changes).masked(tokens["attention_mask"])
+        return self.batch([samples.text(row) for row in rows])
+
+    def batch(self, texts: Sequence[str]) -> Batch:
+        limit = self.max_tokens - len(self.start)
+        tokens = self.tokenizer(list(texts), truncation=True, max_length=limit)["input_ids"]
+        if not all(tokens):
+            raise InputError(f"The text {texts[tokens.index([])][:80]!r} gives no tokens.")
+        each = [torch.tensor([*self.start, *ids]) for ids in tokens]
+        ids = pad_sequence(each, batch_first=True, padding_value=self.tokenizer.pad_token_id or 0)
+        mask = pad_sequence([torch.ones_like(one) for one in each], batch_first=True)
+        batch = Batch(kwargs={"input_ids": ids, "attention_mask": mask}).masked(mask)
+        return replace(batch, changes=truncations(self.tokenizer, texts, batch, limit))
 
     def to_json(self) -> str:
-        vocabulary = hashlib.sha256(json.dumps(self.tokenizer.get_vocab(), sort_keys=True).encode())
-        example = self.tokenizer("Café, DÉJÀ vu.")["input_ids"]  # shows case, accents and special tokens
-        return json.dumps([vocabulary.hexdigest(), example, self.max_tokens])
+        return json.dumps([self.max_tokens, self.start])
+
+
+def truncations(
+    tokenizer: Any, texts: Sequence[str], batch: Batch, limit: int
+) -> tuple[tuple[str, str], ...]:
+    """The `changes` of a batch whose texts were cut to `limit` tokens."""
+    if batch.mask is None or batch.mask.shape[1] < limit:
+        return ()
+    longer = tokenizer(list(texts), truncation=True, max_length=limit + 1)["input_ids"]
+    return (("truncation", f"cut to {limit:,} tokens"),) * sum(len(ids) > limit for ids in longer)
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor, nn
-from torch.nn.functional import normalize
 
 from dcorlab.base.errors import InputError
 from dcorlab.models.batches import Batch
 from dcorlab.models.modules import Backbone, Output, home_of_forward
-from dcorlab.models.pooling import Axes, Pooling, pool
+from dcorlab.models.pooling import Pooling
 from dcorlab.models.preprocessing import Preparer
 from dcorlab.models.taps import first_tensor
 
@@ -20,29 +19,12 @@ TOWERS = {
 }
 
 
-@dataclass(frozen=True)
-class SentenceRecipe:
-    """How a sentence-transformers model makes one vector of its tokens."""
-
-    pooling: str  # "mean" or "first"; empty if it does something else
-    normalized: bool = False
-
-    def embed(self, tokens: Tensor, mask: Tensor | None) -> Tensor:
-        vectors = tokens[:, 0] if self.pooling == "first" else pool(tokens, "mean", Axes(0, 2), mask)[0]
-        return normalize(vectors, dim=1) if self.normalized else vectors
-
-    def describe(self) -> str:
-        tokens = "first token" if self.pooling == "first" else "mean over tokens"
-        return f"the sentence embedding ({tokens}{', normalized' * self.normalized})"
-
-
 @dataclass(eq=False)
 class HubBackbone(Backbone):
     """When loaded by name, the module is the bare encoder: layers have the same names under any head."""
 
     module: Any
     sequences: Preparer | None = None  # of text or sound
-    recipe: SentenceRecipe | None = None
 
     @property
     def preparer(self) -> Preparer:
@@ -50,11 +32,30 @@ class HubBackbone(Backbone):
 
     @property
     def class_names(self) -> list[str]:
+        if self._has_own_classifier:
+            return [label for _, label in sorted(self.module.config.id2label.items())]
         return list(getattr(self.module, "dcorlab_classes", ()))
 
     def represent(self, batch: Batch) -> Output:
         part, projection = self._part_for(batch)
-        output = part(*batch.args, **batch.kwargs)
+        return self._output(part(*batch.args, **batch.kwargs), part, projection)
+
+    def classify(self, inputs: Tensor, pooling: Pooling = "auto") -> tuple[Tensor, Tensor | None]:
+        if self._has_own_classifier:
+            encoder, seen = self.module.base_model, []
+            with encoder.register_forward_hook(lambda _module, _inputs, output: seen.append(output)):
+                logits = self.module(inputs).logits
+            return self._pooled(self._output(seen[0], encoder), pooling, inputs), logits
+        output, head = self.represent(Batch((inputs,))), getattr(self.module, "dcorlab_classifier", None)
+        logits = None if head is None else head(self._pooled(output, "auto", inputs))
+        return self._pooled(output, pooling, inputs), logits
+
+    @property
+    def _has_own_classifier(self) -> bool:
+        is_classifier = "ForImageClassification" in type(self.module).__name__
+        return is_classifier and self.module.base_model is not self.module
+
+    def _output(self, output: Any, part: nn.Module, projection: Any = None) -> Output:
         embeds = next((output[key] for key in ("image_embeds", "text_embeds") if key in _keys(output)), None)
         if "feature_maps" in _keys(output):
             return Output([output.feature_maps[-1]], "the last feature map")
@@ -65,17 +66,10 @@ class HubBackbone(Backbone):
             last = last[:, 1:]
         found = Output([last], "the last hidden state")
         own = None if has_dense_pooler(part) else output.get("pooler_output")
-        if self.recipe:
-            return found._replace(own=self.recipe.embed(last, batch.mask), own_is=self.recipe.describe())
         if embeds is not None or (projection and own is not None):
             own = projection(own) if embeds is None else embeds
             return found._replace(own=own, own_is="the output of CLIP's projection")
         return found._replace(own=own, own_is="the pooler's output")
-
-    def classify(self, inputs: Tensor, pooling: Pooling = "auto") -> tuple[Tensor, Tensor | None]:
-        output, head = self.represent(Batch((inputs,))), getattr(self.module, "dcorlab_classifier", None)
-        logits = None if head is None else head(self._pooled(output, "auto", inputs))
-        return self._pooled(output, pooling, inputs), logits
 
     def _part_for(self, batch: Batch) -> tuple[nn.Module, Any]:
         """The tower or encoder that the batch is meant for, and the projection that follows it."""
@@ -93,7 +87,7 @@ class HubBackbone(Backbone):
 
     def _settings(self) -> str:
         preparation = self.sequences.to_json() if self.sequences else super()._settings()
-        return f"{preparation}\n{self.recipe}\n{self.module.config.to_json_string()}"
+        return f"{preparation}\n{self._versions()}"
 
 
 def is_hub_model(model: nn.Module) -> bool:
@@ -104,7 +98,7 @@ def is_hub_model(model: nn.Module) -> bool:
 def has_dense_pooler(model: nn.Module) -> bool:
     """A dense layer over the first token serves BERT's pretraining; most checkpoints leave it untrained."""
     pooler = getattr(model, "pooler", None)
-    return isinstance(getattr(pooler, "dense", pooler), nn.Linear)
+    return hasattr(getattr(pooler, "dense", pooler), "in_features")  # as a quantized linear layer has too
 
 
 def _keys(output: Any) -> Any:

@@ -1,27 +1,39 @@
-"""Load a model from the Hugging Face hub or a folder: safetensors only, and never remote code."""
+"""The encoder of a Hugging Face model, from the hub or a folder, with what prepares its samples."""
 
-import json
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import EntryNotFoundError
 from PIL import Image
 from torch import nn
 
 from dcorlab.base.errors import InputError
 from dcorlab.data.samples import Modality
-from dcorlab.models.downloads import downloading, http_status
-from dcorlab.models.hub_inputs import MAX_TOKENS, HubPreprocessing, SoundPreparer, TextPreparer
-from dcorlab.models.hub_models import TOWERS, HubBackbone, SentenceRecipe, has_dense_pooler
+from dcorlab.models.checkpoints import Checkpoint
+from dcorlab.models.downloads import downloading
+from dcorlab.models.hub_inputs import (
+    MAX_TOKENS,
+    HubPreprocessing,
+    SoundPreparer,
+    TextPreparer,
+    wrong_modality,
+)
+from dcorlab.models.hub_models import TOWERS, HubBackbone, has_dense_pooler
+from dcorlab.models.layouts import causal_layers
+from dcorlab.models.modules import Backbone
+from dcorlab.models.names import ModelName
+from dcorlab.models.pretrained import (
+    describe_placement,
+    encoder_class,
+    load_config,
+    load_pretrained,
+    placement,
+    quietly,
+)
+from dcorlab.models.sentence_models import has_recipe, load_sentence_backbone
 from dcorlab.models.weights import SavedModel, load_weights
-
-Source = str | Path  # an id on the hub, or a folder that `save_pretrained` wrote
 
 _MODALITIES: dict[str, Modality] = {
     "pixel_values": "image",
@@ -29,143 +41,103 @@ _MODALITIES: dict[str, Modality] = {
     "input_values": "sound",
     "input_features": "sound",
 }
-_KINDS = {"image": "a vision encoder", "text": "a text model", "sound": "a speech encoder"}
 _TEXT_TOWERS = ("clip", "metaclip_2")
-_UNUSED = re.compile(r"pooler\.|masked_spec_embed|mask_token")
 
 
-@contextmanager
-def loading(what: str) -> Iterator[None]:
-    """As `downloading`, and quietly: transformers reports every unused head at length."""
-    logging = transformers.logging
-    verbosity, shows_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    if shows_bars:
-        logging.disable_progress_bar()
-    try:
-        with downloading(what):
-            yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if shows_bars:
-            logging.enable_progress_bar()
-
-
-def load_hub_config(name: Source) -> Any:
-    if isinstance(name, str) and Path(name).exists():  # transformers would read the folder instead
-        raise InputError(f"{name!r} is a path here, but neither a training run, weights nor embeddings.")
-    with loading(f"{name} from the Hugging Face hub"):
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    if config.model_type.startswith("timm"):
-        raise InputError(f"{name} is a timm model. Use its timm name, or upload its weights.")
-    return config
-
-
-def load_hub_model(name: Source, loader: Any, config: Any) -> Any:
-    with loading(f"the weights of {name}"):
-        model, report = loader.from_pretrained(
-            name,
-            config=config,
-            use_safetensors=True,
-            trust_remote_code=False,
-            dtype=torch.float32,
-            output_loading_info=True,
-        )
-    # transformers fills missing weights with noise.
-    missing = [key for key in report["missing_keys"] if not (config.is_encoder_decoder and "decoder." in key)]
-    if needed := sorted(key for key in missing if not _UNUSED.search(key)):
-        raise InputError(f"The weights of {name} lack {len(needed)} of its tensors, such as {needed[0]!r}.")
-    for owner in {key.partition("pooler.")[0] for key in missing if "pooler." in key}:
-        model.get_submodule(owner.removesuffix(".")).pooler = None
-    return model.eval()
-
-
-def load_tokenizer(name: Source) -> Any:
-    with loading(f"the tokenizer of {name}"):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    if len(tokenizer) <= len(tokenizer.all_special_tokens):  # transformers makes one up if it finds no files
-        raise InputError(f"{name} comes without a tokenizer. Save it beside the model.")
-    if tokenizer.pad_token is None:
-        tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
-    tokenizer.padding_side = "right"
-    return tokenizer
-
-
-def sentence_recipe(name: Source, config: Any) -> SentenceRecipe | None:
-    """What a sentence-transformers model's own files say; None for any other model."""
-
-    def read(file: str) -> Any:
-        return json.loads(
-            (name / file if isinstance(name, Path) else Path(hf_hub_download(name, file))).read_bytes()
-        )
-
-    with downloading(f"the pooling that {name} declares"):
-        try:
-            steps = {step["type"].rpartition(".")[2]: step["path"] for step in read("modules.json")}
-        except (EntryNotFoundError, FileNotFoundError) as error:
-            if isinstance(name, Path) or http_status(error) == 404 or _has_no_recipe(name, config):
-                return None
-            raise
-        settings = read(f"{steps['Pooling']}/config.json") if "Pooling" in steps else {}
-    modes = [key.removeprefix("pooling_mode_") for key, used in settings.items() if used is True]
-    mode = settings.get("pooling_mode") or "+".join(mode for mode in modes if mode != "include_prompt")
-    pooling = {"mean": "mean", "mean_tokens": "mean", "cls": "first", "cls_token": "first"}.get(str(mode), "")
-    return SentenceRecipe(
-        "" if set(steps) - {"Transformer", "Pooling", "Normalize"} else pooling, "Normalize" in steps
-    )
-
-
-def _has_no_recipe(name: str, config: Any) -> bool:
-    """Whether that is plain without the hub. sentence-transformers saves bare encoders, with no head."""
-    if try_to_load_from_cache(name, "modules.json") is _CACHED_NO_EXIST:
-        return True
-    has_head = any(re.search("For[A-Z]|LMHead", kind) for kind in config.architectures or ())
-    return has_head and not name.startswith("sentence-transformers/")
-
-
+@quietly()
 def load_hub_backbone(
-    name: Source,
-    pretrained: bool,
+    name: ModelName,
+    folder: Path | None,
     saved: SavedModel | None,
     num_classes: int | None,
     modalities: Sequence[Modality],
-) -> HubBackbone:
-    """The model's encoder for the first of `modalities` that it reads."""
-    config = load_hub_config(name)
-    modality = _choose_modality(name, config, modalities)
-    kinds = config.architectures or ()
-    classifies = any(kind.endswith("ForImageClassification") for kind in kinds)
-    loader = transformers.AutoModelForImageClassification if classifies else transformers.AutoModel
-    projecting = next((getattr(transformers, kind, None) for kind in kinds if "WithProjection" in kind), None)
-    config.use_cache = False
-    if pretrained:
-        model = load_hub_model(name, projecting or loader, config)
+    device: torch.device | None,
+) -> Backbone:
+    """For the first of `modalities` that the model reads."""
+    checkpoint = Checkpoint.open(folder or name.pinned)
+    pretrained = not (saved or name.is_untrained)
+    backbone: Backbone
+    if pretrained and has_recipe(checkpoint):
+        backbone = load_sentence_backbone(checkpoint, name.prompt, modalities, device)
+    elif name.prompt:
+        raise InputError(f"{checkpoint.name} has no named prompts: only a trained sentence model has them.")
     else:
-        with loading(f"{name} from the Hugging Face hub"):
-            model = projecting(config) if projecting else loader.from_config(config, trust_remote_code=False)
-    whole = model.base_model if classifies else model
-    backbone = HubBackbone(str(name), _encoder(whole.float(), modality, saved), architecture=str(name))
-    backbone.repository = name if isinstance(name, str) else ""
-    _add_preparer(backbone, name, config, modality)
+        backbone = _load_encoder(checkpoint, pretrained, saved, modalities, device)
+    if num_classes is not None:
+        _renew_classifier(backbone, num_classes)
+    backbone.commits, backbone.folders = checkpoint.commits, checkpoint.folders
+    backbone.notes |= checkpoint.facts if pretrained else {}
+    return backbone
+
+
+def _load_encoder(
+    checkpoint: Checkpoint,
+    pretrained: bool,
+    saved: SavedModel | None,
+    modalities: Sequence[Modality],
+    device: torch.device | None,
+) -> HubBackbone:
+    name, config = checkpoint.name, load_config(checkpoint)
+    modality = _choose_modality(name, config, modalities)
+    config.use_cache = False
+    model, placed = _load_model(checkpoint, config, device) if pretrained else _untrained(name, config)
+    classifies = "ForImageClassification" in type(model).__name__
+    whole = model.base_model if classifies or checkpoint.is_adapter else model
+    backbone = HubBackbone(name, _encoder(whole, modality), architecture=name)
+    backbone.is_placed, backbone.notes = "device_map" in placed, describe_placement(model, placed)
+    with downloading(f"the preprocessing of {name}"):
+        _add_preparer(backbone, checkpoint, config, modality)
 
     head = _linear_head(model) if classifies else None
     classes = [label for _, label in sorted(config.id2label.items())] if pretrained else []
     if saved:
+        saved = saved.within(backbone.module)
         weight = saved.tensors.get("dcorlab_classifier.weight")
         head, classes = None if weight is None else nn.Linear(weight.shape[-1], len(weight)), saved.classes
+        for part in ["dcorlab_projection", *["pooler"] * has_dense_pooler(backbone.module)]:
+            if not any(key.startswith(f"{part}.") for key in saved.tensors):
+                setattr(backbone.module, part, None)
     _attach_classifier(backbone.module, head, classes)
     if saved:
-        load_weights(backbone.module, saved)
-    if num_classes is not None:
-        assert backbone.preprocessing
-        with torch.no_grad():
-            backbone.module.eval()
-            width = backbone.embed(backbone.preprocessing(Image.new("RGB", (256, 256)))[None]).shape[1]
-        _attach_classifier(backbone.module, nn.Linear(width, num_classes) if num_classes else None, [])
+        backbone.notes |= load_weights(backbone.module, saved)
     return backbone
 
 
-def _choose_modality(name: Source, config: Any, offered: Sequence[Modality]) -> Modality:
+def _loader(config: Any) -> Any:
+    classifies = any(kind.endswith("ForImageClassification") for kind in config.architectures or ())
+    return transformers.AutoModelForImageClassification if classifies else encoder_class(config)
+
+
+def _load_model(
+    checkpoint: Checkpoint, config: Any, device: torch.device | None
+) -> tuple[Any, dict[str, Any]]:
+    with checkpoint.with_weights() as folder:
+        placed = placement(folder, config, device)
+        if not checkpoint.is_adapter:
+            return load_pretrained(checkpoint.name, folder, _loader(config), config, **placed), placed
+        from dcorlab.models.adapters import load_adapted
+
+        return load_adapted(checkpoint, folder, config, placed), placed
+
+
+def _untrained(name: str, config: Any) -> tuple[Any, dict[str, Any]]:
+    loader = _loader(config)
+    with downloading(name):
+        is_auto = hasattr(loader, "from_config")
+        model = loader.from_config(config, trust_remote_code=False) if is_auto else loader(config)
+    return model.float(), {"dtype": torch.float32}
+
+
+def _renew_classifier(backbone: Backbone, classes: int) -> None:
+    if backbone.preprocessing is None:
+        raise InputError(f"{backbone.name} cannot be trained here. Name the vision model inside it.")
+    with torch.no_grad():
+        backbone.module.eval()
+        width = backbone.embed(backbone.preprocessing(Image.new("RGB", (256, 256)))[None]).shape[1]
+    _attach_classifier(backbone.module, nn.Linear(width, classes) if classes else None, [])
+
+
+def _choose_modality(name: str, config: Any, offered: Sequence[Modality]) -> Modality:
     reads: list[Modality | None] = []
     if hasattr(config, "vision_config"):
         reads = ["image", "text"] if config.model_type in _TEXT_TOWERS else ["image"]
@@ -177,13 +149,13 @@ def _choose_modality(name: Source, config: Any, offered: Sequence[Modality]) -> 
     for modality in offered:
         if modality in reads and not (modality == "image" and config.is_encoder_decoder):
             return modality
-    advice = " To run it on captions, give the dataset a 'text' column." if "text" in reads else ""
-    wanted = " or ".join(_KINDS[modality] for modality in offered)
-    raise InputError(f"{name} is a {config.model_type} model, not {wanted}.{advice}")
+    raise wrong_modality(name, config.model_type, offered, "text" in reads)
 
 
-def _encoder(model: Any, modality: Modality, saved: SavedModel | None) -> Any:
-    if model.config.is_encoder_decoder:
+def _encoder(model: Any, modality: Modality) -> Any:
+    if type(model).__name__.endswith("EncoderModel") or (
+        hasattr(model, "decoder") and model.config.is_encoder_decoder
+    ):
         return model.get_encoder()
     tower = "vision_model" if modality == "image" else "text_model"
     encoder = getattr(model, tower, model)
@@ -191,29 +163,44 @@ def _encoder(model: Any, modality: Modality, saved: SavedModel | None) -> Any:
         raise InputError(f"A {model.config.model_type} model has no vision encoder that runs on its own.")
     if modality == "image" and has_dense_pooler(encoder):
         encoder.pooler = None
-    projection = getattr(model, TOWERS[tower][1], None)
-    if isinstance(projection, nn.Linear) and (not saved or "dcorlab_projection.weight" in saved.tensors):
+    if isinstance(projection := getattr(model, TOWERS[tower][1], None), nn.Linear):
         encoder.dcorlab_projection = projection
     return encoder
 
 
-def _add_preparer(backbone: HubBackbone, name: Source, config: Any, modality: Modality) -> None:
-    with loading(f"the preprocessing of {name}"):
-        if modality == "image":
-            processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-            backbone.preprocessing = HubPreprocessing(processor)
-        elif modality == "sound":
-            extractor = transformers.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
-            backbone.sequences = SoundPreparer(extractor)
-        else:
-            tokenizer, encoder = load_tokenizer(name), backbone.module
-            positions = getattr(encoder.config, "max_position_embeddings", None) or -1
-            if (skipped := getattr(getattr(encoder, "embeddings", None), "padding_idx", None)) is not None:
-                positions -= skipped + 1  # RoBERTa counts its positions from there
-            limit = min(tokenizer.model_max_length, positions if positions > 0 else MAX_TOKENS, MAX_TOKENS)
-            backbone.sequences = TextPreparer(tokenizer, limit)
-            recipe = sentence_recipe(name, config)
-            backbone.recipe = recipe if recipe and recipe.pooling else None
+def _add_preparer(backbone: HubBackbone, checkpoint: Checkpoint, config: Any, modality: Modality) -> None:
+    folder = checkpoint.holding("preprocessor_config.json", "processor_config.json")
+    if modality == "image":
+        processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+        backbone.preprocessing = HubPreprocessing(processor, getattr(config, "num_channels", 3))
+    elif modality == "sound":
+        extractor = transformers.AutoFeatureExtractor.from_pretrained(folder, trust_remote_code=False)
+        backbone.sequences = SoundPreparer(extractor)
+    else:
+        backbone.sequences = preparer = text_preparer(checkpoint, backbone.module)
+        if preparer.start:
+            token = preparer.tokenizer.decode(preparer.start)
+            backbone.notes["start token"] = f"{token} is put before each text, and never pooled"
+
+
+def text_preparer(checkpoint: Checkpoint, encoder: Any) -> TextPreparer:
+    folder = checkpoint.holding("tokenizer_config.json", "tokenizer.json")
+    with downloading(f"the tokenizer of {checkpoint.name}"):
+        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):  # transformers makes one up if it finds no files
+        raise InputError(f"{checkpoint.name} comes without a tokenizer. Save it beside the model.")
+    positions = getattr(encoder.config, "max_position_embeddings", None) or -1
+    if (skipped := getattr(getattr(encoder, "embeddings", None), "padding_idx", None)) is not None:
+        positions -= skipped + 1  # RoBERTa counts its positions from there
+    limit = min(tokenizer.model_max_length, positions if positions > 0 else MAX_TOKENS, MAX_TOKENS)
+    adds_one = tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"][:1] == [1]
+    if adds_one or not causal_layers(encoder):
+        return TextPreparer(tokenizer, limit)
+    # Where a model names none, the token that ended the text before is what it saw in that place.
+    known = [tokenizer.bos_token_id, getattr(encoder.config, "bos_token_id", None), tokenizer.eos_token_id]
+    return TextPreparer(
+        tokenizer, limit, tuple(each for each in known if each in tokenizer.all_special_ids)[:1]
+    )
 
 
 def _linear_head(model: Any) -> nn.Linear | None:

@@ -1,9 +1,9 @@
-"""A vision model's class tokens, and its activations as maps over the picture."""
+"""Which of a model's positions are special, and its activations as maps over the picture."""
 
 import re
 from dataclasses import dataclass
 from math import sqrt
-from typing import Self
+from typing import Any, Self
 
 from torch import Tensor, nn
 
@@ -17,6 +17,31 @@ _OTHER_TOKENS = {"dist_token", "distillation_token", "reg_token", "register_toke
 
 def class_tokens(model: nn.Module) -> list[nn.Parameter]:
     return [each for name, each in model.named_parameters() if _CLASS_TOKEN.fullmatch(name.split(".")[-1])]
+
+
+def causal_layers(model: nn.Module) -> set[nn.Module]:
+    """All that belongs to a causal language model of transformers, wherever in `model` that lies."""
+    config = getattr(model, "config", None)
+    if getattr(model, "main_input_name", None) != "input_ids" or hasattr(config, "vision_config"):
+        is_translator = getattr(config, "is_encoder_decoder", False)
+        return set().union(*(causal_layers(part) for part in model.children() if not is_translator))
+    return set(model.modules()) if _is_causal(model, config) else set()
+
+
+def _is_causal(model: nn.Module, config: Any) -> bool:
+    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING
+
+    if (
+        config.is_encoder_decoder
+        or config.model_type == "xlnet"
+        or getattr(config, "is_causal", True) is False
+    ):
+        return False
+    if config.model_type in ("clip_text_model", "metaclip_2_text_model"):  # told so at each call
+        return True
+    if declared := [vars(part)["is_causal"] for part in model.modules() if "is_causal" in vars(part)]:
+        return any(declared)
+    return type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and type(config) not in MODEL_FOR_MASKED_LM_MAPPING
 
 
 @dataclass(frozen=True)

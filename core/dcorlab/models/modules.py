@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from dcorlab.base.errors import InputError
 from dcorlab.models.batches import Batch
-from dcorlab.models.layouts import Layout, aspect_of
+from dcorlab.models.layouts import Layout, aspect_of, causal_layers
 from dcorlab.models.pooling import Pooling, pool
 from dcorlab.models.preprocessing import Preparer, Preprocessor
 from dcorlab.models.taps import check_layers, find_blocks, first_tensor, named_layers
@@ -41,9 +41,22 @@ class Backbone:
     preprocessing: Preprocessor | None = None  # of pictures
     architecture: str = ""  # the name that rebuilds the module
     trained_on: str | None = None  # the `training_record` in its file of weights
-    repository: str = ""  # where on the hub its weights came from
     forward: Callable[[Any], Any] | None = None  # the user's own way to run a batch
     prefix: str = ""  # what wrappers such as DataParallel put before every layer's name
+    commits: dict[str, str] = field(default_factory=dict)  # what was read of each repository on the hub
+    folders: dict[str, str] = field(default_factory=dict)  # the digest of each folder that was read
+    notes: dict[str, str] = field(default_factory=dict)  # the rest of `facts`
+    is_placed: bool = False  # whether accelerate has put it on its devices, where it must stay
+
+    @property
+    def facts(self) -> dict[str, str]:
+        """How it was loaded, in words."""
+        commits = "; ".join(f"{commit} of {name}" for name, commit in self.commits.items())
+        return ({"commit": commits} if commits else {}) | self.notes
+
+    @cached_property
+    def causal_layers(self) -> set[nn.Module]:
+        return causal_layers(self.module)
 
     @cached_property
     def layout(self) -> Layout:
@@ -67,7 +80,8 @@ class Backbone:
 
     @property
     def device(self) -> torch.device:
-        return next(self.module.parameters(), torch.empty(0)).device
+        held = (each.device for each in self.module.parameters() if not each.is_meta)
+        return next(held, torch.device("cpu"))
 
     @property
     def class_names(self) -> list[str]:
@@ -77,10 +91,15 @@ class Backbone:
     def fingerprint(self) -> str:
         """Changes with the architecture, the weights as they are now, or the preprocessing."""
         digest = hashlib.sha256(f"{self.architecture}\n{self.module}\n{self._settings()}".encode())
-        for name, tensor in self.module.state_dict().items():
+        # A placed model is known by its files, and may not hold all of its weights.
+        for name, tensor in ({} if self.is_placed else self.module.state_dict()).items():
             digest.update(name.encode())
             digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
         return digest.hexdigest()[:32]
+
+    def move(self, device: torch.device | str) -> None:
+        if not self.is_placed:
+            self.module.to(device)
 
     def check_layers(self, layers: Sequence[str]) -> None:
         check_layers(layers, [*self.layers, EMBEDDING], self.name)
@@ -105,6 +124,10 @@ class Backbone:
 
     def _settings(self) -> str:
         return self.preprocessing.to_json() if self.preprocessing else ""
+
+    def _versions(self) -> str:
+        """Stands for every file that the model was made from: its configuration, tokenizer and recipe."""
+        return " ".join([*self.commits.values(), *self.folders.values(), self.notes.get("weights", "")])
 
 
 @contextmanager

@@ -2,14 +2,19 @@
 
 import json
 import re
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
-from typing import TypedDict
+from pathlib import Path
+from typing import Self, TypedDict
 
 from dcorlab.base.errors import InputError, did_you_mean
 
 RANDOM_SUFFIX = ":random"
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]{0,95}/[A-Za-z0-9][\w.-]{0,95}", re.ASCII)
+_REVISION = re.compile(r"\w[\w./-]{0,199}", re.ASCII)
+# What transformers, sentence-transformers and peft each save.
+_MODEL_FILES = ("config.json", "modules.json", "adapter_config.json")
 
 # Models that the hub's own pages and papers call by a name without an owner.
 SHORT_NAMES = {
@@ -29,6 +34,41 @@ SHORT_NAMES = {
 class Catalogue(TypedDict):
     pretrained: list[str]  # names with weights to download, with and without their tag
     architectures: list[str]  # names that can be built untrained
+
+
+@dataclass(frozen=True)
+class ModelName:
+    """The parts of `NAME@REVISION?prompt=query` and `NAME:random`."""
+
+    base: str  # a timm name or a Hugging Face id
+    revision: str = ""
+    prompt: str = ""
+    is_untrained: bool = False
+
+    @classmethod
+    def parse(cls, name: str) -> Self:
+        rest, untrained = re.subn(f"{RANDOM_SUFFIX}(?=$|[@?])", "", name)
+        rest, asks, option = rest.partition("?")
+        base, pins, revision = rest.partition("@")
+        if asks and not re.fullmatch(r"prompt=[^&]+", option):
+            raise InputError(f"{name!r}: a model takes one option, as in 'NAME?prompt=query'.")
+        if pins and (not _REVISION.fullmatch(revision) or ".." in revision):
+            raise InputError(f"{name!r}: a branch, a tag or a commit must follow the '@'.")
+        return cls(SHORT_NAMES.get(base, base), revision, option.removeprefix("prompt="), bool(untrained))
+
+    @property
+    def pinned(self) -> str:
+        return f"{self.base}@{self.revision}" if self.revision else self.base
+
+
+def model_folder(name: str) -> tuple[Path, str] | None:
+    """The folder of a saved Hugging Face model that `name` is, and the `?prompt=` that follows it, if any."""
+    before, mark, prompt = name.partition("?prompt=")
+    for path, option in ((name, ""), (before, mark + prompt)):
+        folder = Path(path).expanduser()
+        if path and any((folder / file).is_file() for file in _MODEL_FILES):
+            return folder, option
+    return None
 
 
 def is_hub_id(name: str) -> bool:
@@ -69,9 +109,9 @@ def check_pretrained(name: str, known: Catalogue | None = None) -> None:
 
 def check_model_name(name: str, known: Catalogue | None = None) -> None:
     """Refuse a name that is neither timm's nor shaped like a Hugging Face id."""
-    base = name.removesuffix(RANDOM_SUFFIX)
-    if not is_hub_id(SHORT_NAMES.get(base, base)):
-        (check_pretrained if base == name else check_architecture)(base, known)
+    parts = ModelName.parse(name)
+    if not is_hub_id(parts.base):
+        (check_architecture if parts.is_untrained else check_pretrained)(parts.base, known)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,9 @@ from torch import Tensor
 from dcorlab.base.errors import InputError, did_you_mean
 
 # `flatten_maps` is the partial-DC paper's choice: the class token where there is one, else the whole map.
-Pooling = Literal["auto", "mean", "max", "last", "flatten", "flatten_maps"]
+Pooling = Literal["auto", "mean", "max", "last", "flatten", "flatten_maps", "tokens"]
 POOLINGS: tuple[Pooling, ...] = get_args(Pooling)
+AFTER_THE_FIRST = "positions after the first"
 
 
 class MaskError(InputError):
@@ -26,6 +27,7 @@ class Axes:
     channel: int = 1
     prefix: int = 0  # class, distillation and register tokens, which stand before the other positions
     class_token: bool = False
+    start_token: bool = False  # a causal model's first real position, whose norm dwarfs the others'
 
 
 def check_pooling(pooling: str) -> None:
@@ -36,6 +38,8 @@ def check_pooling(pooling: str) -> None:
 def pool(output: Tensor, pooling: Pooling, axes: Axes, mask: Tensor | None = None) -> tuple[Tensor, str]:
     """[n, d] features, which may share memory with `output`, and what they are in words."""
     check_pooling(pooling)
+    if pooling == "tokens":
+        raise InputError("'pooling: tokens' is for text, whose tokens then are the rows.")
     if output.ndim <= 2:
         return output.movedim(axes.sample, 0).reshape(output.shape[axes.sample], -1), "none needed"
     values = output.movedim((axes.sample, axes.channel), (0, 1))
@@ -53,11 +57,24 @@ def pool(output: Tensor, pooling: Pooling, axes: Axes, mask: Tensor | None = Non
         if real is None:
             return positions[:, :, -1], "last position"
         return positions[torch.arange(len(real)), :, real[:, 0].cumsum(1).argmax(1)], "last position"
+    words = AFTER_THE_FIRST if axes.start_token else "positions"
+    if axes.start_token:
+        real = torch.ones_like(positions[:, :1], dtype=torch.bool) if real is None else real
+        real = real & (real.cumsum(2) > 1)
     if pooling == "max":
         visible = positions if real is None else positions.masked_fill(~real, -torch.inf)
-        return visible.amax(dim=2), "maximum over positions"
+        return visible.amax(dim=2), f"maximum over {words}"
     mean = positions.mean(dim=2) if real is None else positions.masked_fill(~real, 0).sum(2) / real.sum(2)
-    return mean, "mean over positions"
+    return mean, f"mean over {words}"
+
+
+def take_tokens(output: Tensor, axes: Axes, mask: Tensor, chosen: Tensor) -> Tensor:
+    """[n, k × d]: each sample's `chosen` positions side by side, counted among its real ones. -1 gives 0."""
+    if output.ndim != 3 or output.movedim((axes.sample, axes.channel), (0, 2)).shape[:2] != mask.shape:
+        raise MaskError("It gives no vector for each token. Name another layer, or another 'pooling'.")
+    tokens, chosen = output.movedim((axes.sample, axes.channel), (0, 2)), chosen.to(output.device)
+    places = (~mask).byte().argsort(dim=1, stable=True).gather(1, chosen.clamp(min=0))
+    return tokens.take_along_dim(places[..., None], dim=1).masked_fill(chosen[..., None] < 0, 0).flatten(1)
 
 
 def _real_positions(mask: Tensor | None, grid: torch.Size, prefix: int) -> Tensor | None:

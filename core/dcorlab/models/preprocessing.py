@@ -16,8 +16,6 @@ from dcorlab.models.batches import Batch
 
 
 class Preparer(Protocol):
-    """It holds no weights, since loader processes receive it."""
-
     @property
     def modality(self) -> Modality: ...
 
@@ -37,7 +35,7 @@ class Preprocessor(Preparer, Protocol):
     def std(self) -> tuple[float, ...]: ...
 
     def __call__(self, image: Image.Image) -> Tensor:
-        """The normalized [3, height, width] input."""
+        """The normalized [channels, height, width] input."""
 
 
 @dataclass(frozen=True)
@@ -54,9 +52,12 @@ class Preprocessing:
     modality: ClassVar[Modality] = "image"
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> Self:
+    def from_config(cls, config: Mapping[str, Any], channels: int | None = None) -> Self:
+        """`channels` is the model's own number, which its configuration may not know."""
         settings = {field.name: config[field.name] for field in fields(cls) if config.get(field.name)}
-        return cls(**{**settings, **{name: tuple(settings[name]) for name in ("input_size", "mean", "std")}})
+        channels = channels or settings["input_size"][0]
+        settings["input_size"] = (channels, *settings["input_size"][1:])
+        return cls(**settings | {name: for_channels(settings[name], channels) for name in ("mean", "std")})
 
     @cached_property
     def _transform(self) -> Callable[[Image.Image], Tensor]:
@@ -65,6 +66,7 @@ class Preprocessing:
         return create_transform(**asdict(self))
 
     def __call__(self, image: Image.Image) -> Tensor:
+        image = image.convert("L") if self.input_size[0] == 1 else image
         return self._transform(central_part(image) if self.crop_mode == "center" else image)
 
     def prepare(self, samples: Samples, rows: Sequence[int]) -> Batch:
@@ -74,8 +76,13 @@ class Preprocessing:
         return json.dumps(asdict(self))
 
 
+def for_channels(values: Sequence[float], channels: int) -> tuple[float, ...]:
+    """A mean or deviation for each channel. Grey takes the average of the colours', as timm trains it."""
+    return tuple(values) if len(values) == channels else (sum(values) / len(values),) * channels
+
+
 def to_pixels(inputs: Tensor, preprocessing: Preprocessor) -> Tensor:
-    """The [..., 3, height, width] inputs as the picture that the model saw, in 0 to 1."""
+    """The inputs as the [..., 3, height, width] picture that the model saw, in 0 to 1."""
     mean, std = inputs.new_tensor([preprocessing.mean, preprocessing.std])[..., None, None]
-    pixels = torch.clamp(inputs * std + mean, 0, 1)
+    pixels = torch.clamp(inputs * std + mean, 0, 1).expand(*inputs.shape[:-3], 3, -1, -1)
     return pixels.flip(-3) if getattr(preprocessing, "is_bgr", False) else pixels

@@ -48,19 +48,26 @@ def _innermost_blocks(parent: nn.Module, prefix: str) -> Iterator[str]:
 
 def _is_block(name: str, module: nn.Module) -> bool:
     numbered = name.isdigit() or (re.search(r"\d", name) and _BLOCK_CLASS.search(type(module).__name__))
-    # GPT-2's linear layers are of a class of its own.
-    weighted = sum(
-        isinstance(part, _WEIGHTED) or type(part).__name__ == "Conv1D" for part in module.modules()
-    )
+    weighted = sum(map(_is_weighted, module.modules()))
     is_part = isinstance(module, nn.ModuleList) or _GATE_CLASS.search(type(module).__name__)
     return bool(numbered) and weighted >= 2 and not is_part
+
+
+def _is_weighted(module: nn.Module) -> bool:
+    """GPT-2's linear layers are of a class of its own."""
+    return isinstance(module, _WEIGHTED) or type(module).__name__ == "Conv1D" or is_quantized(module)
+
+
+def is_quantized(layer: nn.Module) -> bool:
+    has_width = any(hasattr(layer, width) for width in ("in_features", "in_channels", "input_size"))
+    return has_width and "quant" in f"{type(layer).__module__}.{type(layer).__name__}".lower()
 
 
 def _parts_with_weights(parent: nn.Module, prefix: str) -> Iterator[str]:
     for name, child in parent.named_children():
         if isinstance(child, nn.ModuleList):
             yield from _parts_with_weights(child, f"{prefix}{name}.")
-        elif next(child.parameters(), None) is not None:
+        elif next(child.parameters(), None) is not None or any(map(_is_weighted, child.modules())):
             yield prefix + name
 
 
@@ -123,12 +130,18 @@ def tap_streams(
             raise InputError(f"{owner} never calls layer {layer!r}, so it has no output.{hint}")
 
 
-def first_tensor(output: Any, source: str) -> Tensor:
-    """The output proper. Tuples and mappings hold it after any loss, and before states and the like."""
-    if isinstance(output, Tensor):
+def first_tensor(output: Any, source: str) -> Any:
+    """The output proper, a tensor or a `PackedSequence`.
+
+    Tuples and mappings hold it after any loss, and before states and the like. The steps of
+    sentence-transformers add it to their input.
+    """
+    if isinstance(output, Tensor | PackedSequence):
         return output
-    parts = output.values() if isinstance(output, Mapping) else output
-    if isinstance(output, Mapping | tuple | list) and not isinstance(output, PackedSequence):
+    parts = output
+    if isinstance(output, Mapping):
+        parts = [output.get("sentence_embedding"), output.get("token_embeddings"), *output.values()]
+    if isinstance(parts, tuple | list):
         for part in parts:
             if part is not None and getattr(part, "ndim", None) != 0:
                 return first_tensor(part, source)

@@ -1,15 +1,18 @@
 """timm's models. Only loading one imports timm."""
 
 import re
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from torch import Tensor, nn
 
+from dcorlab.base.errors import InputError
 from dcorlab.models.batches import Batch
-from dcorlab.models.downloads import downloading
+from dcorlab.models.downloads import cached_commit, downloading
 from dcorlab.models.modules import Backbone, Output, home_of_forward
-from dcorlab.models.names import check_architecture, check_pretrained
+from dcorlab.models.names import ModelName, check_architecture, check_pretrained
 from dcorlab.models.pooling import Pooling
 from dcorlab.models.preprocessing import Preprocessing
 from dcorlab.models.taps import find_blocks, first_tensor
@@ -98,31 +101,50 @@ def family_of(model: nn.Module) -> type[Backbone] | None:
     return PyramidBackbone if hasattr(getattr(model, "feature_info", None), "out_indices") else None
 
 
-def load_timm(name: str, pretrained: bool, saved: SavedModel | None, num_classes: int | None) -> Backbone:
+def load_timm(parts: ModelName, saved: SavedModel | None, num_classes: int | None) -> Backbone:
     import timm
     from timm.data import resolve_model_data_config
 
+    name, pretrained = parts.base, not (saved or parts.is_untrained)
     (check_pretrained if pretrained else check_architecture)(name)
+    if parts.prompt:
+        raise InputError(f"{name} has no named prompts: only a trained sentence model has them.")
     model: Any
     if saved:
         model = timm.create_model(name, **saved.model_args)
+        saved, repository = saved.within(model), ""
+        if reads_grey(model, saved.tensors):
+            model = timm.create_model(name, in_chans=1, **saved.model_args)
     else:
         name = _with_native_activation(name, timm.models.get_pretrained_cfg(name))
-        with downloading(f"the weights of {name}"):
-            model = timm.create_model(name, pretrained=pretrained)
+        repository = getattr(timm.models.get_pretrained_cfg(name), "hf_hub_id", "") if pretrained else ""
+        if parts.revision and not repository:
+            raise InputError(f"{name} reads no weights from the Hugging Face hub, so it has no revision.")
+        repository = repository and replace(parts, base=repository).pinned
+        with downloading(f"the weights of {parts.pinned}"):
+            pin = {"hf_hub_id": repository, "url": ""} if parts.revision else None
+            model = timm.create_model(name, pretrained=pretrained, pretrained_cfg_overlay=pin)
     # Only then does the number of logits tell which ImageNet classes they stand for.
     model.pretrained_cfg["dcorlab_pretrained"] = pretrained and num_classes is None
-    config = resolve_model_data_config(model)
+    config, notes = resolve_model_data_config(model), {}
     if saved:
         _fit_classifier(model, saved)
-        load_weights(model, saved)
+        notes = load_weights(model, saved)
         config.update(saved.preprocessing)
         model.pretrained_cfg["label_names"] = saved.classes
     if num_classes is not None:
         model.reset_classifier(num_classes)
         model.pretrained_cfg.update(label_names=None, num_classes=0)
-    repository = model.pretrained_cfg.get("hf_hub_id", "") if pretrained else ""
-    return TimmBackbone(name, model, Preprocessing.from_config(config), name, repository=repository)
+    commits = {repository: cached_commit(repository)} if repository else {}
+    preprocessing = Preprocessing.from_config(config, 1 if reads_grey(model, model.state_dict()) else None)
+    return TimmBackbone(name, model, preprocessing, name, commits=commits, notes=notes)
+
+
+def reads_grey(model: Any, weights: Mapping[str, Tensor]) -> bool:
+    """Whether a timm model takes one channel with these weights. Its configuration says three even then."""
+    names = model.pretrained_cfg.get("first_conv") or ""
+    first = weights.get(f"{names if isinstance(names, str) else names[0]}.weight")
+    return first is not None and first.ndim == 4 and first.shape[1] == 1
 
 
 def _with_native_activation(name: str, config: Any) -> str:

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from dcorlab.base.errors import InputError
 from dcorlab.data.samples import Samples
-from dcorlab.models.names import is_hub_id
+from dcorlab.models.checkpoints import Checkpoint
+from dcorlab.models.downloads import downloading
 
 
 @dataclass(frozen=True)
@@ -24,16 +25,16 @@ class ZeroShotLabeller:
         """A CLIP model by its Hugging Face id, or from a folder that is given as a `Path`."""
         import transformers
 
-        from dcorlab.models.hugging_face import load_hub_config, load_hub_model, loading
+        from dcorlab.models.pretrained import load_config, load_pretrained, quietly
 
-        if isinstance(source, str) and not is_hub_id(source):
-            raise InputError(f"{source!r} is no Hugging Face id, such as 'openai/clip-vit-base-patch32'.")
-        config = load_hub_config(source)
-        if config.model_type != "clip":
-            raise InputError(f"{source} is a {config.model_type} model; zero-shot labels need a CLIP model.")
-        model = load_hub_model(source, transformers.CLIPModel, config)
-        with loading(f"the preprocessing of {source}"):
-            processor = transformers.CLIPProcessor.from_pretrained(source)
+        with quietly():
+            config = load_config(checkpoint := Checkpoint.open(source))
+            if config.model_type != "clip" or checkpoint.is_adapter:
+                kind = "an adapter" if checkpoint.is_adapter else f"a {config.model_type} model"
+                raise InputError(f"{source} is {kind}; zero-shot labels need a CLIP model.")
+            with checkpoint.with_weights() as folder, downloading(checkpoint.name):
+                model = load_pretrained(checkpoint.name, folder, transformers.CLIPModel, config)
+                processor = transformers.CLIPProcessor.from_pretrained(folder)
         return cls(model.to(device), processor)
 
     @torch.no_grad()
