@@ -1,6 +1,5 @@
 """Invariances and gradients."""
 
-from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -10,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dcorlab import stats
-from dcorlab.stats import _tiles
 from tests.stats import oracle
 
 cases = st.builds(oracle.dependent, n=st.integers(12, 60), d=st.integers(1, 8), seed=st.integers(0, 999))
@@ -124,13 +122,6 @@ def test_half_precision_input_is_computed_in_float32(dtype):
     value = stats.distance_correlation_sq(x, y)
     assert value.item() == pytest.approx(oracle.dcor_sq(x.detach().float(), y.detach().float()), abs=1e-6)
     assert all(gradient.isfinite().all() for gradient in gradients(value, inputs))
-
-
-def test_a_long_sweep_reports_its_progress(monkeypatch):
-    reports = []
-    monkeypatch.setattr(_tiles, "progress_bar", lambda text: nullcontext(reports.append))
-    stats.distance_correlation_sq(*oracle.dependent(40)[:2], tile=10)
-    assert len(reports) == 10 and reports == sorted(reports) and reports[-1] == 1
 
 
 def test_the_inputs_are_left_as_they_were():

@@ -1,6 +1,7 @@
 """Values against R's energy package, the dcor package and plain float64 formulas."""
 
 import doctest
+import inspect
 
 import numpy as np
 import pytest
@@ -74,9 +75,8 @@ def test_dimension_dependence_matches_a_loop_over_columns(d, dtype, tolerance):
     np.testing.assert_allclose(found, oracle.each_dimension(z), atol=tolerance, rtol=0)
 
 
-@pytest.mark.parametrize(
-    "module", ["_correlation", "_dimensions", "_estimate", "_independence", "_jackknife", "_repeats"]
-)
-def test_docstring_examples_hold(module):
-    outcome = doctest.testmod(getattr(stats, module))
-    assert outcome.attempted and not outcome.failed
+def test_docstring_examples_hold():
+    modules = {inspect.getmodule(item) for item in vars(stats).values() if inspect.isfunction(item)}
+    outcomes = [doctest.testmod(module) for module in {*modules, inspect.getmodule(stats.Estimate)}]
+    assert sum(outcome.attempted for outcome in outcomes) > 30
+    assert not any(outcome.failed for outcome in outcomes)

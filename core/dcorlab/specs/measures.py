@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from dcorlab.base.errors import InputError, did_you_mean
 
+Metric: TypeAlias = Literal["euclidean", "cosine", "precomputed"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class SimilarityMeasure:
@@ -21,9 +23,10 @@ class SimilarityMeasure:
     # What `block=` does: average over blocks, search for that many rows' neighbours, or draw `sample_rows`.
     shortcut: Literal["blocks", "queries", "sample"] = "sample"
     sample_rows: int = 20_000
-    # Measures of distances take `metric="precomputed"`. Inner products depend on where the origin is.
-    reads: Literal["distances", "centred columns", "inner products"] = "distances"
+    # Measures of distances take `metric="precomputed"`. The metric of directions is always `cosine`.
+    reads: Literal["distances", "centred columns", "directions"] = "distances"
     uses_k: bool = False
+    is_symmetric: bool = True
 
     @property
     def has_intervals(self) -> bool:
@@ -31,7 +34,7 @@ class SimilarityMeasure:
 
     @property
     def has_chi_square(self) -> bool:
-        return self.chance == "zero"
+        return self.shortcut == "blocks"
 
     def describe_shortcut(self, n: int, block: int | None) -> str | None:
         """What stood in for all pairs of `n` rows under this `block`; None if the value is exact."""
@@ -51,8 +54,8 @@ _ROWS = [
         estimator="unbiased squared distance correlation",
         meaning="Distance correlation, squared (dCor²): 0 is unrelated, 1 is the same geometry.",
         citation="Székely and Rizzo 2014",
-        function="_sweep:kernel_values",
-        jackknife="_leave_one_out:kernel_estimate",
+        function="_kernel_measures:kernel_values",
+        jackknife="_kernel_measures:kernel_estimate",
         chance="zero",
         shortcut="blocks",
     ),
@@ -62,8 +65,8 @@ _ROWS = [
         estimator="unbiased linear centred kernel alignment (CKA)",
         meaning="Centred kernel alignment of inner products: 0 is uncorrelated, 1 is the same geometry.",
         citation="Kornblith et al. 2019",
-        function="_sweep:kernel_values",
-        jackknife="_leave_one_out:kernel_estimate",
+        function="_kernel_measures:kernel_values",
+        jackknife="_kernel_measures:kernel_estimate",
         chance="zero",
         shortcut="blocks",
     ),
@@ -73,8 +76,8 @@ _ROWS = [
         estimator="unbiased centred kernel alignment (CKA) with a Gaussian kernel of the median bandwidth",
         meaning="Centred kernel alignment of Gaussian kernels: 0 is unrelated, 1 is the same geometry.",
         citation="Kornblith et al. 2019",
-        function="_sweep:kernel_values",
-        jackknife="_leave_one_out:kernel_estimate",
+        function="_kernel_measures:kernel_values",
+        jackknife="_kernel_measures:kernel_estimate",
         chance="zero",
         shortcut="blocks",
     ),
@@ -88,6 +91,16 @@ _ROWS = [
         jackknife="_mutual_knn:overlap_estimate",
         chance="k/n",
         shortcut="queries",
+        uses_k=True,
+    ),
+    SimilarityMeasure(
+        name="cknna",
+        label="CKNNA",
+        estimator="centred kernel nearest-neighbour alignment (CKNNA) of rows scaled to length 1",
+        meaning="Linear CKA over only those pairs of samples that are near neighbours on both sides.",
+        citation="Huh et al. 2024",
+        function="_cknna:cknna",
+        reads="directions",
         uses_k=True,
     ),
     SimilarityMeasure(
@@ -115,6 +128,7 @@ _ROWS = [
         meaning="Canonical correlations, weighted by how much of the first side each one carries.",
         citation="Morcos et al. 2018",
         function="_alignment:pwcca",
+        is_symmetric=False,
         reads="centred columns",
     ),
     SimilarityMeasure(
@@ -124,6 +138,7 @@ _ROWS = [
         meaning="The rank correlation of the two sides' distances: 0 is unrelated, 1 is the same order.",
         citation="Kriegeskorte et al. 2008",
         function="_alignment:rsa",
+        chance="zero",
         sample_rows=10_000,
     ),
 ]

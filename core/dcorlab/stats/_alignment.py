@@ -4,22 +4,20 @@ Orthogonal Procrustes, SVCCA (Raghu et al. 2017), PWCCA (Morcos et al. 2018), an
 similarity analysis (Kriegeskorte et al. 2008). They are computed in float64, and have no gradient.
 """
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from functools import partial
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.linalg import svd, svdvals
 
 from dcorlab.base.errors import InputError
+from dcorlab.specs.measures import MEASURES as _TABLE
+from dcorlab.stats._cells import Cells, cell_by_cell
+from dcorlab.stats._metrics import Distances
 
-AlignmentMeasure: TypeAlias = Literal["procrustes", "svcca", "pwcca", "rsa"]
-MEASURES: tuple[str, ...] = get_args(AlignmentMeasure)
-
-RSA_ROWS = 10_000  # it sorts all n(n−1)/2 distances
 _SVCCA_VARIANCE = 0.99
 _ROUNDING = {torch.float32: 1e-6, torch.float64: 1e-11}  # of the largest singular value
-_MOST_SHUFFLES = 20
 
 
 class _Axes(NamedTuple):
@@ -29,94 +27,91 @@ class _Axes(NamedTuple):
     lengths: Tensor
     loadings: Tensor
 
-
-def alignment_values(points: Sequence[Tensor], left: list[int], right: list[int], measure: str) -> Tensor:
-    """Float64 [left, right]; a constant sample's cells are 0. PWCCA takes its weights from the left one."""
-    return _cells(points, left, right, measure, None)[0]
+    def reordered(self, order: Tensor) -> Self:
+        return self._replace(basis=self.basis[order])
 
 
-def alignment_and_shuffled(
-    points: Sequence[Tensor], left: list[int], right: list[int], measure: str, seed: int = 0
-) -> tuple[Tensor, Tensor]:
-    """The values, and their means over seeded shuffles of the right samples' rows."""
-    generator = torch.Generator().manual_seed(seed)
-    orders = [torch.randperm(len(points[0]), generator=generator) for _ in range(_MOST_SHUFFLES)]
-    values, shuffled = _cells(points, left, right, measure, orders)
-    return values, shuffled
+class _Ranks(NamedTuple):
+    """The centred ranks of all pairs' distances, of norm 1: their products are Spearman's ρ."""
+
+    of_pairs: Tensor
+
+    def reordered(self, order: Tensor) -> Self:
+        upper = _upper_triangle(len(order), self.of_pairs.device)
+        square = self.of_pairs.new_zeros(upper.shape).masked_scatter_(upper, self.of_pairs)
+        return self._replace(of_pairs=(square + square.T)[order][:, order][upper])
 
 
-def check_rsa_rows(n: int) -> None:
-    if n > RSA_ROWS:
-        raise InputError(f"rsa takes at most {RSA_ROWS:,} samples, and there are {n:,}. Draw fewer.")
+def procrustes(cells: Cells) -> Tensor:
+    """‖XᵀY‖_* / (‖X‖ ‖Y‖): the cosine of X and Y after the best rotation."""
+
+    def cosine(x: _Axes, y: _Axes) -> Tensor:
+        product = x.lengths[:, None] * (x.basis.T @ y.basis) * y.lengths
+        return svdvals(product).sum() / (x.lengths.norm() * y.lengths.norm())
+
+    return cell_by_cell(cells, _principal_axes, cosine)
 
 
-@torch.no_grad()
-def _cells(
-    points: Sequence[Tensor], left: list[int], right: list[int], measure: str, orders: list[Tensor] | None
-) -> Tensor:
-    """[2, left, right]: the values and, if there are `orders`, the means under them."""
-    cells = points[0].new_zeros(2, len(left), len(right), dtype=torch.float64)
-    varying = {index for index in (*left, *right) if (points[index] != points[index][0]).any()}
-    rows = [(row, index) for row, index in enumerate(left) if index in varying]
-    columns = [(column, index) for column, index in enumerate(right) if index in varying]
-    if measure == "rsa":
-        check_rsa_rows(len(points[0]))
-        ranks = {index: _unit_ranks(points[index]) for index in varying}
-        for column, index in columns:
-            moved = _shuffled_pairs(ranks[index], orders) if orders else torch.zeros_like(ranks[index])
-            sides = torch.stack([ranks[index], moved]).double()
-            for row, other in rows:
-                cells[:, row, column] = sides @ ranks[other].double()
-        return cells.clamp(-1, 1)
-
-    axes = {index: _principal_axes(points[index], measure) for index in varying}
-    for row, first in rows:
-        for column, second in columns:
-            x, y = axes[first], axes[second]
-            cells[0, row, column] = _fit(x, y, measure)
-            if orders:
-                # A mean over many directions hardly varies from one shuffle to the next, and costs the most.
-                count = max(1, 200 // min(len(x.lengths), len(y.lengths)))
-                fits = [_fit(x, y._replace(basis=y.basis[order]), measure) for order in orders[:count]]
-                cells[1, row, column] = torch.stack(fits).mean()
-    return cells.clamp(max=1)
+def svcca(cells: Cells) -> Tensor:
+    leading_axes = partial(_principal_axes, variance=_SVCCA_VARIANCE)
+    return cell_by_cell(cells, leading_axes, lambda x, y: svdvals(x.basis.T @ y.basis).mean())
 
 
-def _principal_axes(points: Tensor, measure: str) -> _Axes:
+def pwcca(cells: Cells) -> Tensor:
+    """The weights come from the left sample."""
+
+    def weighted_mean(x: _Axes, y: _Axes) -> Tensor:
+        variates, correlations, _ = svd(x.basis.T @ y.basis, full_matrices=False)
+        weights = (variates.T * x.lengths @ x.loadings).abs().sum(dim=1)  # how much of x each one carries
+        return weights @ correlations / weights.sum()
+
+    return cell_by_cell(cells, _principal_axes, weighted_mean)
+
+
+def rsa(cells: Cells) -> Tensor:
+    n, most = cells.inputs.groups.count, cells.measure.sample_rows
+    if cells.block is None and n > most:  # it sorts all n (n − 1) / 2 distances
+        raise InputError(
+            f"rsa takes at most {most:,} samples exactly, and there are {n:,}. Draw fewer, or pass block=."
+        )
+    return cell_by_cell(cells, _ranks, lambda x, y: x.of_pairs.double() @ y.of_pairs.double())
+
+
+def _principal_axes(points: Tensor, scale: float, variance: float | None = None) -> _Axes:
     exact = points.double()
     basis, lengths, loadings = svd(exact - exact.mean(dim=0), full_matrices=False)
     kept = int((lengths > _ROUNDING[points.dtype] * lengths[0]).sum())
-    if measure == "svcca":
+    if variance:
         explained = lengths.square().cumsum(dim=0) / lengths.square().sum()
-        kept = min(kept, int((explained < _SVCCA_VARIANCE).sum()) + 1)
+        kept = min(kept, int((explained < variance).sum()) + 1)
     return _Axes(basis[:, :kept], lengths[:kept], loadings[:kept])
 
 
-def _fit(x: _Axes, y: _Axes, measure: str) -> Tensor:
-    cosines = x.basis.T @ y.basis
-    if measure == "procrustes":  # ‖XᵀY‖_* / (‖X‖ ‖Y‖): the cosine of X and Y after the best rotation
-        return svdvals(x.lengths[:, None] * cosines * y.lengths).sum() / (x.lengths.norm() * y.lengths.norm())
-    if measure == "svcca":
-        return svdvals(cosines).mean()
-    variates, correlations, _ = svd(cosines, full_matrices=False)
-    weights = (variates.T * x.lengths @ x.loadings).abs().sum(dim=1)  # how much of x's columns each carries
-    return weights @ correlations / weights.sum()
-
-
-def _unit_ranks(points: Tensor) -> Tensor:
-    """The centred ranks of all pairs' Euclidean distances, of norm 1: their products are Spearman's ρ."""
+def _ranks(points: Tensor, scale: float) -> _Ranks:
     from scipy.stats import rankdata  # slow to import
 
-    ranks = torch.from_numpy(rankdata(torch.pdist(points.double()).cpu().numpy()))
+    if isinstance(points, Distances):
+        distances = points.as_subclass(Tensor)[_upper_triangle(len(points), points.device)]
+    else:
+        distances = torch.pdist(points.double())
+    ranks = torch.from_numpy(rankdata(distances.cpu().numpy())).double()
     ranks -= ranks.mean()
-    return ranks.div_(ranks.norm().clamp(min=1e-300)).to(points)
+    return _Ranks(ranks.div_(ranks.norm().clamp(min=1e-300)).to(points.device, points.dtype))
 
 
-def _shuffled_pairs(ranks: Tensor, orders: list[Tensor]) -> Tensor:
-    """The mean of `ranks` over orders of the rows. Products with it are means of shuffled correlations."""
-    n = len(orders[0])
-    upper = torch.ones(n, n, dtype=torch.bool, device=ranks.device).triu_(1)
-    square = ranks.new_zeros(n, n).masked_scatter_(upper, ranks)
-    square = square + square.T
-    used = orders[: max(1, 4000 // n)]
-    return torch.stack([square[order][:, order][upper] for order in used]).mean(dim=0)
+def _upper_triangle(n: int, device: torch.device) -> Tensor:
+    return torch.ones(n, n, dtype=torch.bool, device=device).triu_(1)
+
+
+MEASURES = tuple(name for name, measure in _TABLE.items() if not measure.has_intervals)  # TEMPORARY
+
+
+def check_rsa_rows(n: int) -> None:  # TEMPORARY
+    if n > 10_000:
+        raise InputError(f"rsa takes at most 10,000 samples, and there are {n:,}. Draw fewer.")
+
+
+def alignment_and_shuffled(_: None, xs: object, ys: object, measure: str, seed: int) -> tuple:  # TEMPORARY
+    from dcorlab.stats._similarity import similarity_and_shuffled
+
+    return similarity_and_shuffled(xs, ys, measure, seed=seed)

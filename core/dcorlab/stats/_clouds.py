@@ -2,21 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, TypeAlias, TypeGuard, get_args
+from typing import Literal, TypeAlias
 
 import torch
 from torch import Tensor
 
 from dcorlab.stats._groups import Block, Groups
-from dcorlab.stats._tiles import Tiles, _float32_products_are_rounded, products_by_pairs, u_centring
+from dcorlab.stats._metrics import Distances
+from dcorlab.stats._tiles import Tiles, float32_products_are_rounded, products_by_pairs, u_centring
 
 # What stands in for the distance: itself, its square (linear CKA), or one minus a Gaussian (RBF CKA).
 Kernel: TypeAlias = Literal["dcor", "cka_linear", "cka_rbf"]
 Rows: TypeAlias = slice | Tensor
 
 _ANCHORS = 32
-_CPU_TILE = 512
-_BANDWIDTH_ROWS = 2048
+CPU_TILE = 512
 _MEDIAN_BINS = 4096
 
 
@@ -31,7 +31,7 @@ class Cloud:
         offsets: Tensor | None = None,
     ) -> None:
         self.kernel, self.delicate = kernel, True
-        self.hold(points.double() if _float32_products_are_rounded(points.device) else points)
+        self.hold(points.double() if float32_products_are_rounded(points.device) else points)
         if offsets is not None:
             self.offsets = offsets
             return
@@ -84,12 +84,30 @@ class Cloud:
         return bool(crowded | (self.norms.max() > 1e4 * self.norms.median()))
 
 
+class DistanceCloud(Cloud):
+    """A sample whose distances are given. They are looked up, so no digits are lost."""
+
+    def hold(self, points: Tensor) -> None:
+        self.points = points.as_subclass(Tensor)
+        self.norms = self.points.new_zeros(len(points))
+
+    def squared_distances(self, rows: Rows, columns: Rows, out: Tensor | None = None) -> Tensor:
+        return torch.square(take(self.points, rows)[:, columns], out=out)
+
+    def _float32_is_too_coarse(self, pilot: Tensor, anchors: Tensor, codes: Tensor | None) -> bool:
+        return False
+
+
+def cloud_of(points: Tensor, kernel: Kernel = "dcor", codes: Tensor | None = None) -> Cloud:
+    return (DistanceCloud if isinstance(points, Distances) else Cloud)(points.detach(), kernel, codes)
+
+
 class CloudTiles(Tiles):
     """Several samples in one channel."""
 
     def __init__(self, clouds: list[Cloud], groups: Groups, dtype: torch.dtype, size: int | None) -> None:
         if size is None:
-            size = _CPU_TILE if groups.device.type == "cpu" else accelerator_tile(len(clouds), 2**27)
+            size = CPU_TILE if groups.device.type == "cpu" else accelerator_tile(len(clouds), 2**27)
         super().__init__(groups, dtype, size, len(clouds), 1)
         self.clouds = clouds
 
@@ -140,8 +158,21 @@ class CloudTiles(Tiles):
                 )
 
 
-def is_kernel(measure: str) -> TypeGuard[Kernel]:
-    return measure in get_args(Kernel)
+class HeldTiles(CloudTiles):
+    """Samples that fit in one tile, which is made once for all sweeps."""
+
+    def __init__(self, clouds: list[Cloud], groups: Groups, dtype: torch.dtype) -> None:
+        super().__init__(clouds, groups, dtype, None)
+        self._whole = super().stack(slice(0, self.n), slice(0, self.n))
+
+    def shift(self, change: Tensor) -> None:
+        before = self.offsets()
+        super().shift(change)
+        moved = (self.offsets() - before)[0, :, :, None].to(self.dtype)
+        self._whole.sub_(moved[:, None]).sub_(moved[:, :, None])
+
+    def stack(self, rows: Rows, columns: Rows) -> Tensor:
+        return self._whole[:, rows][:, :, columns]
 
 
 def take(values: Tensor, rows: Rows) -> Tensor:
@@ -154,21 +185,17 @@ def accelerator_tile(samples: int, entries: int) -> int:
 
 
 def median_distance(points: Tensor, groups: Groups) -> Tensor:
-    """Over pairs of unequal rows from different groups, weighted as in the statistics. Differentiable.
-
-    Of a fixed random subset, if there are many rows.
-    """
-    shuffled = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))
-    chosen = shuffled[:_BANDWIDTH_ROWS].to(points.device)
-    subset, codes, weights = points[chosen], groups.of_rows[chosen], groups.weights[chosen]
-    cloud = Cloud(subset.detach())
+    """Over pairs of unequal rows from different groups, weighted as in the statistics. Differentiable."""
+    cloud, codes, weights = cloud_of(points), groups.of_rows, groups.weights
     squares = cloud.squared_distances(slice(None), slice(None))
     rounding = 64 * torch.finfo(squares.dtype).eps * (cloud.norms[:, None] + cloud.norms)
     first, second = ((squares > rounding) & (codes[:, None] != codes)).triu_(1).nonzero(as_tuple=True)
     if not len(first):
-        return points.new_ones(())
+        return cloud.norms.new_ones(()).to(points.dtype)
     middle = _middle_two(squares[first, second], weights[first] * weights[second])
-    return (subset[first[middle]] - subset[second[middle]]).norm(dim=1).mean()
+    if isinstance(points, Distances):
+        return points.as_subclass(Tensor)[first[middle], second[middle]].mean()
+    return (points[first[middle]] - points[second[middle]]).norm(dim=1).mean()
 
 
 def _middle_two(values: Tensor, weights: Tensor) -> Tensor:

@@ -14,8 +14,7 @@ from dcorlab.stats._tiles import Tiles, products_by_pairs
 class ColumnTiles(Tiles):
     def __init__(self, points: Tensor, groups: Groups, size: int | None) -> None:
         if size is None:
-            on_a_cpu = 2**18 if groups.codes is None else 2**19  # group means add work to every tile
-            size = max(8, math.isqrt((on_a_cpu if points.is_cpu else 2**25) // points.shape[1]))
+            size = max(8, math.isqrt((2**19 if points.is_cpu else 2**25) // points.shape[1]))
         super().__init__(groups, points.dtype, size, 2, points.shape[1])
         self.points = points.detach()
         # The rest's distances are close to the full ones, so one set of offsets serves every column.

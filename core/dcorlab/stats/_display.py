@@ -12,6 +12,10 @@ def cells(write: Callable[..., str], *parts: Tensor) -> np.ndarray:
     return np.vectorize(write, otypes=[object])(*(part.detach().cpu().numpy() for part in parts))
 
 
+def copies_note(copies: int) -> str:
+    return f", with {copies} copies grouped" if copies else ""
+
+
 def as_text(name: str, entries: np.ndarray, note: str) -> str:
     body = np.array2string(entries, separator=", ", formatter={"all": str}, threshold=36, prefix=f"{name}(")
     return f"{name}({body}; {note})"

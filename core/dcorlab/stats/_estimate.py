@@ -1,7 +1,7 @@
 """A statistic that carries its own uncertainty, and the intervals made from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +10,8 @@ from scipy.special import stdtrit
 from torch import Tensor
 
 from dcorlab.base.errors import InputError
-from dcorlab.stats._correlation import partial_from_correlations
-from dcorlab.stats._display import as_html, as_text, cells
+from dcorlab.stats._display import as_html, as_text, cells, copies_note
+from dcorlab.stats._sweep import partial_from_correlations
 
 
 class Interval(NamedTuple):
@@ -27,6 +27,16 @@ class VarianceModel(NamedTuple):
     plain: Tensor
 
 
+class Sampling(NamedTuple):
+    """What a value was computed from, where that is more than its rows."""
+
+    blocks: int = 1
+    # The rows or groups in all blocks, if there are several.
+    units: int = 0
+    # Rows that were found to be copies, and grouped.
+    copies: int = 0
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimate:
     """A statistic of any shape, and what it would be without each of the n rows or groups.
@@ -35,7 +45,9 @@ class Estimate:
 
     Attributes:
         value: Float64, as are the rest.
-        left_out: [n, *value.shape]. With `groups`, n counts them, in order of first appearance.
+        left_out: [n, *value.shape]. With `groups`, n counts them, in order of first appearance. With
+            `block`, more than three samples and at least 20 blocks, it counts the blocks.
+        sampling: The number of `blocks`, and of rows that were grouped as `copies`.
 
     >>> Estimate(torch.tensor(0.5), torch.tensor([0.49, 0.5, 0.5, 0.5, 0.51]))
     Estimate(0.5 [0.4649, 0.5351]; 95% intervals, n = 5)
@@ -46,10 +58,16 @@ class Estimate:
     # Statistics that are not correlations have none, and get the plain jackknife interval.
     _model: VarianceModel | None = None
     _precision: torch.dtype = torch.float64
+    sampling: Sampling = field(default_factory=Sampling)
 
     @property
     def n(self) -> int:
         return len(self.left_out)
+
+    @property
+    def units(self) -> int:
+        """How many independent rows or groups the value rests on."""
+        return self.sampling.units or self.n
 
     @property
     def influence(self) -> Tensor:
@@ -66,7 +84,7 @@ class Estimate:
         if not 0 < level < 1:
             raise InputError(f"level is {level}; it must lie between 0 and 1, such as 0.95.")
         quantile = float(stdtrit(self.n - 1, (1 + level) / 2))
-        if self._model is not None:
+        if self._model is not None and self.n == self.units:  # whole blocks need none of its repairs
             return _correlation_interval(self.value, self.left_out, self._model, quantile)
         reach = quantile * self.standard_error
         return Interval(self.value - reach, self.value + reach)
@@ -83,37 +101,42 @@ class Estimate:
             for r in (self.value, self.left_out)
         )
         at_independence = self._model.at_independence[x, y] * (1 - self.value[y, z] ** 2 if semi else 1)
-        return Estimate(value, left_out, VarianceModel(at_independence, self.value[x, y]), self._precision)
+        return replace(
+            self, value=value, left_out=left_out, _model=VarianceModel(at_independence, self.value[x, y])
+        )
 
     def mean(self) -> "Estimate":
         """The mean of all entries."""
-        return Estimate(self.value.mean(), self.left_out.reshape(self.n, -1).mean(dim=1))
+        return Estimate(
+            self.value.mean(), self.left_out.reshape(self.n, -1).mean(dim=1), sampling=self.sampling
+        )
 
     def __getitem__(self, index: Any) -> "Estimate":
         places = torch.arange(self.value.numel(), device=self.value.device).view(self.value.shape)[index]
         model = VarianceModel(*(part[index] for part in self._model)) if self._model else None
-        return Estimate(
-            self.value[index], self.left_out.reshape(self.n, -1)[:, places], model, self._precision
+        return replace(
+            self, value=self.value[index], left_out=self.left_out.reshape(self.n, -1)[:, places], _model=model
         )
 
     def __repr__(self) -> str:
-        return as_text("Estimate", *self._shown())
+        return as_text("Estimate", *self._entries_and_note())
 
     def _repr_html_(self) -> str:
-        return as_html(*self._shown())
+        return as_html(*self._entries_and_note())
 
-    def _shown(self) -> tuple[np.ndarray, str]:
-        return cells(
-            "{:.4g} [{:.4g}, {:.4g}]".format, self.value, *self.interval()
-        ), f"95% intervals, n = {self.n}"
+    def _entries_and_note(self) -> tuple[np.ndarray, str]:
+        blocks = f" in {self.sampling.blocks} blocks" if self.sampling.blocks > 1 else ""
+        note = f"95% intervals, n = {self.units}{blocks}{copies_note(self.sampling.copies)}"
+        return cells("{:.4g} [{:.4g}, {:.4g}]".format, self.value, *self.interval()), note
 
     def __sub__(self, other: "Estimate") -> "Estimate":
-        if other.n != self.n:
+        if (other.n, other.sampling.blocks) != (self.n, self.sampling.blocks):
             raise InputError(
-                f"A paired difference needs the same rows, but these have {self.n} and {other.n}."
+                f"A paired difference needs the same rows, but these have {self.n} and {other.n}. "
+                "Give both the same groups and block, or take both from one estimate_similarity."
             )
         left_out = (self.left_out.movedim(0, -1) - other.left_out.movedim(0, -1)).movedim(-1, 0)
-        return Estimate(self.value - other.value, left_out)
+        return Estimate(self.value - other.value, left_out, sampling=self.sampling)
 
 
 def mean_of_batches(batches: Sequence[Estimate]) -> Estimate:
@@ -140,7 +163,9 @@ def mean_of_batches(batches: Sequence[Estimate]) -> Estimate:
     model = None
     if len(shares) == len(batches):
         model = VarianceModel(*(torch.stack(parts).sum(dim=0) for parts in zip(*shares, strict=True)))
-    return Estimate(value, value + torch.cat(deviations), model, batches[0]._precision)
+    blocks, units, copies = map(sum, zip(*(b.sampling._replace(units=b.units) for b in batches), strict=True))
+    left_out = value + torch.cat(deviations)
+    return Estimate(value, left_out, model, batches[0]._precision, Sampling(blocks, units, copies))
 
 
 def _jackknife_variance(left_out: Tensor) -> Tensor:

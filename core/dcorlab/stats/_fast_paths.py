@@ -9,11 +9,12 @@ from torch import Tensor
 from dcorlab.stats import _gpu
 from dcorlab.stats._batch import batch_covariances
 from dcorlab.stats._clouds import Cloud
-from dcorlab.stats._correlation import distance_correlation_sq, similarity_matrix
+from dcorlab.stats._correlation import distance_correlation_sq
 from dcorlab.stats._covariance import sweep
 from dcorlab.stats._dimensions import dimension_dependence
 from dcorlab.stats._groups import Groups
 from dcorlab.stats._independence import similarity_test
+from dcorlab.stats._similarity import similarity_matrix
 from dcorlab.stats._sweep import correlations
 from dcorlab.stats._tiles import u_centring
 

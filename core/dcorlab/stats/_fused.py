@@ -11,7 +11,7 @@ from triton import cdiv
 from dcorlab.stats._clouds import Cloud, CloudTiles, Kernel, accelerator_tile
 from dcorlab.stats._columns import ColumnTiles
 from dcorlab.stats._covariance import Form, centre
-from dcorlab.stats._groups import Groups, blocks
+from dcorlab.stats._groups import Groups, slices
 from dcorlab.stats._kernels import columns_kernel, pair_kernel, tile_kernel
 from dcorlab.stats._pieces import Table
 from dcorlab.stats._tiles import Tiles, bar_if, lone_coefficient, lone_shares
@@ -61,7 +61,7 @@ class FusedTiles(CloudTiles):
     def _pair(self, row_sums: Tensor) -> Tensor:
         (x, y), terms, total = self._halves, self._terms(), self._zeros(3)
         with torch.cuda.device_of(x), bar_if(self.n >= _BAR_FROM_ROWS, "Distances") as advance:
-            for band in blocks(self.n, _BAND):
+            for band in slices(self.n, _BAND):
                 grid = cdiv(band.stop - band.start, PAIR["ROWS"]), cdiv(self.n - band.start, PAIR["COLUMNS"])
                 parts = terms.new_empty(grid[0] * grid[1], 3)
                 sizes = self.n, x.shape[1], y.shape[1], band.start
@@ -82,7 +82,7 @@ class FusedTiles(CloudTiles):
         gains = 2**13 / largest.double().masked_fill(largest == 0, 1)
         factors = gains.tolist()
         grid = side // TILE["ROWS"], side // TILE["COLUMNS"]
-        spans = list(combinations_with_replacement(blocks(self.n, side), 2))
+        spans = list(combinations_with_replacement(slices(self.n, side), 2))
         with torch.cuda.device_of(terms), bar_if(self.n >= _BAR_FROM_ROWS, "Distances") as advance:
             for done, (rows, columns) in enumerate(spans, start=1):
                 for s, x in enumerate(self._halves):
@@ -113,8 +113,8 @@ class FusedColumnTiles(ColumnTiles):
         points, n, d = self.points.contiguous(), self.n, self.channels
         own, rest = self._offsets.expand(2, n, d).contiguous()
         exact, sums = Cloud(points.double()), self._zeros(n, 5, d)
-        for rows in blocks(n, _COLUMN_TILE):
-            for others in blocks(n, _COLUMN_TILE):
+        for rows in slices(n, _COLUMN_TILE):
+            for others in slices(n, _COLUMN_TILE):
                 full = exact.squared_distances(others, rows).float()
                 width, height = full.shape
                 grid = (

@@ -87,7 +87,7 @@ class Groups:
     @classmethod
     def read(cls, labels: Any, n: int, device: torch.device) -> Self:
         """From the caller's `groups` argument."""
-        if labels is None:
+        if labels is None or (isinstance(labels, range) and len(labels) == n):
             return cls(n, device)
         import pandas as pd
 
@@ -124,11 +124,41 @@ class Groups:
         zeros = values.new_zeros(*values.shape[:-1], self.count)
         return zeros.index_add(-1, self.codes, values * self.weights)
 
-    def one_row_of_each(self, seed: int = 0) -> Tensor:
-        """[groups] rows, drawn the same on every device."""
-        shuffled = torch.randperm(self.n, generator=torch.Generator().manual_seed(seed)).to(self.device)
-        by_group = shuffled[self.of_rows[shuffled].argsort(stable=True)]
-        return by_group[self.sizes.cumsum(dim=0) - 1]
+    def draw(self, each: int, seed: int = 0) -> Tensor:
+        """At most `each` random rows of every group, in order, on the CPU."""
+        codes, sizes = self.of_rows.cpu(), self.sizes.cpu()
+        shuffled = torch.randperm(self.n, generator=torch.Generator().manual_seed(seed))
+        by_group = shuffled[codes[shuffled].argsort(stable=True)]
+        from_the_end = sizes.cumsum(dim=0).repeat_interleave(sizes) - torch.arange(self.n)
+        return by_group[from_the_end <= each].sort().values
+
+    def independent_rows(self, most: int | None = None, seed: int = 0) -> Tensor:
+        """One random row of every group, or of `most` random groups; in order, on the CPU."""
+        rows = self.draw(1, seed)
+        chosen = torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed + 1))[:most]
+        return rows[chosen.sort().values]
+
+    def on_the_cpu(self) -> Self:
+        return type(self)(self.n, torch.device("cpu"), self.codes)
+
+    def of(self, rows: Tensor) -> Self:
+        """The groups of some rows, renumbered in the order that they have here."""
+        codes = None if self.codes is None else self.codes[rows].unique(return_inverse=True)[1]
+        return type(self)(len(rows), self.device, codes)
+
+    def shuffles(self, count: int, generator: torch.Generator) -> Iterator[Tensor]:
+        """On the CPU: the rows as they are, then `count` orders in which groups of one size trade places."""
+        yield torch.arange(self.n)
+        strata = [] if self.codes is None else self.by_size()
+        for _ in range(count):
+            order = (
+                torch.empty(self.n, dtype=torch.int64)
+                if strata
+                else torch.randperm(self.n, generator=generator)
+            )
+            for members in strata:
+                order[members] = members[torch.randperm(len(members), generator=generator)]
+            yield order
 
     def by_size(self) -> list[Tensor]:
         """For each size of group, smallest first, the rows of those groups as [groups, size] on the CPU."""
@@ -141,7 +171,7 @@ class Groups:
     def spans(self, tile: int) -> list[Span]:
         """All rows in blocks of about `tile`. Groups that are split come last."""
         if self.codes is None:
-            return [[self._lone(rows)] for rows in blocks(self.n, tile)]
+            return [[self._lone(rows)] for rows in slices(self.n, tile)]
         spans: list[Span] = []
         packed: list[tuple[int, Tensor]] = []  # a block's number, and one of its runs
         number, room = 0, tile
@@ -195,5 +225,5 @@ def _sum(run: Tensor, dim: int) -> Tensor:
     return torch.add(*run.unbind(dim)) if run.shape[dim] == 2 else run.sum(dim)
 
 
-def blocks(n: int, size: int) -> list[slice]:
+def slices(n: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, n)) for start in range(0, n, size)]

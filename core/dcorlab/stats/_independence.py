@@ -1,5 +1,6 @@
 """Tests of independence, for one pair or for a whole heatmap at once."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias, get_args
 
@@ -8,14 +9,18 @@ import torch
 from torch import Tensor
 
 from dcorlab.base.errors import InputError, did_you_mean
-from dcorlab.stats._clouds import is_kernel
+from dcorlab.base.progress import progress_bar, reporting_to, steps
+from dcorlab.specs.measures import MEASURES, Measure
+from dcorlab.stats._blocks import EXACT_ROWS, shuffled_blocks
+from dcorlab.stats._cells import Cells, read_cells
 from dcorlab.stats._conditional import ASSUMPTIONS, conditional_statistics
-from dcorlab.stats._correlation import Measure, check_measure, one_row_of_each, similarity_values
-from dcorlab.stats._display import as_html, as_text, cells
+from dcorlab.stats._copies import with_copies_grouped
+from dcorlab.stats._display import as_html, as_text, cells, copies_note
+from dcorlab.stats._estimate import Estimate
 from dcorlab.stats._groups import Groups
-from dcorlab.stats._permutations import permuted_values
-from dcorlab.stats._repeats import warn_of_repeats
-from dcorlab.stats._samples import Labels, Sample, Samples, Standardized, standardize, standardize_lists
+from dcorlab.stats._inputs import read_inputs
+from dcorlab.stats._metrics import Metrics
+from dcorlab.stats._samples import Labels, Sample, Samples
 
 Method: TypeAlias = Literal["auto", "permutation", "chi2"]
 
@@ -31,6 +36,7 @@ class IndependenceTest:
     Attributes:
         permuted: The statistic under each permutation, [permutations, ...]; None for the chi-square test.
         assumptions: What must hold for the p-value to be valid.
+        copies: How many rows were found to be copies, and grouped.
 
     >>> independence_test(range(20), range(20))
     IndependenceTest(1 (p = 0.001); 999 permutations)
@@ -41,6 +47,7 @@ class IndependenceTest:
     method: Literal["permutation", "chi2", "residual"]
     permuted: Tensor | None = None
     assumptions: str = "Samples, or their groups, are independent."
+    copies: int = 0
 
     @classmethod
     def from_permutations(cls, statistic: Tensor, permuted: Tensor) -> Self:
@@ -56,17 +63,19 @@ class IndependenceTest:
         )
 
     def __repr__(self) -> str:
-        return as_text("IndependenceTest", *self._shown())
+        return as_text("IndependenceTest", *self._entries_and_note())
 
     def _repr_html_(self) -> str:
-        entries, note = self._shown()
+        entries, note = self._entries_and_note()
         return as_html(entries, f"{note}. Assumptions: {self.assumptions}")
 
-    def _shown(self) -> tuple[np.ndarray, str]:
+    def _entries_and_note(self) -> tuple[np.ndarray, str]:
         draws = "sign flips of residuals" if self.method == "residual" else "permutations"
         note = "chi-square test" if self.permuted is None else f"{len(self.permuted)} {draws}"
         corrected = f", corrected for {self.statistic.numel()} cells" if self.statistic.numel() > 1 else ""
-        return cells("{:.4g} (p = {:.2g})".format, self.statistic, self.p_value), note + corrected
+        return cells(
+            "{:.4g} (p = {:.2g})".format, self.statistic, self.p_value
+        ), note + corrected + copies_note(self.copies)
 
 
 @torch.no_grad()
@@ -79,20 +88,26 @@ def independence_test(
     *,
     given: Sample | None = None,
     groups: Labels = None,
+    metric: Metrics = "euclidean",
+    block: int | None = None,
 ) -> IndependenceTest:
     """Test whether x and y are independent, or with `given` whether they are once it is known.
 
-    The statistic is the unbiased R². With `given` it is the mean squared correlation of what regressions on
-    `given` leave of x and y. That test needs 20 independent samples, and assumes that the regressions capture
-    how x or y depends on `given`; no such test is valid for every distribution. See its `assumptions`.
+    The statistic is dCor². With `given` it is the mean squared correlation of what regressions on `given`
+    leave of x and y. That test refuses if the samples are too few for the regressions; see its `assumptions`.
 
     Args:
-        x, y, given: [n] or [n, ...], with paired rows.
-        permutations, seed: The smallest p-value is 1 / (permutations + 1). A seed gives the same
-            permutations on every device.
-        method: `auto` permutes up to 1,000 rows. Beyond that it uses `chi2`, the test of Shen, Panda and
-            Vogelstein (2022), which costs one sweep. Its small p-values err on the large side.
-        groups: [n] labels. Permutations then move whole groups, and `chi2` counts groups.
+        x: [n] or [n, ...].
+        y: The same, with paired rows.
+        permutations: The smallest p-value is 1 / (permutations + 1).
+        seed: It gives the same permutations and blocks on every device.
+        method: `auto` permutes up to 1,000 rows. Beyond that, and in blocks, it uses `chi2` (Shen, Panda
+            and Vogelstein 2022), which costs one sweep. Its small p-values err on the large side.
+        given: [n] or [n, ...], to condition on.
+        groups: [n] labels. Permutations then move whole groups, and `chi2` counts groups. Without them, rows
+            that are copies form groups; `range(n)` declares all rows independent.
+        metric: As in `distance_correlation_sq`.
+        block: As in `distance_correlation_sq`. With `given`, at most 20,000 random rows are then used.
 
     >>> x = torch.linspace(-1, 1, 100)
     >>> independence_test(x, x.square()).p_value.item()
@@ -101,16 +116,19 @@ def independence_test(
     _check(method, permutations)
     if given is not None and method == "chi2":
         raise InputError("There is no chi-square test with given=. Leave method at 'auto'.")
-    samples = standardize({"x": x, "y": y} | ({} if given is None else {"given": given}), groups=groups)
-    warn_of_repeats(samples.points, groups)
-    if given is not None:
-        x, y, given = samples.points
-        found = conditional_statistics(x, y, given, samples.groups.codes, permutations, seed)
-        test = IndependenceTest.from_permutations(*(values.to(samples.groups.device) for values in found))
-        return replace(test, method="residual", assumptions=ASSUMPTIONS)
-    test = _test(samples, [0], [1], "dcor", 0, permutations, seed, method)
-    permuted = None if test.permuted is None else test.permuted[:, 0, 0]
-    return IndependenceTest(test.statistic[0, 0], test.p_value[0, 0], test.method, permuted)
+    named = {"x": x, "y": y} | ({} if given is None else {"given": given})
+    inputs = with_copies_grouped(read_inputs(named, groups, metric))
+    if given is None:
+        test = _test(Cells(inputs, [0], [1], MEASURES["dcor"], block=block, seed=seed), permutations, method)
+        permuted = None if test.permuted is None else test.permuted[:, 0, 0]
+        return replace(test, statistic=test.statistic[0, 0], p_value=test.p_value[0, 0], permuted=permuted)
+    inputs.refuse_precomputed("A conditional test")
+    if block is not None and inputs.groups.n > EXACT_ROWS:
+        inputs = inputs.independent_rows(EXACT_ROWS)
+    (x, y, given), _ = inputs.points()
+    found = conditional_statistics(x, y, given, inputs.groups.codes, permutations, seed)
+    test = IndependenceTest.from_permutations(*(values.to(inputs.groups.device) for values in found))
+    return replace(test, method="residual", assumptions=ASSUMPTIONS, copies=inputs.copies)
 
 
 @torch.no_grad()
@@ -124,6 +142,8 @@ def similarity_test(
     method: Method = "auto",
     k: int = 10,
     groups: Labels = None,
+    metric: Metrics = "euclidean",
+    block: int | None = None,
 ) -> IndependenceTest:
     """Test every cell of `similarity_matrix`, with p-values [len(xs), len(ys)] that hold for the whole map.
 
@@ -134,16 +154,47 @@ def similarity_test(
     >>> similarity_test([x], [x.square(), x.sin()]).p_value.tolist()
     [[0.001, 0.001]]
     """
-    check_measure(measure)
     _check(method, permutations)
-    samples, left, right = standardize_lists(xs, ys, groups=groups)
-    warn_of_repeats(samples.points, groups)
-    return _test(samples, left, right, measure, k, permutations, seed, method)
+    given = read_cells(xs, ys, measure, groups, metric, k=k, block=block, seed=seed)
+    return _test(replace(given, inputs=with_copies_grouped(given.inputs)), permutations, method)
 
 
-def chi_square_p_values(statistic: Tensor, n: int) -> Tensor:
-    """Under independence, the upper tail of n·R² + 1 is within that of χ² with one degree of freedom."""
-    tail = torch.special.erfc(((n * statistic.double() + 1).clamp(min=0) / 2).sqrt())
+def chi_square_test(estimate: Estimate) -> IndependenceTest:
+    """The chi-square test of `similarity_test`, from an estimate and with no further sweep.
+
+    Args:
+        estimate: Of dCor² or CKA; not a partial value or a difference.
+
+    >>> from dcorlab.stats import estimate_correlation
+    >>> x = torch.linspace(-1, 1, 100)
+    >>> bool(chi_square_test(estimate_correlation(x, x.square())).p_value < 0.001)
+    True
+    """
+    if estimate._model is None or not torch.equal(estimate._model.plain, estimate.value):
+        raise InputError("Only dCor² and CKA have a chi-square test; partial values have none.")
+    p_values = chi_square_p_values(estimate.value, estimate.units, estimate.sampling.blocks)
+    return IndependenceTest(estimate.value, p_values, "chi2", copies=estimate.sampling.copies)
+
+
+def needs_permutations(rows: int, groups: int) -> bool:
+    """Whether `method="auto"` permutes dCor² or CKA, because the chi-square test would be too rough.
+
+    Args:
+        rows: The number of rows.
+        groups: The number of groups; that of the rows if there are none.
+
+    >>> needs_permutations(500, 500), needs_permutations(5000, 5000)
+    (True, False)
+    """
+    return rows <= PERMUTED_ROWS or groups < _CHI_SQUARE_GROUPS
+
+
+def chi_square_p_values(statistic: Tensor, n: int, blocks: int = 1) -> Tensor:
+    """Under independence the upper tail of n·dCor² + 1 is within that of χ²₁, and blocks add up."""
+    # A block of b rows has the variance 2 / (b (b − 3)). With many blocks the bound is tight, and this shows.
+    scale = n if blocks == 1 else math.sqrt(n * (n - 3 * blocks))
+    total = (scale * statistic.cpu().double() + blocks).clamp(min=0)
+    tail = torch.special.gammaincc(total.new_tensor(blocks / 2), total / 2).to(statistic.device)
     return _unless_constant((tail * statistic.numel()).clamp(max=1), statistic)
 
 
@@ -152,39 +203,36 @@ def _unless_constant(p_values: Tensor, statistic: Tensor) -> Tensor:
     return torch.where(statistic == 0, 1, p_values)
 
 
-def _test(
-    samples: Standardized,
-    left: list[int],
-    right: list[int],
-    measure: Measure,
-    k: int,
-    permutations: int,
-    seed: int,
-    method: Method,
-) -> IndependenceTest:
-    if method == "chi2" and not is_kernel(measure):
-        raise InputError(f"{measure} has no chi-square test. Use the permutation test.")
-    points, groups = samples.points, samples.groups
-
-    def observed() -> Tensor:
-        return samples.result(similarity_values(points, groups, left, right, measure, k))
-
-    def permute(points: list[Tensor], groups: Groups, k: int) -> IndependenceTest:
-        values = samples.result(permuted_values(points, groups, left, right, measure, k, permutations, seed))
-        return IndependenceTest.from_permutations(values[0], values[1:])
-
-    too_long = method == "auto" and groups.n > PERMUTED_ROWS and is_kernel(measure)
-    if method == "chi2" or (too_long and groups.count >= _CHI_SQUARE_GROUPS):
-        statistic = observed()
-        p_values = chi_square_p_values(statistic.cpu(), groups.count)
-        return IndependenceTest(statistic, p_values.to(samples.device), "chi2")
-    uses_all_rows = is_kernel(measure) or measure == "mutual_knn"
-    if groups.codes is None or (uses_all_rows and not too_long and _can_trade_places(groups)):
-        return permute(points, groups, k)
-    test = permute(
-        one_row_of_each(points, groups), Groups(groups.count, groups.device), min(k, groups.count // 2)
+def _test(given: Cells, permutations: int, method: Method) -> IndependenceTest:
+    inputs, measure, groups = given.inputs, given.measure, given.inputs.groups
+    if method == "chi2" and not measure.has_chi_square:
+        raise InputError(f"{measure.name} has no chi-square test. Use the permutation test.")
+    if method == "permutation" and measure.has_chi_square and given.is_shortened:
+        raise InputError("Blocks have the chi-square test. Leave method at 'auto', or leave block out.")
+    too_long = (
+        method == "auto" and measure.has_chi_square and (groups.n > PERMUTED_ROWS or given.is_shortened)
     )
-    return replace(test, statistic=observed())
+    if method == "chi2" or (too_long and groups.count >= _CHI_SQUARE_GROUPS):
+        statistic = inputs.result(given.values()[0])
+        p_values = chi_square_p_values(
+            statistic, groups.count, len(shuffled_blocks(groups, given.block, given.seed))
+        )
+        return IndependenceTest(statistic, p_values, "chi2", copies=inputs.copies)
+
+    def permute(permuted: Cells) -> IndependenceTest:
+        values = inputs.result(replace(permuted, permutations=permutations).values())
+        return replace(IndependenceTest.from_permutations(values[0], values[1:]), copies=inputs.copies)
+
+    can_move = groups.codes is None or (not too_long and _can_trade_places(groups))
+    if measure.shortcut == "sample" or (can_move and not given.is_shortened):
+        return permute(given)
+    with progress_bar("Permutations") as advance:
+        observing, permuting = steps(advance, [1, 1])
+        with reporting_to(observing):
+            statistic = inputs.result(given.values()[0])
+        with reporting_to(permuting):
+            test = permute(replace(given.on_independent_rows(), k=min(given.k, groups.count // 2)))
+    return replace(test, statistic=statistic)
 
 
 def _can_trade_places(groups: Groups) -> bool:

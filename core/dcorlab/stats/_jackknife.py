@@ -1,21 +1,23 @@
-"""Each statistic with its exact value without each row or group, from one more sweep."""
+"""Each statistic with its exact value without each row or group. Copies are found, and taken as groups."""
+
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from dcorlab.base.errors import InputError
-from dcorlab.stats._clouds import Kernel, is_kernel
-from dcorlab.stats._correlation import Measure, check_measure
-from dcorlab.stats._covariance import Form, centre, without_each_group
-from dcorlab.stats._dimensions import split_off, standardize_columns, sweep_columns
-from dcorlab.stats._estimate import Estimate, VarianceModel
+from dcorlab.base.progress import progress_bar, reporting_to, steps
+from dcorlab.specs.measures import MEASURES, Measure
+from dcorlab.stats._blocks import block_mean, over_blocks, shuffled_blocks
+from dcorlab.stats._cells import Cells, read_cells
+from dcorlab.stats._copies import with_copies_grouped
+from dcorlab.stats._covariance import Form
+from dcorlab.stats._dimensions import column_estimator, read_columns
+from dcorlab.stats._estimate import Estimate
 from dcorlab.stats._groups import Groups
-from dcorlab.stats._mutual_knn import overlaps_leaving_one_out
-from dcorlab.stats._repeats import warn_of_repeats
-from dcorlab.stats._samples import UNBIASED_ROWS, Labels, Sample, Samples, standardize, standardize_lists
-from dcorlab.stats._sweep import centred_tiles, correlations, normalize
-
-INTERVAL_ROWS = UNBIASED_ROWS + 1
+from dcorlab.stats._inputs import Inputs, read_inputs
+from dcorlab.stats._metrics import Metrics
+from dcorlab.stats._samples import INTERVAL_ROWS, Labels, Sample, Samples
+from dcorlab.stats._sweep import centred_tiles, normalize
 
 
 @torch.no_grad()
@@ -26,97 +28,117 @@ def estimate_similarity(
     *,
     k: int = 10,
     groups: Labels = None,
+    metric: Metrics = "euclidean",
+    block: int | None = None,
+    seed: int = 0,
     tile: int | None = None,
 ) -> Estimate:
     """`similarity_matrix`, whose arguments it takes, as an `Estimate` of shape [len(xs), len(ys)].
+
+    Without `groups`, rows that are copies form groups; `groups=range(n)` declares all rows independent.
 
     >>> x = torch.linspace(-1, 1, 50)
     >>> low, high = estimate_similarity([x], [x.square(), x.sin()]).interval()
     >>> bool(high[0, 0] < low[0, 1])
     True
     """
-    check_measure(measure)
-    if not is_kernel(measure) and measure != "mutual_knn":
-        raise InputError(
-            f"{measure} has no interval. Read it beside shuffled_similarity, or use similarity_test."
-        )
-    samples, left, right = standardize_lists(xs, ys, INTERVAL_ROWS, groups)
-    warn_of_repeats(samples.points, groups)
-    if is_kernel(measure):
-        return _all_pairs(samples.points, samples.groups, measure, tile)[left][:, right]
-    return Estimate(*overlaps_leaving_one_out(samples.points, samples.groups, left, right, k))
+    cells = read_cells(
+        xs, ys, measure, groups, metric, k=k, block=block, seed=seed, tile=tile, min_rows=INTERVAL_ROWS
+    )
+    inputs = with_copies_grouped(cells.inputs)
+    return _noting_copies(replace(cells, inputs=inputs).estimate(), inputs)
 
 
 @torch.no_grad()
 def estimate_correlation(
-    x: Sample, y: Sample, z: Sample | None = None, semi: bool = False, *, groups: Labels = None
+    x: Sample,
+    y: Sample,
+    z: Sample | None = None,
+    semi: bool = False,
+    *,
+    groups: Labels = None,
+    metric: Metrics = "euclidean",
+    block: int | None = None,
+    seed: int = 0,
 ) -> Estimate:
-    """The unbiased R² of x and y as a scalar `Estimate`; with `z`, their partial distance correlation.
+    """dCor² of x and y as a scalar `Estimate`; with `z`, their partial dCor².
 
-    A partial interval above zero is no evidence of conditional dependence: test that with
+    It takes the arguments of `partial_distance_correlation`. Without `groups`, rows that are copies form
+    groups. A partial interval above zero is no evidence of conditional dependence: test that with
     `independence_test(x, y, given=z)`.
-
-    Args:
-        x, y, z: [n] or [n, ...], with paired rows.
-        semi: Remove z from x only.
-        groups: [n] labels. The interval then leaves out a group at a time.
 
     >>> x = torch.linspace(-1, 1, 100)
     >>> bool(estimate_correlation(x, x.square()).interval().low > 0)
     True
     """
-    samples = standardize({"x": x, "y": y} if z is None else {"x": x, "y": y, "z": z}, INTERVAL_ROWS, groups)
-    warn_of_repeats(samples.points, groups)
-    pairs = _all_pairs(samples.points, samples.groups, "dcor", None)
-    return pairs[0, 1] if z is None else pairs.partial(0, 1, 2, semi)
+    named = {"x": x, "y": y} if z is None else {"x": x, "y": y, "z": z}
+    inputs, all_of_them = with_copies_grouped(read_inputs(named, groups, metric, INTERVAL_ROWS)), [0, 1, 2]
+    left, right = ([0], [1]) if z is None else (all_of_them, all_of_them)
+    pairs = _noting_copies(
+        Cells(inputs, left, right, MEASURES["dcor"], block=block, seed=seed).estimate(), inputs
+    )
+    return pairs[0, 0] if z is None else pairs.partial(0, 1, 2, semi)
 
 
 @torch.no_grad()
-def estimate_dimension_dependence(z: Sample, *, groups: Labels = None, tile: int | None = None) -> Estimate:
+def estimate_dimension_dependence(
+    z: Sample,
+    *,
+    groups: Labels = None,
+    metric: Metrics = "euclidean",
+    block: int | None = None,
+    seed: int = 0,
+    tile: int | None = None,
+) -> Estimate:
     """`dimension_dependence`, whose arguments it takes, as an `Estimate` of shape [d].
+
+    Without `groups`, rows that are copies form groups.
 
     >>> estimate_dimension_dependence(torch.randn(50, 3)).left_out.shape
     torch.Size([50, 3])
     """
-    sample = standardize_columns(z, groups, INTERVAL_ROWS)
-    warn_of_repeats(sample.points, groups)
-    (points,) = sample.points
-    tiles, covariance, row_sums, unreliable = sweep_columns(points, sample.groups, tile)
-    centre(tiles, row_sums)
-    with torch.autocast(points.device.type, enabled=False):
-        remaining, at_independence = without_each_group(tiles)
-    value, left_out = (
-        normalize(v[..., 0, 1], v[..., 0, 0], v[..., 1, 1])
-        for v in (covariance, remaining.mul_(covariance != 0))
-    )
-    for column in unreliable:
-        alone = _all_pairs(split_off(points, column), sample.groups, "dcor", None)[0, 1]
-        value[column], left_out[:, column] = alone.value, alone.left_out
-    return Estimate(value, left_out, VarianceModel(at_independence[:, 0, 1], value), points.dtype)
+    inputs = with_copies_grouped(read_columns(z, groups, metric, INTERVAL_ROWS))
+    blocks = shuffled_blocks(inputs.groups, block, seed)
+    return _noting_copies(column_estimator(tile).estimate(inputs, blocks), inputs)
 
 
 @torch.no_grad()
-def correlation_shares(xs: Samples, y: Sample, *, groups: Labels = None) -> Tensor:
-    """Each row's part of the unbiased R² of each of `xs` with y, as float64 [n, len(xs)].
+def correlation_shares(
+    xs: Samples,
+    y: Sample,
+    *,
+    groups: Labels = None,
+    metric: Metrics = "euclidean",
+    block: int | None = None,
+    seed: int = 0,
+) -> Tensor:
+    """Each row's part of the dCor² of each of `xs` with y, as float64 [n, len(xs)].
 
-    A column sums to that R². The rows of a group share its part equally.
+    A column sums to that dCor². The rows of a group share its part equally. The other arguments are those
+    of `similarity_matrix`.
 
     >>> x = torch.linspace(-1, 1, 50)
     >>> round(correlation_shares([x], 2 * x).sum().item(), 4)
     1.0
     """
-    samples, left, (right,) = standardize_lists(xs, [y], groups=groups)
-    grouping = samples.groups
-    covariance, tiles = centred_tiles(samples.points, grouping, "dcor")
-    with torch.autocast(grouping.device.type, enabled=False):
-        shares, _ = tiles.shares(Form.unbiased(grouping.count).table)
-    of_groups = normalize(shares[:, 0, left, right], covariance.diagonal()[left], covariance[right, right])
-    return of_groups[grouping.of_rows] * grouping.weights[:, None]
+    cells = read_cells(xs, [y], "dcor", groups, metric, block=block)
+    grouping, left, (right,) = cells.inputs.groups, cells.left, cells.right
+
+    def covariance_and_shares(points: list[Tensor], groups: Groups) -> tuple[Tensor, Tensor]:
+        with torch.autocast(groups.device.type, enabled=False), progress_bar("Distances") as advance:
+            first, second = steps(advance, [1, 1.3])
+            with reporting_to(first):
+                covariance, tiles = centred_tiles(points, groups, "dcor")
+            with reporting_to(second):
+                shares, _ = tiles.shares(Form.unbiased(groups.count).table)
+        return covariance, shares[:, 0, left, right] * (groups.count / grouping.count)
+
+    blocks = shuffled_blocks(grouping, block, seed)
+    found, _ = over_blocks(cells.inputs, blocks, covariance_and_shares)
+    variances = block_mean([covariance for covariance, _ in found], blocks).diagonal()
+    shares = torch.cat([shares for _, shares in found])[torch.cat([b.members for b in blocks]).argsort()]
+    return normalize(shares, variances[left], variances[right])[grouping.of_rows] * grouping.weights[:, None]
 
 
-def _all_pairs(points: list[Tensor], groups: Groups, kernel: Kernel, tile: int | None) -> Estimate:
-    covariance, tiles = centred_tiles(points, groups, kernel, tile)
-    with torch.autocast(groups.device.type, enabled=False):
-        remaining, at_independence = without_each_group(tiles)
-    value, left_out = correlations(covariance), correlations(remaining[:, 0].mul_(covariance != 0))
-    return Estimate(value, left_out, VarianceModel(at_independence[0], value), points[0].dtype)
+def _noting_copies(estimate: Estimate, inputs: Inputs) -> Estimate:
+    return replace(estimate, sampling=estimate.sampling._replace(copies=inputs.copies))

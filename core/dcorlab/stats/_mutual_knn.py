@@ -1,61 +1,38 @@
-"""Mutual k-nearest-neighbour overlap (Huh et al. 2024), with Euclidean neighbours from other groups."""
+"""Mutual k-nearest-neighbour overlap (Huh et al. 2024), with neighbours from other groups.
 
-from collections.abc import Iterable, Sequence
+Only the search runs on the device. The lists are compared on the CPU, which spares a wait for each cell.
+"""
+
 from itertools import product
 
 import torch
 from torch import Tensor
 
-from dcorlab.base.errors import InputError
-from dcorlab.stats._clouds import Cloud
-from dcorlab.stats._groups import Groups, blocks
-from dcorlab.stats._tiles import bar_if
-
-_ENTRIES_AT_ONCE = 2**24
-
-
-def check_k(k: int, groups: Groups) -> None:
-    n = groups.n
-    most = n - int(groups.sizes.topk(2).values.sum())
-    if not 1 <= k <= most:
-        rows = f"{n} rows" if groups.codes is None else f"{n} rows in these {groups.count} groups"
-        raise InputError(f"k is {k}, but with {rows} it must be between 1 and {most}.")
+from dcorlab.base.progress import progress_bar, reporting_to, steps
+from dcorlab.stats._cells import Cells
+from dcorlab.stats._estimate import Estimate
+from dcorlab.stats._groups import Groups, slices
+from dcorlab.stats._nearest import ENTRIES_AT_ONCE, check_k, nearest, nearest_to
 
 
-def nearest(points: Sequence[Tensor], groups: Groups, k: int, spare: bool = False) -> list[Tensor | None]:
-    """Each row's k nearest rows of other groups, nearest first; None for a constant sample.
-
-    With `spare`, enough follow them that k are left without any one group.
-    """
-    check_k(k, groups)
-    found: list[Tensor | None] = []
-    with torch.autocast(groups.device.type, enabled=False), bar_if(groups.n > 2000, "Neighbours") as advance:
-        for sample in points:
-            cloud = Cloud(sample.detach(), codes=groups.codes)
-            found.append(_nearest(cloud, groups, k, spare) if sample.any() else None)
-            if advance:
-                advance(len(found) / len(points))
-    return found
+def overlaps(cells: Cells) -> Tensor:
+    """The mean share of a row's k neighbours that two samples agree on."""
+    if cells.permutations:
+        return _permuted_overlaps(cells)
+    return _by_group(cells).mean(dim=0)[None].to(cells.inputs.groups.device)
 
 
-def overlaps(points: Sequence[Tensor], groups: Groups, left: list[int], right: list[int], k: int) -> Tensor:
-    """The mean share of a row's k neighbours that two samples agree on, as float64 [left, right]."""
-    neighbors = nearest(points, groups, k)
-    values = points[0].new_zeros(len(left), len(right), dtype=torch.float64)
-    for (row, x), (column, y) in product(enumerate(left), enumerate(right)):
-        if (of_x := neighbors[x]) is not None and (of_y := neighbors[y]) is not None:
-            values[row, column] = groups.means(_among(of_x, of_y).double().mean(dim=1)).mean()
-    return values
-
-
-def overlaps_leaving_one_out(
-    points: Sequence[Tensor], groups: Groups, left: list[int], right: list[int], k: int
-) -> tuple[Tensor, Tensor]:
-    """The overlaps [left, right], and the same without each group in turn [groups, left, right]."""
-    neighbors, m = nearest(points, groups, k, spare=True), groups.count
-    values = points[0].new_zeros(len(left), len(right), dtype=torch.float64)
+def overlap_estimate(cells: Cells) -> Estimate:
+    """Without a group, the next neighbours take its place. With sampled queries, a query is left out."""
+    device, k = cells.inputs.groups.device, cells.k
+    if cells.is_shortened:
+        shares = _by_group(cells).to(device)
+        return Estimate(shares.mean(dim=0), (shares.sum(dim=0) - shares) / (len(shares) - 1))
+    neighbors, groups = _neighbors(cells, spare=True), cells.inputs.groups.on_the_cpu()
+    m = groups.count
+    values = torch.zeros(len(cells.left), len(cells.right), dtype=torch.float64)
     left_out = values.new_zeros(m, *values.shape)
-    for (row, x), (column, y) in product(enumerate(left), enumerate(right)):
+    for (row, x), (column, y) in product(enumerate(cells.left), enumerate(cells.right)):
         if (of_x := neighbors[x]) is not None and (of_y := neighbors[y]) is not None:
             shared = groups.means(_among(of_x[:, :k], of_y[:, :k]).sum(dim=1).double())
             change = (
@@ -63,36 +40,66 @@ def overlaps_leaving_one_out(
             )
             values[row, column] = shared.mean() / k
             left_out[:, row, column] = (shared.sum() - shared + change) / ((m - 1) * k)
-    return values, left_out
+    return Estimate(values.to(device), left_out.to(device))
 
 
-def permuted_overlaps(
-    points: Sequence[Tensor],
-    groups: Groups,
-    left: list[int],
-    right: list[int],
-    k: int,
-    orders: Iterable[Tensor],
-) -> Tensor:
-    """The overlaps [orders, left, right] with the rows of the `right` samples in each order."""
-    n, neighbors = groups.n, nearest(points, groups, k)
-    (x_edges, in_x), (y_edges, in_y) = (
-        _edges([neighbors[s] for s in side], groups) for side in (left, right)
-    )
-    if not len(x_edges) or not len(y_edges):
-        return torch.stack([in_x.new_zeros(len(left), len(right)) for _ in orders])
-    starts, ends = x_edges // n, x_edges % n
-    in_x *= groups.weights[starts, None] / (groups.count * k)
-    # With few rows, every search can be done in advance.
-    every_edge = torch.arange(n * n, device=groups.device) if n * n <= _ENTRIES_AT_ONCE // 4 else None
-    places = None if every_edge is None else torch.searchsorted(y_edges[:-1], every_edge, out_int32=True)
-    values = []
-    for order in orders:
-        moved = (order * n).index_select(0, starts) + order.index_select(0, ends)
-        place = torch.searchsorted(y_edges[:-1], moved) if places is None else places.index_select(0, moved)
-        hits = (y_edges.index_select(0, place) == moved).nonzero().flatten()
-        values.append(in_x.index_select(0, hits).T @ in_y.index_select(0, place[hits]))
-    return torch.stack(values)
+def _neighbors(cells: Cells, queries: Tensor | None = None, spare: bool = False) -> list[Tensor | None]:
+    """Each sample's lists, of all rows or of `queries`, on the CPU; None for a constant sample."""
+    inputs, found = cells.inputs, []
+    check_k(cells.k, inputs.groups)
+    with progress_bar("Neighbours") as advance:
+        for sample, step in zip(inputs.samples, steps(advance, inputs.costs), strict=True):
+            with reporting_to(step):
+                found.append(
+                    nearest(sample.points()[0], inputs.groups, cells.k, spare)
+                    if queries is None
+                    else nearest_to(queries, sample, inputs.groups, cells.k)
+                )
+    return found
+
+
+def _by_group(cells: Cells) -> Tensor:
+    """[groups, left, right] on the CPU; with `block`, for one row each of that many random groups."""
+    groups, queries = cells.inputs.groups.on_the_cpu(), None
+    if cells.is_shortened:
+        queries = groups.independent_rows(cells.block, cells.seed)
+        groups = groups.of(queries)
+    neighbors = _neighbors(cells, queries)
+    shares = torch.zeros(groups.count, len(cells.left), len(cells.right), dtype=torch.float64)
+    for (row, x), (column, y) in product(enumerate(cells.left), enumerate(cells.right)):
+        if (of_x := neighbors[x]) is not None and (of_y := neighbors[y]) is not None:
+            shares[:, row, column] = groups.means(_among(of_x, of_y).double().mean(dim=1))
+    return shares
+
+
+def _permuted_overlaps(cells: Cells) -> Tensor:
+    groups, device = cells.inputs.groups.on_the_cpu(), cells.inputs.groups.device
+    n, count = groups.n, cells.permutations + 1
+    with progress_bar("Permutations") as advance:
+        searching, permuting = steps(advance, [n, 10 * count])
+        with reporting_to(searching):
+            neighbors = _neighbors(cells)
+        (x_edges, in_x), (y_edges, in_y) = (
+            _edges([neighbors[s] for s in side], groups) for side in (cells.left, cells.right)
+        )
+        values = in_x.new_zeros(count, len(cells.left), len(cells.right))
+        if not len(x_edges) or not len(y_edges):
+            return values.to(device)
+        starts, ends = x_edges // n, x_edges % n
+        in_x *= groups.weights[starts, None] / (groups.count * cells.k)
+        # With few rows, every search can be done in advance.
+        few = n * n <= ENTRIES_AT_ONCE // 4
+        places = torch.searchsorted(y_edges[:-1], torch.arange(n * n), out_int32=True) if few else None
+        orders = groups.shuffles(cells.permutations, torch.Generator().manual_seed(cells.seed))
+        for index, order in enumerate(orders):
+            moved = (order * n).index_select(0, starts) + order.index_select(0, ends)
+            place = (
+                torch.searchsorted(y_edges[:-1], moved) if places is None else places.index_select(0, moved)
+            )
+            hits = (y_edges.index_select(0, place) == moved).nonzero().flatten()
+            values[index] = in_x.index_select(0, hits).T @ in_y.index_select(0, place[hits])
+            permuting((index + 1) / count)
+    return values.to(device)
 
 
 def _edges(neighbors: list[Tensor | None], groups: Groups) -> tuple[Tensor, Tensor]:
@@ -122,7 +129,7 @@ def _row_changes(of_x: Tensor, of_y: Tensor) -> Tensor:
 def _group_changes(of_x: Tensor, of_y: Tensor, groups: Groups, k: int) -> Tensor:
     """The same without each group. Only a group with a row among the first k of either list matters."""
     change = groups.weights.new_zeros(groups.count)
-    for rows in blocks(groups.n, max(1, _ENTRIES_AT_ONCE // (64 * k * k))):
+    for rows in slices(groups.n, max(1, ENTRIES_AT_ONCE // (64 * k * k))):
         x, y = of_x[rows], of_y[rows]
         x_groups, y_groups = groups.of_rows[x], groups.of_rows[y]
         removed = torch.cat([x_groups[:, :k], y_groups[:, :k]], dim=1).sort(dim=1).values
@@ -144,37 +151,3 @@ def _among(candidates: Tensor, neighbors: Tensor) -> Tensor:
     ordered = neighbors.sort(dim=1).values
     place = torch.searchsorted(ordered, candidates.contiguous()).clamp_max(ordered.shape[1] - 1)
     return ordered.gather(1, place) == candidates
-
-
-def _nearest(cloud: Cloud, groups: Groups, k: int, spare: bool) -> Tensor:
-    n, largest = groups.n, int(groups.sizes.max())
-    found = []
-    for rows in blocks(n, max(1, _ENTRIES_AT_ONCE // n)):
-        squares = cloud.squared_distances(rows, slice(None))
-        if groups.codes is None:
-            squares.diagonal(rows.start).fill_(torch.inf)
-        else:
-            squares.masked_fill_(groups.codes[rows, None] == groups.codes, torch.inf)
-        if not spare or largest <= k:
-            found.append(squares.topk(k + spare * largest, largest=False).indices)
-        else:
-            found.append(_with_spares(squares, groups.of_rows, k))
-    return torch.cat(found)
-
-
-def _with_spares(squares: Tensor, codes: Tensor, k: int) -> Tensor:
-    """The 2k nearest, but with at most k of a group that crowds them: no removal reaches further into it."""
-    near = squares.topk(min(2 * k, squares.shape[1]), largest=False).indices
-    crowd = codes[near].mode(dim=1, keepdim=True).values
-    crowded = ((codes[near] == crowd).sum(dim=1) > k).nonzero().flatten()
-    if len(crowded):
-        own, members = near[crowded], codes[near[crowded]] == crowd[crowded]
-        kept = own[members & (members.cumsum(dim=1) <= k)].view(-1, k)
-        squares = squares[crowded]
-        others = squares.masked_fill(codes == crowd[crowded], torch.inf).topk(k, largest=False).indices
-        # Ties keep the order that they had, so that the first k stay the same.
-        both = torch.cat([own[:, :k], kept, others], dim=1)
-        again = (both[:, :, None] == both[:, None, :]).tril(-1).any(dim=2)
-        order = squares.gather(1, both).masked_fill_(again, torch.inf).argsort(dim=1, stable=True)
-        near[crowded] = both.gather(1, order[:, : near.shape[1]])
-    return near

@@ -14,41 +14,53 @@ if TYPE_CHECKING:
 _BY_POSITION = "To pair rows by position, pass .to_numpy()."
 
 
-def pair_by_index(inputs: Mapping[str, Any]) -> dict[str, Any]:
-    """The inputs, with every frame and series in the order of the first one that has ids.
+def pair_by_index(inputs: Mapping[str, Any]) -> tuple[dict[str, Any], "Index | None"]:
+    """The inputs, with every frame and series in the order of the first one that has ids; and those ids.
 
-    An index that only counts the rows, from 0 or 1, holds no ids. Such frames, and all that is neither
-    frame nor series, come back as they are, and so do frames that are in order already.
+    An index that only counts the rows, from 0 or 1, holds no ids. Whatever is in order already, or has no
+    ids, comes back as it is.
 
     Args:
         inputs: Anything, by the name that an error should call it.
 
     Raises:
-        ValueError: If the ids differ, or if an index that counts the rows meets a reordering of itself.
+        ValueError: If the ids differ, or if it is unclear which order an input without ids is in.
 
     >>> import pandas as pd
     >>> a = pd.Series([1, 2], index=["p", "q"])
-    >>> pair_by_index({"a": a, "b": a[::-1]})["b"].tolist()
-    [1, 2]
+    >>> paired, ids = pair_by_index({"a": a, "b": a[::-1]})
+    >>> paired["b"].tolist(), ids.tolist()
+    ([1, 2], ['p', 'q'])
     """
     pandas = sys.modules.get("pandas")  # it is slow to import, and without it there are no frames
     kinds = (pandas.DataFrame, pandas.Series) if pandas else ()
     indexes = {name: given.index for name, given in inputs.items() if isinstance(given, kinds)}
     ids = {name: index for name, index in indexes.items() if not _counts_rows(index)}
-    paired = dict(inputs)
     if not ids:
-        return paired
+        return dict(inputs), None
     first, wanted = next(iter(ids.items()))
     for name, index in indexes.items():
-        if name in ids and not index.equals(wanted):
-            paired[name] = _reordered(inputs[name], _positions(wanted, index, first, name))
-        elif name not in ids and len(index) == len(wanted) and index.isin(wanted).all():
+        if name not in ids and len(index) == len(wanted) and index.isin(wanted).all():
             raise InputError(
                 f"The index of {name} counts its rows, and that of {first} holds the same numbers in another "
                 f"order, so it is unclear which rows pair. To pair them by index, call .sort_index() on "
                 f"{first}. {_BY_POSITION}"
             )
-    return paired
+    reordered = {
+        name: _reordered(inputs[name], _positions(wanted, index, first, name))
+        for name, index in ids.items()
+        if not index.equals(wanted)
+    }
+    without_ids = [
+        name for name, given in inputs.items() if name not in ids and not isinstance(given, range | None)
+    ]
+    if reordered and without_ids:
+        raise InputError(
+            f"{first} and {next(iter(reordered))} hold the same ids in different orders, and "
+            f"{without_ids[0]} has none, so it is unclear which order it follows. Give it an index, or put "
+            "the frames in one order."
+        )
+    return {**inputs, **reordered}, wanted
 
 
 def _counts_rows(index: "Index") -> bool:

@@ -6,7 +6,6 @@ is uniform and the test stays exact. Any two of the permutations are independent
 """
 
 import math
-from collections.abc import Iterator
 from functools import partial
 
 import torch
@@ -14,73 +13,39 @@ from torch import Tensor
 from torch.nn import functional
 
 from dcorlab.base.progress import Progress, progress_bar
-from dcorlab.stats._clouds import Cloud, Kernel, Rows, is_kernel, take
-from dcorlab.stats._correlation import Measure, similarity_values
+from dcorlab.stats._blocks import bandwidths, in_units
+from dcorlab.stats._cells import Cells
+from dcorlab.stats._clouds import Cloud, Kernel, Rows, take
 from dcorlab.stats._covariance import Form
 from dcorlab.stats._groups import Groups
 from dcorlab.stats._lines import are_long_lines
-from dcorlab.stats._mutual_knn import permuted_overlaps
 from dcorlab.stats._pieces import Stack, pieces, weighted
-from dcorlab.stats._sweep import centred_tiles, normalize
+from dcorlab.stats._sweep import centred_tiles, correlations, covariances, normalize
 
 _WHOLE_MATRIX_ENTRIES = 2**27
 _SORTED_FROM_ROWS = 5000  # single columns: one sort for each permutation is then quicker
 _SHARED_FROM_ENTRIES = 2**24  # less work than this is not worth sharing
 
 
-def permuted_values(
-    points: list[Tensor],
-    groups: Groups,
-    left: list[int],
-    right: list[int],
-    measure: Measure,
-    k: int,
-    permutations: int,
-    seed: int,
-) -> Tensor:
+def permuted_correlations(cells: Cells, kernel: Kernel) -> Tensor:
     """[1 + permutations, left, right]: the rows as they are, then each permutation."""
-    generator = torch.Generator().manual_seed(seed)
+    inputs, left, right = cells.inputs, cells.left, cells.right
+    groups, generator = inputs.groups, torch.Generator().manual_seed(cells.seed)
+    points = in_units(*inputs.points(), bandwidths(inputs, kernel))
     with torch.autocast(groups.device.type, enabled=False), progress_bar("Permutations") as advance:
-        if is_kernel(measure) and not (
-            groups.n > _SORTED_FROM_ROWS and are_long_lines(points, groups, measure)
-        ):
-            return _permuted_correlations(
-                points, groups, left, right, measure, permutations, generator, advance
+        if groups.n <= _SORTED_FROM_ROWS or not are_long_lines(points, groups, kernel):
+            return _from_shared_shuffles(
+                points, groups, left, right, kernel, cells.permutations, generator, advance
             )
-
-        def orders() -> Iterator[Tensor]:
-            for done, order in enumerate(_shuffles(groups, permutations, generator)):
-                advance(done / permutations)
-                yield order
-
-        if measure == "mutual_knn":
-            return permuted_overlaps(points, groups, left, right, k, orders())
-        xs, sides = [points[index] for index in left], list(range(len(left) + len(right)))
-        moved = ([*xs, *(points[index][order] for index in right)] for order in orders())
-        return torch.stack(
-            [
-                similarity_values(both, groups, sides[: len(xs)], sides[len(xs) :], measure, k)
-                for both in moved
-            ]
-        )
+        values = []
+        for order in groups.shuffles(cells.permutations, generator):
+            both = [*(points[index] for index in left), *(points[index][order] for index in right)]
+            values.append(correlations(covariances(both, groups))[: len(left), len(left) :])
+            advance(len(values) / (cells.permutations + 1))
+        return torch.stack(values)
 
 
-def _shuffles(groups: Groups, count: int, generator: torch.Generator) -> Iterator[Tensor]:
-    """The rows as they are, then `count` orders in which groups trade places with others of their size."""
-    yield torch.arange(groups.n, device=groups.device)
-    strata = [] if groups.codes is None else groups.by_size()
-    for _ in range(count):
-        order = (
-            torch.empty(groups.n, dtype=torch.int64)
-            if strata
-            else torch.randperm(groups.n, generator=generator)
-        )
-        for members in strata:
-            order[members] = members[torch.randperm(len(members), generator=generator)]
-        yield order.to(groups.device)
-
-
-def _permuted_correlations(
+def _from_shared_shuffles(
     points: list[Tensor],
     groups: Groups,
     left: list[int],
@@ -104,7 +69,8 @@ def _permuted_correlations(
         across = min(permutations, max(1, round(math.sqrt((permutations + 1) * len(ys) / len(xs)))))
     down = math.ceil((permutations + 1) / across)
     y_orders, x_orders = (
-        torch.stack(list(_shuffles(groups, count - 1, generator)), 1) for count in (down, across)
+        torch.stack(list(groups.shuffles(count - 1, generator)), 1).to(groups.device)
+        for count in (down, across)
     )
 
     entries = 2**21 if whole else 2**24

@@ -6,10 +6,13 @@ import torch
 from torch import Tensor
 
 from dcorlab.stats import _gpu
-from dcorlab.stats._clouds import Cloud, CloudTiles, Kernel, median_distance
+from dcorlab.stats._clouds import CPU_TILE, CloudTiles, DistanceCloud, HeldTiles, Kernel, cloud_of
 from dcorlab.stats._covariance import Swept, centre, sweep
 from dcorlab.stats._groups import Groups
 from dcorlab.stats._lines import LineTiles, are_long_lines
+
+# Below this, 1 − R² is rounding error: nothing of the sample is left once z is removed.
+_NOTHING_LEFT = {torch.float32: 2e-6, torch.float64: 1e-13}
 
 
 def covariances(
@@ -22,7 +25,6 @@ def covariances(
 ) -> Tensor:
     """V for every pair of standardized samples, as a differentiable float64 [samples, samples]."""
     with torch.autocast(groups.device.type, enabled=False):
-        points = _at_unit_bandwidth(points, groups, kernel)
         tiles = _fastest_tiles(points, groups, kernel, tile)
         return _beyond_rounding(sweep(tiles, points, unbiased), tiles)
 
@@ -33,7 +35,7 @@ def centred_tiles(
 ) -> tuple[Tensor, CloudTiles]:
     """The unbiased covariances, and tiles of the centred matrices that they are inner products of."""
     with torch.autocast(groups.device.type, enabled=False):
-        tiles = _fastest_tiles(_at_unit_bandwidth(points, groups, kernel), groups, kernel, tile)
+        tiles = _fastest_tiles(points, groups, kernel, tile, hold=True)
         swept = sweep(tiles)
     covariance = _beyond_rounding(swept, tiles)
     centre(tiles, swept.row_sums)
@@ -52,6 +54,16 @@ def correlations(covariance: Tensor) -> Tensor:
     return normalize(covariance, variances[..., :, None], variances[..., None, :])
 
 
+def partial_from_correlations(
+    xy: Tensor, xz: Tensor, yz: Tensor, semi: bool, precision: torch.dtype
+) -> Tensor:
+    """Partial distance correlation from three unbiased R², whose distances were computed in `precision`."""
+    left_of_x = 1 - xz.square()
+    left_of_y = torch.ones_like(yz) if semi else 1 - yz.square()
+    defined = torch.minimum(left_of_x, left_of_y) > _NOTHING_LEFT[precision]
+    return torch.where(defined, (xy - xz * yz) / torch.where(defined, left_of_x * left_of_y, 1).sqrt(), 0)
+
+
 def safe_sqrt(squares: Tensor) -> Tensor:
     """The square root, with gradient 0 instead of NaN at and below zero."""
     flat = squares <= 0
@@ -68,17 +80,17 @@ def _beyond_rounding(swept: Swept, tiles: CloudTiles) -> Tensor:
     return covariance * (varies[:, None] & varies)
 
 
-def _fastest_tiles(points: Sequence[Tensor], groups: Groups, kernel: Kernel, tile: int | None) -> CloudTiles:
+def _fastest_tiles(
+    points: Sequence[Tensor], groups: Groups, kernel: Kernel, tile: int | None, hold: bool = False
+) -> CloudTiles:
     if are_long_lines(points, groups, kernel):
         return LineTiles(points, groups, tile)
-    clouds = [Cloud(sample.detach(), kernel, groups.codes) for sample in points]
+    clouds = [cloud_of(sample, kernel, groups.codes) for sample in points]
+    if hold and tile is None and groups.n <= CPU_TILE:
+        return HeldTiles(clouds, groups, points[0].dtype)
     wanted = all(_gpu.worth_fusing(sample, groups) for sample in points) and not any(
-        c.delicate for c in clouds
+        cloud.delicate or isinstance(cloud, DistanceCloud) for cloud in clouds
     )
     if wanted and _gpu.agrees("cloud_trial", groups.device, 2 if len(points) == 2 else 3, kernel):
         return _gpu.fused().FusedTiles(clouds, groups, tile)
     return CloudTiles(clouds, groups, points[0].dtype, tile)
-
-
-def _at_unit_bandwidth(points: Sequence[Tensor], groups: Groups, kernel: Kernel) -> Sequence[Tensor]:
-    return [sample / median_distance(sample, groups) for sample in points] if kernel == "cka_rbf" else points

@@ -147,7 +147,17 @@ def u_centring(row_sums: Tensor) -> Tensor:
     return (row_sums - row_sums.sum(dim=-1, keepdim=True) / (2 * (n - 1))) / (n - 2)
 
 
-def _float32_products_are_rounded(device: torch.device) -> bool:
-    """Whether the program has traded float32 matmuls for TF32 or bfloat16, as training scripts often do."""
+def float32_products_are_rounded(device: torch.device) -> bool:
+    """Whether the program has traded float32 matmuls for TF32 or bfloat16, as training scripts often do.
+
+    Args:
+        device: Where the products would be taken.
+
+    >>> float32_products_are_rounded(torch.device("cpu"))
+    False
+    """
     backend = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
     return backend.matmul.fp32_precision in ("tf32", "bf16")
+
+
+_float32_products_are_rounded = float32_products_are_rounded  # TEMPORARY
