@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import streamlit as st
 
-from dcorlab.client import ApiError, naming
+from dcorlab.client import ApiError
 from dcorlab.results import markup
 from dcorlab.service.schemas import Job
 from dcorlab_dashboard import api, drafts, elements, navigation
@@ -46,7 +46,7 @@ def buttons(jobs: Sequence[Job]) -> None:
         navigation.edit(drafts.overrides(api.kinds()[jobs[0].kind], jobs[0].spec))
     # Newest first, since a job can only use the models of older ones.
     ended = sorted((job for job in jobs if job.done), key=lambda job: job.created_at, reverse=True)
-    if ended and delete(client.delete, {job.id: naming.title(job, api.model_names()) for job in ended}):
+    if ended and delete(client.delete, {job.id: job.title for job in ended}):
         st.rerun()
 
 
@@ -74,7 +74,7 @@ def delete(remove: Callable[..., None], titles: Mapping[str, str], text: str = "
 def show_refusals(refusals: Sequence[ApiError]) -> None:
     """Why nothing was deleted, with links to the jobs that need it."""
     elements.notice("\n".join(["Nothing was deleted.", *map(str, refusals)]), "error")
-    dependants = {job.id: job.name or job.id for error in refusals for job in error.dependants}
+    dependants = {job.id: job.title for error in refusals for job in error.dependants}
     elements.html(
         *(f"<p>{navigation.link(title, 'job', id=job_id)}</p>" for job_id, title in dependants.items())
     )

@@ -7,10 +7,11 @@ from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
 import streamlit as st
+from pydantic import BaseModel
 
 from dcorlab.client import ApiError, Client, naming
 from dcorlab.client.connection import segment
-from dcorlab.client.report import results_with_names
+from dcorlab.client.report import named_results
 from dcorlab.results import NeighborIndex, PairDistances, Result
 from dcorlab.service.input_schemas import Dataset
 from dcorlab.service.schemas import Job, KindInfo
@@ -91,31 +92,26 @@ def forget_inputs() -> None:
 
 
 def results(job: Job) -> dict[str, Result]:
-    return _results(job.id, naming.used_by(job, model_names()))
+    return _results(job.id, job.model_names)
 
 
 def neighbor_index(job: Job, path: str) -> NeighborIndex:
-    return _neighbor_index(job.id, path, naming.used_by(job, model_names()))
+    return _parsed(NeighborIndex, job.id, path, job.model_names)
 
 
 def pair_distances(job: Job, path: str) -> PairDistances:
-    return _pair_distances(job.id, path, naming.used_by(job, model_names()))
+    return _parsed(PairDistances, job.id, path, job.model_names)
 
 
-# A job that has succeeded never runs again, so its files can be kept by id.
+# A job that has succeeded never runs again, so its files can be kept until a model of its is renamed.
 @st.cache_resource(max_entries=16, show_spinner=False)
 def _results(job_id: str, named: dict[str, str]) -> dict[str, Result]:
-    return results_with_names(client(), job_id, named)
+    return named_results(client(), job_id)
 
 
-@st.cache_resource(max_entries=4, show_spinner=False)
-def _neighbor_index(job_id: str, path: str, named: dict[str, str]) -> NeighborIndex:
-    return NeighborIndex.model_validate_json(naming.in_json(client().artifact(job_id, path), named))
-
-
-@st.cache_resource(max_entries=4, show_spinner=False)
-def _pair_distances(job_id: str, path: str, named: dict[str, str]) -> PairDistances:
-    return PairDistances.model_validate_json(naming.in_json(client().artifact(job_id, path), named))
+@st.cache_resource(max_entries=8, show_spinner=False)
+def _parsed(_form: type[BaseModel], job_id: str, path: str, named: dict[str, str]) -> Any:
+    return _form.model_validate_json(naming.in_json(client().artifact(job_id, path), named))
 
 
 # The browser fetches these itself: the API shares the dashboard's origin and login cookie.
@@ -123,6 +119,8 @@ def artifact_url(job_id: str, path: str) -> str:
     return f"/api/v1/jobs/{job_id}/artifacts/{quote(path)}"
 
 
-def sample_url(dataset: str, modality: str, sample: str) -> str:
+def sample_url(owner: Dataset | Job, modality: str, sample: str) -> str:
+    """A job gives the samples that it read, whatever its dataset's name stands for by now."""
+    path = f"jobs/{owner.id}" if isinstance(owner, Job) else f"datasets/{segment(owner.name)}"
     route = "sound" if modality == "sound" else "thumbnail"
-    return f"/api/v1/datasets/{segment(dataset)}/{route}?{urlencode({'id': sample})}"
+    return f"/api/v1/{path}/{route}?{urlencode({'id': sample})}"

@@ -67,7 +67,7 @@ def neighbors(key: str, result: Neighbors, job: Job, file_name: str) -> GalleryP
             queries = [index.ids.index(picked)]
 
     def source(sample: str) -> str | None:
-        return api.sample_url(result.dataset, result.modality, sample) if result.dataset else None
+        return api.sample_url(job, result.modality, sample) if result.dataset else None
 
     rows = [neighbor_rows.rows(index, column, query) for query in queries]
     if rows:
@@ -77,7 +77,7 @@ def neighbors(key: str, result: Neighbors, job: Job, file_name: str) -> GalleryP
         elements.notice("No query matches these filters.")
     part = Gallery(title=result.title, method=result.method, rows=[row for each in rows for row in each])
     if result.dataset and result.modality == "image":
-        attach_files({key: part}, partial(api.client().thumbnail, result.dataset, size=320))
+        attach_files({key: part}, partial(api.client().job_thumbnail, job, size=320))
     else:
         for picture in (picture for row in part.rows for picture in row.pictures):
             picture.text = picture.text or picture.path

@@ -1,12 +1,11 @@
 """A job in a few words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from html import escape
 from pathlib import PurePosixPath
 from urllib.parse import urlencode
 
-from dcorlab.client import naming
 from dcorlab.results import export
 from dcorlab.results.wording import duration
 from dcorlab.service.schemas import Job
@@ -18,16 +17,13 @@ def status(job: Job) -> str:
     if job.state == "running":
         left = f"about {duration(job.seconds_left)} left" if (job.seconds_left or 0) >= 1 else ""
         return " · ".join(filter(None, [f"{int(100 * job.progress)}%", job.message or "Starting", left]))
-    text = (job.waiting if job.state == "queued" else job.error) or ""
-    for job_id, name in naming.used_by(job, api.model_names()).items():
-        text = text.replace(job_id, f"“{name}”")
-    return text
+    return (job.waiting if job.state == "queued" else job.error) or ""
 
 
-def table(jobs: Sequence[Job], named: Mapping[str, str], tickable: bool = False) -> str:
+def table(jobs: Sequence[Job], tickable: bool = False) -> str:
     """Jobs as HTML, with links to their pages."""
     head = "<th></th>" * tickable + '<th>Job</th><th>State</th><th class="submitted">Submitted</th>'
-    return f'<table class="jobs"><tr>{head}</tr>{"".join(_row(job, named, tickable) for job in jobs)}</table>'
+    return f'<table class="jobs"><tr>{head}</tr>{"".join(_row(job, tickable) for job in jobs)}</table>'
 
 
 def links(jobs: Sequence[Job], labels: Sequence[str]) -> str:
@@ -57,13 +53,13 @@ def ago(moment: datetime) -> str:
     )
 
 
-def _row(job: Job, named: Mapping[str, str], tickable: bool) -> str:
+def _row(job: Job, tickable: bool) -> str:
     box = f'<td><input type="checkbox" data-select="{job.id}" aria-label="Select {job.id}"></td>' * tickable
     about = escape(" · ".join([job.kind, job.id, f"seed {job.spec.get('seed')}", *job.tags]))
     sweep = f" · {navigation.link('its sweep', 'runs', group=job.group)}" if job.group else ""
     bar = f' <progress value="{job.progress:.3f}"></progress>' if job.state == "running" else ""
     return (
-        f'<tr data-job="{job.id}">{box}<td>{navigation.link(naming.title(job, named), "job", id=job.id)}'
+        f'<tr data-job="{job.id}">{box}<td>{navigation.link(job.title, "job", id=job.id)}'
         f'<p class="note">{about}{sweep}</p></td>'
         f'<td><span class="state {job.state}">{job.state}</span>{bar}'
         f'<p class="note">{escape(status(job)[:120])}</p></td><td class="submitted">'

@@ -1,13 +1,11 @@
 """Several jobs side by side, as results: what differs, and what came out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from dcorlab.client import naming
 from dcorlab.results import Bars, Cell, Result, Table, seeds, wording
 from dcorlab.service.schemas import Job
-
-Named = Mapping[str, str]  # the names of trained models, by id
 
 _MOST_SETTINGS_IN_A_LABEL = 3
 _MOST_SETTINGS_SIDE_BY_SIDE = 4
@@ -24,27 +22,33 @@ def differing(jobs: Sequence[Job]) -> list[str]:
     return sorted(varied, key=lambda name: (name != "preset", name == "seed"))
 
 
-def labels(jobs: Sequence[Job], named: Named) -> list[str]:
+def labels(jobs: Sequence[Job]) -> list[str]:
     """A short, distinct label for each job: its name, or the first settings that tell the jobs apart."""
     if len({job.name for job in jobs} - {None}) == len(jobs):
         return [str(job.name) for job in jobs]
     telling = seeds.telling_apart([job.spec for job in jobs])[:_MOST_SETTINGS_IN_A_LABEL]
-    texts = [wording.settings({name: job.spec.get(name) for name in telling}, named) for job in jobs]
+    texts = [
+        wording.settings({name: job.spec.get(name) for name in telling}, job.model_names) for job in jobs
+    ]
     return [
         text if text and texts.count(text) == 1 else f"{text} {job.id}".strip()
         for job, text in zip(jobs, texts, strict=True)
     ]
 
 
-def overview(jobs: Sequence[Job], named: Named) -> dict[str, Result]:
-    names = labels(jobs, named)
+def overview(jobs: Sequence[Job]) -> dict[str, Result]:
+    names = labels(jobs)
     results: dict[str, Result | None] = {
         "knn": _knn(jobs, names),
         "seeds": _seeds(jobs),
         "figures": _figures(jobs, names),
         "settings": _settings(jobs, names),
     }
-    return naming.in_results({key: result for key, result in results.items() if result}, named)
+    return with_names({key: result for key, result in results.items() if result}, jobs)
+
+
+def with_names(results: dict[str, Result], jobs: Sequence[Job]) -> dict[str, Result]:
+    return naming.in_results(results, {key: name for job in jobs for key, name in job.model_names.items()})
 
 
 def _seeds(jobs: Sequence[Job]) -> Table | None:

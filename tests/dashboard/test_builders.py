@@ -91,7 +91,7 @@ def trained(color, **settings):
 
 def test_a_comparison_averages_seeds_and_nothing_else():
     jobs = [trained(0.7), trained(0.9, seed=1), trained(0.1, epochs=1)]
-    rows = run_comparison.overview(jobs, {})["knn"].rows
+    rows = run_comparison.overview(jobs)["knn"].rows
     assert [row[1:] for row in rows if row[0] == "color"] == [
         ["epochs 5", Measurement(0.8, 0, 1)],
         ["epochs 1", 0.1],

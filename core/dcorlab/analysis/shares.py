@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from dcorlab.results import Measurement
-from dcorlab.stats._scores import difference_of_shares, share_of
+from dcorlab.stats import difference_of_shares, share_of
 
 
 def share(hits: Tensor, groups: Tensor | None = None) -> Measurement:

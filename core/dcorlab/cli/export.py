@@ -39,14 +39,14 @@ def export(
     job_id: Annotated[str, typer.Argument(metavar="ID")], out: Out, formats: Formats = None, url: Url = None
 ) -> None:
     """Write a job's figures, tables and report. With no --format, only plain CSV files."""
-    from dcorlab.client.report import build_report, job_title, named_results
+    from dcorlab.client.report import build_report, named_results
 
     client = connect(url)
     job = client.job(job_id)
     if formats:
         _write(
             out,
-            _files(named_results(client, job), job_title(job), formats, lambda: build_report(client, job)),
+            _files(named_results(client, job), job.title, formats, lambda: build_report(client, job)),
         )
     else:
         _write(out, _plain_tables(client.results(job)))

@@ -13,8 +13,8 @@ from dcorlab.results.parts import NeighborIndex
 from dcorlab.results.prepared import prepare
 from dcorlab.results.types import NeighborsData, ResultData
 
-# A sample's address by its dataset and id; None where it can no longer be had.
-SampleSource = Callable[[str, str], str | None]
+# A sample's address by its id; None where it can no longer be had.
+SampleSource = Callable[[str], str | None]
 
 _QUERIES = 6
 _NOTEBOOK_GALLERY_ROWS = 8
@@ -125,7 +125,7 @@ def _section(result: ResultData, draw: Callable[[ResultData], str], sample: Samp
 
 def _neighbors(result: NeighborsData, sample: SampleSource | None) -> str:
     def source(name: str) -> str | None:
-        return sample(result.dataset, name) if sample and result.dataset else None
+        return sample(name) if sample and result.dataset else None
 
     index = NeighborIndex.model_validate_json(result.file(result.index))
     column = next(iter(index.labels), None)

@@ -123,7 +123,7 @@ def _samples(dataset: Dataset, column: str | None, class_name: str | None) -> No
     modality = min(
         dataset.modalities, key=["image", "sound", "text"].index
     )  # text may be only their captions
-    source = partial(api.sample_url, dataset.name, modality)
+    source = partial(api.sample_url, dataset, modality)
     pictures = [
         Picture(path=sample.id, text=sample.text, caption=sample.labels.get(column or "") or "")
         for sample in api.client().dataset_samples(dataset.name, column=column, label=class_name)

@@ -6,7 +6,7 @@ from typing import Any
 import streamlit as st
 import yaml
 
-from dcorlab.client import ApiError, naming
+from dcorlab.client import ApiError
 from dcorlab.client.report import build_report, job_details
 from dcorlab.results import Result, export, markup
 from dcorlab.results.wording import size
@@ -40,8 +40,8 @@ def show() -> None:
         if error.status != 404 or not _offer_to_restore(job_id):
             raise
         return
-    st.set_page_config(page_title=_title(job))
-    elements.html(markup.heading(_title(job), 1), markup.note(api.kinds()[job.kind].question), _siblings(job))
+    st.set_page_config(page_title=job.title)
+    elements.html(markup.heading(job.title, 1), markup.note(api.kinds()[job.kind].question), _siblings(job))
     if job.state == "succeeded":
         elements.html(markup.answer(api.results(job)))
     elif job.done:
@@ -58,14 +58,10 @@ def show() -> None:
     elements.html(markup.facts(job_details(job)))
 
 
-def _title(job: Job) -> str:
-    return naming.title(job, api.model_names())
-
-
 def _offer_to_restore(job_id: str) -> bool:
     for entry in api.client().deleted():
         if entry.id == job_id:
-            elements.html(markup.heading(entry.name or job_id, 1))
+            elements.html(markup.heading(entry.title, 1))
             elements.notice(f"This job went to the trash {job_text.ago(entry.deleted_at)}.")
             actions.restore(job_id)
             return True
@@ -77,7 +73,7 @@ def _siblings(job: Job) -> str:
     if not job.group:
         return ""
     runs = api.client().jobs(group=job.group, limit=100).jobs[::-1]
-    labels = run_comparison.labels(runs, api.model_names())
+    labels = run_comparison.labels(runs)
     first = max(0, [run.id for run in runs].index(job.id) - _MOST_SIBLINGS // 2)
     near = slice(first, first + _MOST_SIBLINGS)
     sweep = navigation.link(f"a sweep of {len(runs)}", "runs", group=job.group)
@@ -90,7 +86,7 @@ def _toolbar(job: Job) -> None:
             st.download_button(
                 "Report",
                 lambda: build_report(api.client(), job),
-                export.file_name(_title(job), "report", ".html"),
+                export.file_name(job.title, "report", ".html"),
                 "text/html",
                 key=f"report-{job.id}",
                 icon=":material/download:",
@@ -130,7 +126,7 @@ def _tabs(job: Job, sections: dict[str, dict[str, Result]]) -> None:
     with elements.tabs(names, "tab" if sections else "watch") as name:
         if name in sections:
             for key, result in sections[name].items():
-                views.show(key, result, _title(job), job)
+                views.show(key, result, job.title, job)
         elif name == "Curves":
             _curves(job)
         elif name == "Log":
@@ -141,7 +137,7 @@ def _tabs(job: Job, sections: dict[str, dict[str, Result]]) -> None:
 
 def _curves(job: Job) -> None:
     if curves := live_curves.overlay({"": live_curves.of_job(job, points=500)}):
-        views.show_small(curves, _title(job))
+        views.show_small(curves, job.title)
     else:
         elements.notice(
             "This job drew no curves." if job.done else "Curves appear after the first training steps."
@@ -168,7 +164,7 @@ def _settings_and_files(job: Job) -> None:
 
 def _file_links(job: Job, files: Sequence[Artifact]) -> str:
     items = "".join(
-        f"<li>{job_text.download(file.path, job.id, _title(job), file.path)} {size(file.size)}</li>"
+        f"<li>{job_text.download(file.path, job.id, job.title, file.path)} {size(file.size)}</li>"
         for file in files
         if not file.path.endswith((".png", ".jpg"))
     )
@@ -187,7 +183,7 @@ def _weights(job: Job) -> None:
         # A control's file loads as its twin does.
         for path in [file.path for file in files if "/" not in file.path] or [files[-1].path]:
             elements.html(markup.note(f"To load {path}:"))
-            st.code(weights.loading_lines(path, job_text.saved_as(_title(job), path)), wrap_lines=True)
+            st.code(weights.loading_lines(path, job_text.saved_as(job.title, path)), wrap_lines=True)
 
 
 def _next_questions(job: Job) -> None:

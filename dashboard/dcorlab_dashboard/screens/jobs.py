@@ -61,4 +61,4 @@ def _list(filters: dict[str, Any]) -> None:
         )
         st.caption(selected if chosen else f"{total:,} in all. Tick jobs to act on them.")
     with listing:
-        elements.job_table(job_text.table(jobs, api.model_names(), tickable=True), "jobs")
+        elements.job_table(job_text.table(jobs, tickable=True), "jobs")

@@ -2,8 +2,8 @@
 
 import streamlit as st
 
-from dcorlab.client import naming
 from dcorlab.results import markup
+from dcorlab.service import titles
 from dcorlab.service.schemas import Job
 from dcorlab_dashboard import (
     actions,
@@ -48,25 +48,27 @@ def _title(jobs: list[Job]) -> str:
     if not (jobs and st.query_params.get("group")):
         return "Compare runs"
     varied = ", ".join(jobs[0].variant or run_comparison.differing(jobs)).replace("_", " ")
-    return f"{naming.subject(jobs[0], api.model_names())} · sweep{f' over {varied}' if varied else ''}"
+    subject = titles.subject(jobs[0].spec, jobs[0].variant, jobs[0].model_names)
+    return f"{subject} · sweep{f' over {varied}' if varied else ''}"
 
 
 def _mention_deleted(jobs: list[Job]) -> None:
     group = st.query_params.get("group")
     missing = set(_asked_for()) - {job.id for job in jobs}
     trash = api.client().deleted() if group or missing else []
-    deleted = [entry for entry in trash if entry.id in missing]
-    if count := len(missing | {entry.id for entry in deleted}):
+    deleted = [entry for entry in trash if entry.id in missing or (group and entry.group == group)]
+    size = min(jobs[0].group_size or 0, _MOST_RUNS) if group and jobs else 0
+    if count := max(size - len(jobs), len(missing | {entry.id for entry in deleted})):
         were = "1 run was" if count == 1 else f"{count} runs were"
         elements.notice(f"{were} deleted, and the figures below are of the other {len(jobs)}.", "warning")
         with st.container(horizontal=True):
             for entry in deleted:
-                actions.restore(entry.id, elements.literal(f"Restore {entry.name or entry.id}"))
+                actions.restore(entry.id, elements.literal(f"Restore {entry.title}"))
 
 
 @elements.refusals_shown()
 def _comparison(title: str, waiting: bool) -> None:
-    jobs, named = _jobs(), api.model_names()
+    jobs = _jobs()
     if waiting and all(job.done for job in jobs):
         st.rerun()
     states = [job.state for job in jobs]
@@ -77,15 +79,15 @@ def _comparison(title: str, waiting: bool) -> None:
         if tab == "Curves":
             _curves(jobs, title)
         elif tab == "Jobs":
-            elements.job_table(job_text.table(jobs, named), "runs")
+            elements.job_table(job_text.table(jobs), "runs")
         elif tab == "Overview":
-            elements.html(f'<p class="facts">{job_text.links(jobs, run_comparison.labels(jobs, named))}</p>')
-            for key, result in run_comparison.overview(jobs, named).items():
+            elements.html(f'<p class="facts">{job_text.links(jobs, run_comparison.labels(jobs))}</p>')
+            for key, result in run_comparison.overview(jobs).items():
                 views.show(key, result, title)
 
 
 def _curves(jobs: list[Job], title: str) -> None:
-    runs = list(zip(run_comparison.labels(jobs, api.model_names()), jobs, strict=True))[:_MOST_CURVES]
+    runs = list(zip(run_comparison.labels(jobs), jobs, strict=True))[:_MOST_CURVES]
     if len(jobs) > _MOST_CURVES:
         elements.notice(
             f"These are the first {_MOST_CURVES} runs. Tick others in the job list to see theirs."

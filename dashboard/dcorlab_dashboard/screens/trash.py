@@ -28,7 +28,7 @@ def show() -> None:
 
 def _entry(entry: Deleted) -> None:
     what = f"{entry.kind} job {entry.id}" if entry.type == "job" else entry.type
-    name = entry.name or what
+    name = entry.title
     elements.html(markup.heading(name, 3), markup.note(f"{what}, deleted {job_text.ago(entry.deleted_at)}"))
     new_name = None
     if entry.type != "job":

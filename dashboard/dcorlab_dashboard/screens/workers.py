@@ -36,7 +36,7 @@ def _workers() -> None:
         elements.html(markup.table(Table(title="Workers", columns=_COLUMNS, rows=[_row(w) for w in workers])))
     if running := api.client().jobs(state="running").jobs:
         elements.html(markup.heading("Running now", 2))
-        elements.job_table(job_text.table(running, api.model_names()), "running")
+        elements.job_table(job_text.table(running), "running")
 
 
 def _row(worker: Worker) -> list[Cell]:
