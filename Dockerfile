@@ -7,9 +7,9 @@ COPY . /source
 RUN pip install "/source[s3]"
 
 FROM python:3.11-slim
-# tini reaps orphaned data loaders. Triton compiles its GPU launchers with gcc.
+# tini reaps orphaned data loaders. Triton compiles its GPU launchers with gcc, and `compile: true` needs g++.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends tini gcc libc6-dev \
+    && apt-get install -y --no-install-recommends tini g++ \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home dcorlab \
     && install -d -o dcorlab -g dcorlab /var/lib/dcorlab /artifacts

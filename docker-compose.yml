@@ -12,14 +12,30 @@ x-dcorlab: &dcorlab
     postgres: { condition: service_healthy }
     redis: { condition: service_healthy }
 
-x-stores: &stores
+# A variable with no value is passed on only if .env or the shell sets it.
+x-settings: &settings
   DCORLAB_DATABASE_URL: postgresql://dcorlab:${POSTGRES_PASSWORD:?set it in .env}@postgres/dcorlab
   DCORLAB_BROKER_URL: redis://redis:6379/0
   DCORLAB_ARTIFACTS_URL: /artifacts
+  DCORLAB_ALLOWED_HOSTS:
+  DCORLAB_SESSION_SECONDS:
+  DCORLAB_JOB_MEMORY:
+  DCORLAB_LEASE_SECONDS:
+  DCORLAB_MAX_ATTEMPTS:
+  DCORLAB_VISIBILITY_TIMEOUT_SECONDS:
+  DCORLAB_MAX_UPLOAD_BYTES:
+  DCORLAB_MAX_UNPACKED_BYTES:
+  DCORLAB_MAX_FILES:
+  DCORLAB_MAX_PIXELS:
+  DCORLAB_MAX_SOUND_SAMPLES:
+  DCORLAB_MAX_TABLE_BYTES:
+  DCORLAB_MAX_EMBEDDING_VALUES:
+  HF_TOKEN:
+  HF_ENDPOINT:
 
 x-worker: &worker
   <<: *dcorlab
-  environment: *stores
+  environment: *settings
   shm_size: 8gb # data loaders pass batches through shared memory
   stop_grace_period: 30s
   healthcheck:
@@ -55,7 +71,7 @@ services:
     <<: *dcorlab
     command: [dcorlab, serve, --host=0.0.0.0, --port=8000, --data-root=/data]
     environment:
-      <<: *stores
+      <<: *settings
       DCORLAB_TOKEN: ${DCORLAB_TOKEN:?set it in .env}
     ports:
       - ${DCORLAB_LISTEN:-127.0.0.1:8000}:8000

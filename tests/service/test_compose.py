@@ -9,11 +9,18 @@ import pytest
 import yaml
 
 from dcorlab.client import Client
+from dcorlab.data.limits import Limits
 from tests.live import PATIENCE, Command, clean_environment
 from tests.service import stand_in
 from tests.service.backends import Redis, free_port
 
 SERVICES = yaml.safe_load((Path(__file__).parents[2] / "docker-compose.yml").read_text())["services"]
+
+
+@pytest.mark.parametrize("name", ["server", "worker", "gpu-worker"])
+def test_every_limit_and_the_hub_token_reach_the_containers(name):
+    limits = {f"DCORLAB_MAX_{limit.upper()}" for limit in Limits.model_fields}
+    assert {"HF_TOKEN", "DCORLAB_JOB_MEMORY", *limits} <= set(SERVICES[name]["environment"])
 
 
 @pytest.mark.slow
@@ -35,7 +42,11 @@ def test_the_server_and_the_worker_of_the_compose_file_run_a_job(postgres, tmp_p
         }
 
         def environment(name):
-            given = {variable: values[variable] for variable in SERVICES[name]["environment"]}
+            given = {
+                variable: values[variable]
+                for variable, value in SERVICES[name]["environment"].items()
+                if value
+            }
             return given | stand_in.environment(tmp_path / name) | {"DCORLAB_HOME": tmp_path / name}
 
         def is_healthy(name):

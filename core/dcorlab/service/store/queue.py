@@ -15,8 +15,10 @@ from dcorlab.service.store.settings import Settings
 
 TASK = "dcorlab.run"
 
-# An attribute of the class, which no option reaches. The default adds a second to each job's start.
-sql_transport.Transport.polling_interval = 0.2
+
+class SqlTransport(sql_transport.Transport):
+    # kombu would hand the option of this name to SQLAlchemy. The default adds a second to each job's start.
+    polling_interval = 0.2
 
 
 class _ForgivingQoS(redis_transport.QoS):
@@ -28,7 +30,12 @@ class _ForgivingQoS(redis_transport.QoS):
             virtual.QoS.ack(self, delivery_tag)
 
 
-redis_transport.Channel.QoS = _ForgivingQoS
+class _RedisChannel(redis_transport.Channel):
+    QoS = _ForgivingQoS
+
+
+class RedisTransport(redis_transport.Transport):
+    Channel = _RedisChannel
 
 
 class Queue:
@@ -37,7 +44,7 @@ class Queue:
         self._embedded = settings.broker_url is None
         self._declared: set[str] = set()
         if settings.broker_url is None:
-            url = f"sqla+sqlite:///{settings.home / 'broker.db'}"
+            url = f"sqlite:///{settings.home / 'broker.db'}"
             options: dict[str, object] = {"connect_args": {"timeout": 30}}
         else:
             url = settings.broker_url.get_secret_value()
@@ -54,6 +61,7 @@ class Queue:
             }
         self.celery = Celery("dcorlab", set_as_current=False)
         self.celery.conf.update(
+            broker_transport=f"{__name__}:{'SqlTransport' if self._embedded else 'RedisTransport'}",
             broker_read_url=url,
             broker_write_url=url,
             broker_transport_options=options,
