@@ -6,10 +6,11 @@ from typing import Any
 
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.catalogue import BUILT_IN
+from dcorlab.data.embeddings import align
 from dcorlab.data.samples import Samples
-from dcorlab.models.names import RANDOM_SUFFIX, check_model_name
+from dcorlab.models.names import ModelName, check_model_name
 from dcorlab.service.input_schemas import EmbeddingsEntry
-from dcorlab.service.store import Store, artifacts, inputs, jobs, uses
+from dcorlab.service.store import Store, artifacts, inputs, intake, jobs, uses
 from dcorlab.specs.base import COMPONENTS, Spec
 from dcorlab.specs.sweep import SpecError, expand
 from dcorlab_server.data_checks import blaming, check_data
@@ -53,7 +54,7 @@ class Admission:
             return ["embedding"]
         if jobs.is_job_id(name):
             return self.catalogue.layers("", artifacts.find_model(self.store, name))
-        return self.catalogue.layers(name.removesuffix(RANDOM_SUFFIX))
+        return self.catalogue.layers(ModelName.parse(name).base)
 
     def _check_names(self, spec: Spec) -> list[EmbeddingsEntry]:
         """Returns those of the spec's models that are files of embeddings."""
@@ -89,8 +90,18 @@ class Admission:
             check_data(spec, samples, files, has_own_targets=targets is not None)
         except SpecError:
             if renew or samples is None:
+                self._name_unpaired_rows(samples, files)
                 raise
             self._check_data(spec, files, renew=True)  # the folder may have changed
+
+    def _name_unpaired_rows(self, samples: Samples | None, files: list[EmbeddingsEntry]) -> None:
+        """The stored counts show that rows are missing. Only the files can say which."""
+        rows = len(samples) if samples is not None else files[0].rows if files else 0
+        if odd := next((file for file in files if file.has_ids and file.rows != rows), None):
+            with blaming("models"):
+                named = [odd] if samples is not None else [files[0], odd]
+                entries = [inputs.get(self.store, "embeddings", file.name) for file in named]
+                align([intake.open_embeddings(self.store, entry) for entry in entries], samples)
 
     def _refuse_vision(self, spec: Spec, samples: Samples) -> None:
         holds = f"{samples.name} holds {' and '.join(samples.modalities)}"
@@ -98,8 +109,9 @@ class Admission:
             raise SpecError.at("dataset", f"{holds}, and a {spec.kind} job needs images.")
         architectures = known["architectures"] if (known := self.catalogue.get()) else []
         for name in spec.model_names():
-            is_timm = name.removesuffix(RANDOM_SUFFIX).partition(".")[0] in architectures
-            if is_timm and not inputs.find(self.store, "embeddings", name):
+            if inputs.find(self.store, "embeddings", name) or inputs.find(self.store, "weights", name):
+                continue
+            if ModelName.parse(name).base.partition(".")[0] in architectures:
                 raise SpecError.at("models", f"{holds}, and {name!r} is a model of images.")
 
     def _is_components(self, name: str) -> bool:

@@ -92,3 +92,10 @@ def test_a_models_layers_are_listed_by_another_process_once(client, monkeypatch)
     client.upload_weights("tuned", io.BytesIO(WEIGHTS), "resnet18.a1_in1k")
     monkeypatch.delattr("subprocess.run")
     assert client.layers("tuned") == client.layers("resnet18.a1_in1k") == layers
+
+
+def test_a_refusal_names_the_rows_that_a_file_lacks(client):
+    client.upload_embeddings("longer", io.BytesIO(TABLE + b"stray,x,9,1\n"), "e.csv")
+    for models in (["longer", "labelled"], ["labelled", "longer"]):
+        with pytest.raises(ApiError, match="stray"):
+            client.submit(analysis("compare", None, models))

@@ -10,6 +10,8 @@ import pytest
 
 from dcorlab.cli import main
 from dcorlab.service.store import attempts
+from dcorlab.specs.files import read_spec
+from dcorlab.specs.sweep import expand
 from tests.live import clean_environment, live_service, wait_until
 from tests.service import stand_in
 
@@ -116,6 +118,14 @@ def test_submit_follows_a_sweep_and_jobs_manages_it(dcorlab, service, tmp_path, 
     assert first in dcorlab("deleted", "list")[1]
     assert dcorlab("deleted", "restore", first)[0] == dcorlab("deleted", "purge", second)[0] == 0
     assert (dcorlab("jobs", "show", first)[0], dcorlab("deleted", "list", "--json")[1]) == (0, "[]\n")
+
+
+def test_a_number_with_leading_zeros_is_not_octal(tmp_path):
+    (file := tmp_path / "spec.yaml").write_text(
+        "{kind: train, preset: shapes4-baseline, epochs: 010, name: 007}"
+    )
+    (spec,) = expand(read_spec(file))
+    assert (spec.epochs, spec.name) == (10, "007")
 
 
 def test_a_sweep_is_summarised_over_its_seeds(dcorlab, make_store, serve):

@@ -15,7 +15,7 @@ from safetensors.numpy import save
 from dcorlab.base.errors import InputError
 from dcorlab.client import ApiError
 from dcorlab.data.catalogue import open_dataset
-from dcorlab.service.store import Store, inputs
+from dcorlab.service.store import Store, inputs, intake
 from tests.data.fixtures import encoded, pets, picture, tarred, write, zipped
 from tests.live import wait_until
 from tests.service.test_s3 import s3  # noqa: F401
@@ -216,3 +216,13 @@ def test_another_machine_gets_its_own_copies_from_s3(make_store, serve, tmp_path
         client.delete_dataset("pets")
         purge_all(client)
         assert s3.list_objects_v2(Bucket="lab", Prefix=f"{tmp_path.name}/")["KeyCount"] == 2
+
+
+def test_a_torch_tensor_is_converted_before_it_is_sent(client, store, tmp_path):
+    import torch
+
+    torch.save(values := torch.arange(12.0).reshape(4, 3).square().bfloat16(), file := tmp_path / "e.pt")
+    assert refusal(client.upload_embeddings, "e", io.BytesIO(file.read_bytes()), "e.pt").startswith("422")
+    client.upload_embeddings("e", file)
+    stored = intake.open_embeddings(store, inputs.get(store, "embeddings", "e"))
+    np.testing.assert_array_equal(stored.values[:], values.float())

@@ -43,7 +43,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Measure and minimize dependence between learned representations. Start with `dcorlab up`."""
+    """Compare what models have learned, and train them to share less. `dcorlab up` starts the dashboard."""
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from datetime import datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -23,6 +23,9 @@ from rich.table import Table
 from rich.text import Text
 
 from dcorlab.service.pace import Pace
+
+if TYPE_CHECKING:
+    from dcorlab.results import Result
 
 console = Console(markup=False, highlight=False, emoji=False)
 notes = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -80,6 +83,14 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 def print_fields(fields: Mapping[str, Any]) -> None:
     print_table(["", ""], _flatten(fields))
+
+
+def print_over_seeds(table: "Result | None") -> None:
+    from dcorlab.results import tables
+
+    if table is not None and table.type == "table":
+        console.print(f"\n{table.title}, with 95% intervals")
+        print_table(*tables.shown(table)[:2])
 
 
 def size(count: float) -> str:

@@ -21,15 +21,21 @@ if TYPE_CHECKING:
 datasets = typer.Typer(help="Register, upload and inspect datasets.", no_args_is_help=True)
 embeddings = typer.Typer(help="Upload embeddings, to use in place of a model.", no_args_is_help=True)
 weights = typer.Typer(help="Upload weights for a timm architecture.", no_args_is_help=True)
-deleted = typer.Typer(help="Restore deleted jobs and uploads, until they are pruned.", no_args_is_help=True)
+deleted = typer.Typer(
+    help="The trash: restore deleted jobs and uploads, or remove them for good.", no_args_is_help=True
+)
 
 DeletedId = Annotated[str, typer.Argument(metavar="ID", help="From `dcorlab deleted list`.")]
-Name = Annotated[str, typer.Argument(metavar="NAME")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="As `list` shows it.")]
 NewName = Annotated[str | None, typer.Option(help="What specs call it.", show_default="the file's name")]
 File = Annotated[Path, typer.Argument(metavar="FILE", exists=True, dir_okay=False)]
 Read = Annotated[
     list[str] | None,
-    typer.Option("--read", metavar="OPTION=VALUE", help="A reading option, such as id=file. Repeatable."),
+    typer.Option(
+        "--read",
+        metavar="OPTION=VALUE",
+        help="How to read the files, such as id=file or table=labels.csv. Repeatable.",
+    ),
 ]
 
 
@@ -90,7 +96,7 @@ def reread_dataset(name: Name, read: Read = None, url: Url = None, as_json: AsJs
 
 @datasets.command("delete")
 def delete_dataset(name: Name, force: Force = False, url: Url = None) -> None:
-    """Delete a dataset. A registered folder's files are never touched."""
+    """Move a dataset to the trash. A registered folder's files are never touched."""
     connect(url).delete_dataset(name, force=force)
 
 
@@ -106,7 +112,7 @@ def list_embeddings(url: Url = None, as_json: AsJson = False) -> None:
 def upload_embeddings(
     file: File, name: NewName = None, read: Read = None, url: Url = None, as_json: AsJson = False
 ) -> None:
-    """Send a .npy, .npz, .safetensors, .parquet, .csv or .tsv file with one row per sample."""
+    """Send one row per sample: .npy, .npz, .safetensors, .pt, .parquet, .csv, .tsv, .txt or .vec."""
     with _sending() as on_progress:
         entry = connect(url).upload_embeddings(
             name or _name_of(file), file, None, on_progress, _options(read)
@@ -122,7 +128,7 @@ def reread_embeddings(name: Name, read: Read = None, url: Url = None, as_json: A
 
 @embeddings.command("delete")
 def delete_embeddings(name: Name, force: Force = False, url: Url = None) -> None:
-    """Delete uploaded embeddings."""
+    """Move uploaded embeddings to the trash."""
     connect(url).delete_embeddings(name, force=force)
 
 
@@ -148,7 +154,7 @@ def upload_weights(
 
 @weights.command("delete")
 def delete_weights(name: Name, force: Force = False, url: Url = None) -> None:
-    """Delete uploaded weights."""
+    """Move uploaded weights to the trash."""
     connect(url).delete_weights(name, force=force)
 
 

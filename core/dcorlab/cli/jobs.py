@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dcorlab.cli.remote import AsJson, Force, Url, connect
-from dcorlab.cli.spec_files import SpecFile
+from dcorlab.cli.spec_files import SpecFile, exit_with_outcome
 
 if TYPE_CHECKING:
     from dcorlab.client import Client
@@ -26,7 +26,7 @@ def submit(
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """Submit a job or a sweep and follow it. Exits 0 if all succeeded, else 1."""
+    """Submit a job or a sweep and follow it. Exits 1 if one fails, and 3 for a diff's unmet requirement."""
     from dcorlab.cli.display import notes, print_json
     from dcorlab.specs.files import read_spec
 
@@ -49,11 +49,11 @@ def list_jobs(
     state: Annotated[
         list[str] | None, typer.Option(help="queued, running, succeeded, failed or cancelled.")
     ] = None,
-    kind: list[str] | None = None,
-    tag: str | None = None,
-    group: str | None = None,
-    limit: int = 20,
-    offset: int = 0,
+    kind: Annotated[list[str] | None, typer.Option(help="Such as compare or train. Repeatable.")] = None,
+    tag: Annotated[str | None, typer.Option(help="Only jobs with this tag.")] = None,
+    group: Annotated[str | None, typer.Option(help="Only the jobs of the sweep with this id.")] = None,
+    limit: Annotated[int, typer.Option(help="The most jobs to list.")] = 20,
+    offset: Annotated[int, typer.Option(help="Skip this many of the newest.")] = 0,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
@@ -69,7 +69,7 @@ def list_jobs(
         (
             job.id,
             job.kind,
-            " ".join([job.name or "", *_variant(job)]).strip(),
+            job.title.removeprefix(f"{job.kind}: "),
             job.state,
             f"{job.progress:.0%}",
             f"{job.created_at.astimezone():%b %d %H:%M}",
@@ -107,6 +107,8 @@ def sweep(job_id: JobId, url: Url = None, as_json: AsJson = False) -> None:
         print_json({"jobs": jobs, "seeds": seeds.summarize([(job.spec, job.summary) for job in jobs])})
     else:
         print_table(["id", "state", "settings"], [(job.id, job.state, _variant(job)) for job in jobs])
+        if deleted := (jobs[0].group_size or 1) - len(jobs):
+            print(f"Deleted, and left out of the means: {deleted} of {jobs[0].group_size} runs.")
         _print_over_seeds(jobs)
 
 
@@ -133,7 +135,7 @@ def logs(
 
 @app.command("wait")
 def wait_for(job_ids: JobIds, url: Url = None, as_json: AsJson = False) -> None:
-    """Follow jobs to their end. Exits 0 if all succeeded, else 1."""
+    """Follow jobs to their end. Exits as `dcorlab submit` does."""
     client = connect(url)
     _follow(client, [client.job(job_id) for job_id in job_ids], as_json)
 
@@ -155,12 +157,14 @@ def resume(job_ids: JobIds, url: Url = None, as_json: AsJson = False) -> None:
 @app.command()
 def download(
     job_id: JobId,
-    paths: Annotated[list[str] | None, typer.Argument(help="Artifacts to fetch; by default, all.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", show_default="the job's id")] = None,
+    paths: Annotated[list[str] | None, typer.Argument(help="Files to fetch; by default, all.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where they go.", show_default="the job's id")
+    ] = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """Download a job's results and other files."""
+    """Download a job's results and other files. No file of your own is overwritten."""
     from dcorlab.base.errors import InputError
     from dcorlab.cli.display import print_json, progress_bar
 
@@ -177,7 +181,7 @@ def download(
 
 @app.command()
 def delete(job_ids: JobIds, force: Force = False, url: Url = None, as_json: AsJson = False) -> None:
-    """Delete jobs. `dcorlab deleted restore` brings one back until it is pruned."""
+    """Move jobs to the trash. `dcorlab deleted restore` brings one back."""
     from dcorlab.cli.display import print_json
 
     client = connect(url)
@@ -217,7 +221,9 @@ def status(url: Url = None, as_json: AsJson = False) -> None:
 
 
 def _follow(client: "Client", jobs: Sequence["Job"], as_json: bool) -> None:
-    from dcorlab.cli.display import console, notes, print_fields, print_json, progress_bar
+    from dcorlab.cli.display import console, notes, print_json, progress_bar
+    from dcorlab.client import naming
+    from dcorlab.results import plain_text
 
     ended: list[Job] = []
     with progress_bar() as update:
@@ -233,14 +239,15 @@ def _follow(client: "Client", jobs: Sequence["Job"], as_json: bool) -> None:
     for job in ended:
         if not as_json:
             console.print(job.id, job.state, *_variant(job))
-            if job.summary:
-                print_fields(job.summary)
+            if job.state == "succeeded":
+                results = naming.in_results(client.results(job), job.model_names)
+                print(plain_text.answer(results), end="\n\n" if len(ended) > 1 else "\n")
         if job.error:
             notes.print(f"Error: {job.error}")
     if not as_json and ended[0].group and all(job.group == ended[0].group for job in ended):
         _print_over_seeds(ended)
-    if any(job.state != "succeeded" for job in ended):
-        raise typer.Exit(1)
+    all_succeeded = all(job.state == "succeeded" for job in ended)
+    exit_with_outcome([job.summary or {} for job in ended], all_succeeded=all_succeeded)
 
 
 def _variant(job: "Job") -> list[str]:
@@ -248,12 +255,10 @@ def _variant(job: "Job") -> list[str]:
 
 
 def _print_over_seeds(jobs: Sequence["Job"]) -> None:
-    from dcorlab.cli.display import console, print_table
-    from dcorlab.results import seeds, tables
+    from dcorlab.cli.display import print_over_seeds
+    from dcorlab.results import seeds
 
-    if table := seeds.summarize([(job.spec, job.summary) for job in jobs]):
-        console.print(f"\n{table.title}, with 95% intervals")
-        print_table(*tables.shown(table)[:2])
+    print_over_seeds(seeds.summarize([(job.spec, job.summary) for job in jobs]))
 
 
 def _print_states(jobs: Sequence["Job"], as_json: bool) -> None:

@@ -8,22 +8,29 @@ from typing import Annotated
 import typer
 
 from dcorlab.cli.remote import AsJson
-from dcorlab.cli.spec_files import SpecFile
+from dcorlab.cli.spec_files import SpecFile, exit_with_outcome
 from dcorlab.specs.files import read_spec
 
 
 def run(
     spec: SpecFile,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where results go. Run again to resume.")],
+    out: Annotated[
+        Path,
+        typer.Option(
+            metavar="DIR", help="A new or empty folder, or one that dcorlab wrote. Run there again to resume."
+        ),
+    ],
     home: Annotated[
         Path | None, typer.Option(metavar="DIR", envvar="DCORLAB_HOME", help="Holds the cache.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run a job here. Datasets and models may be paths; a sweep gets a folder for each job."""
+    """Run a job here, with no service. Datasets and models may be paths.
+
+    A sweep gets a folder for each job. Exits 1 if a job fails, and 3 if a diff's requirement is not met.
+    """
     from dcorlab.cli import display
     from dcorlab.jobs import local
-    from dcorlab.results import Table, Text, tables
     from dcorlab.specs.sweep import expand
 
     specs = expand(given := read_spec(spec))
@@ -33,32 +40,22 @@ def run(
         local.run(given, out, cache=cache)
         return
     with display.progress_bar() as update:
-        logging.basicConfig(
-            format="%(levelname)s: %(message)s", force=True
-        )  # above the bar, now that it is up
+        # Once the bar is up, so that log lines go above it.
+        logging.basicConfig(format="%(levelname)s: %(message)s", force=True)
         report = local.run(given, out, cache=cache, on_progress=update)
 
-    runs = report.runs if isinstance(report, local.Sweep) else {"": report}
-    for folder, each in runs.items():
-        for said in each.results.values():
-            if isinstance(said, Text):
-                display.notes.print(
-                    f"{folder}{': ' * bool(folder)}{'Warning: ' * (said.level == 'warning')}{said.text}"
-                )
-    if not isinstance(report, local.Sweep):
-        (display.print_json if as_json else display.print_fields)(report.summary)
-        display.notes.print(f"Results are in {out / 'results.json'}")
-        return
-
-    index = report.summary["runs"]
+    runs = list(report.runs.values()) if isinstance(report, local.Sweep) else [report]
     if as_json:
-        display.print_json(index)
+        display.print_json(report.summary["runs"] if isinstance(report, local.Sweep) else report.summary)
+        for warning in dict.fromkeys(warning for each in [report, *runs] for warning in each.warnings):
+            display.notes.print(f"Warning: {warning}")
+    elif isinstance(report, local.Sweep):
+        for folder, each in report.runs.items():
+            print(f"{folder}\n{each}\n")
+        for warning in report.warnings:
+            display.notes.print(f"Warning: {warning}")
+        display.print_over_seeds(report.results.get("seeds"))
     else:
-        for entry in index:
-            display.print_fields({"job": entry["folder"], **(entry["summary"] or {"error": entry["error"]})})
-        if isinstance(over_seeds := report.results.get("seeds"), Table):
-            display.console.print(f"\n{over_seeds.title}, with 95% intervals")
-            display.print_table(*tables.shown(over_seeds)[:2])
-    display.notes.print(f"The summaries are in {out / 'sweep.json'}")
-    if any(entry["error"] for entry in index):
-        raise typer.Exit(1)
+        print(report)
+    display.notes.print(f"The results are in {out}. `dcorlab export` makes figures and tables from them.")
+    exit_with_outcome([each.summary for each in runs], all_succeeded=len(runs) == len(specs))

@@ -23,14 +23,14 @@ DataRoots = Annotated[
         help="Folders under it may be datasets. Repeatable.",
     ),
 ]
-Address = Annotated[str, typer.Option(help="The address to listen on. All but loopback need DCORLAB_TOKEN.")]
+Address = Annotated[
+    str, typer.Option(help="The address to listen on. Any that other machines reach needs DCORLAB_TOKEN.")
+]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
 Dashboard = Annotated[bool, typer.Option(help="Serve the dashboard at /ui.")]
 JobMemory = Annotated[
     str | None,
-    typer.Option(
-        metavar="SIZE", help="The most that a job may take, such as 16GB.", show_default="90% of it"
-    ),
+    typer.Option(metavar="SIZE", help="The most memory for a job, such as 16GB.", show_default="90% of all"),
 ]
 
 
@@ -73,7 +73,7 @@ def worker(
     gpus: Annotated[
         str | None, typer.Option(help="Numbers such as 0,1, or all, or none.", show_default="the first GPU")
     ] = None,
-    only: Annotated[Work | None, typer.Option(help="Take no other jobs.")] = None,
+    only: Annotated[Work | None, typer.Option(help="Take only jobs of this sort.")] = None,
     home: Home = None,
     job_memory: JobMemory = None,
     check: Annotated[
@@ -89,12 +89,12 @@ def worker(
 
 def prune(
     older_than: Annotated[
-        float, typer.Option(metavar="DAYS", min=0, help="Spare what was used or deleted since.")
+        float, typer.Option(metavar="DAYS", min=0, help="Keep what was used or deleted more recently.")
     ] = 7,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say how much would go.")] = False,
     home: Home = None,
 ) -> None:
-    """Free disk: this machine's caches, what killed processes left, and deleted jobs and uploads."""
+    """Free disk space: remove this machine's unused caches, the old trash, and what killed processes left."""
     from dcorlab.cli.display import size
     from dcorlab.service.processes import open_store, read_settings
     from dcorlab.service.store import disk

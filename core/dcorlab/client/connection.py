@@ -1,8 +1,8 @@
 """Requests to the REST API, and its refusals as exceptions."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
@@ -10,7 +10,6 @@ from urllib.parse import quote
 import httpx
 from pydantic import ValidationError
 
-from dcorlab.base.atomic import replacing
 from dcorlab.service.schemas import Dependant, Problem
 from dcorlab.specs.base import FieldError
 
@@ -65,27 +64,40 @@ class Connection:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
-        """`options` are httpx's; `params` that are None are left out."""
-        with self._stream(method, path, **options) as response:
+    def _request(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Mapping[str, Any] | None = None,
+        json: Any = None,
+        content: bytes | Iterator[bytes] | None = None,
+        headers: Mapping[str, str] | None = None,
+        patient: bool = False,
+    ) -> httpx.Response:
+        """`params` that are None are left out. `patient` waits for the answer however long it takes."""
+        request = self._http.build_request(
+            method,
+            path,
+            params={name: value for name, value in (params or {}).items() if value is not None},
+            json=json,
+            content=content,
+            headers=headers,
+            timeout=httpx.Timeout(self._http.timeout.connect, read=None) if patient else self._http.timeout,
+        )
+        with self._answer(request) as response:
             response.read()
         return response
 
-    def _save(self, path: str, file: Path, **options: Any) -> Path:
-        """Stream a response to `file`, which appears only once it is whole."""
-        with (
-            self._stream("GET", path, **options) as response,
-            replacing(file) as part,
-            part.open("wb") as out,
-        ):
+    def _save(self, path: str, file: Path) -> None:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with self._answer(self._http.build_request("GET", path)) as response, file.open("wb") as out:
             out.writelines(response.iter_bytes())
-        return file
 
     @contextmanager
-    def _stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
-        params = {name: value for name, value in options.pop("params", {}).items() if value is not None}
+    def _answer(self, request: httpx.Request) -> Iterator[httpx.Response]:
         try:
-            with self._http.stream(method, path, params=params, **options) as response:
+            with closing(self._http.send(request, stream=True)) as response:
                 if not response.is_success:
                     raise self._refusal(response)
                 yield response

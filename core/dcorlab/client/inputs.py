@@ -4,9 +4,8 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, Any
-
-import httpx
 
 from dcorlab.client.connection import Connection, segment
 from dcorlab.service.input_schemas import Dataset, DatasetEntry, EmbeddingsEntry, Sample, WeightsEntry
@@ -16,9 +15,6 @@ Options = ReadOptions | Mapping[str, Any] | None
 File = str | os.PathLike[str] | IO[bytes]
 UploadProgress = Callable[[int, int], None]  # bytes sent, bytes in all
 
-# The server answers once it has read the images, however many there are.
-_PATIENT = httpx.Timeout(60, read=None)
-
 
 class InputMethods(Connection):
     def datasets(self) -> list[DatasetEntry]:
@@ -26,9 +22,7 @@ class InputMethods(Connection):
 
     def dataset(self, name: str) -> Dataset:
         """Counts, splits, label columns and warnings, as the files are now."""
-        return Dataset.model_validate(
-            self._request("GET", f"/datasets/{segment(name)}", timeout=_PATIENT).json()
-        )
+        return Dataset.model_validate(self._request("GET", f"/datasets/{segment(name)}", patient=True).json())
 
     def dataset_samples(
         self, name: str, count: int = 24, seed: int = 0, column: str | None = None, label: str | None = None
@@ -53,7 +47,7 @@ class InputMethods(Connection):
     def register_dataset(self, name: str, path: str | os.PathLike[str], options: Options = None) -> Dataset:
         """Name a folder or a table under one of the server's data roots. Nothing is copied."""
         body = {"name": name, "path": os.fspath(path), "options": _given(options)}
-        return Dataset.model_validate(self._request("POST", "/datasets", json=body, timeout=_PATIENT).json())
+        return Dataset.model_validate(self._request("POST", "/datasets", json=body, patient=True).json())
 
     def upload_dataset(
         self,
@@ -86,11 +80,19 @@ class InputMethods(Connection):
         on_progress: UploadProgress | None = None,
         options: Options = None,
     ) -> EmbeddingsEntry:
-        """The suffix of `filename`, or else of the file's own name, gives the format."""
-        params = {"filename": filename or _file_name(file, name), **_given(options)}
-        return EmbeddingsEntry.model_validate(
-            self._upload(f"/embeddings/{segment(name)}", file, params, on_progress)
-        )
+        """The suffix of `filename`, or else of the file's own name, gives the format.
+
+        The server loads no pickles, so a `.pt` file is read here, with `weights_only`, and sent as `.npz`.
+        """
+        from dcorlab.data.embeddings import without_pickles
+
+        with TemporaryDirectory() as scratch:
+            if isinstance(file, str | os.PathLike):
+                file = without_pickles(given := Path(file).expanduser(), Path(scratch))
+                filename = filename if file == given else None
+            params = {"filename": filename or _file_name(file, name), **_given(options)}
+            entry = self._upload(f"/embeddings/{segment(name)}", file, params, on_progress)
+        return EmbeddingsEntry.model_validate(entry)
 
     def reread_embeddings(self, name: str, options: Options) -> EmbeddingsEntry:
         """Replace the reading options. If the file cannot be read with them, the earlier ones stay."""
@@ -118,7 +120,7 @@ class InputMethods(Connection):
         return self._request("GET", "/limits").json()
 
     def _reread(self, path: str, options: Options) -> Any:
-        return self._request("PATCH", path, json={"options": _given(options)}, timeout=_PATIENT).json()
+        return self._request("PATCH", path, json={"options": _given(options)}, patient=True).json()
 
     def _upload(
         self, path: str, file: File, params: dict[str, Any], on_progress: UploadProgress | None
@@ -135,7 +137,7 @@ class InputMethods(Connection):
             headers = {"Content-Length": str(size), "Content-Type": "application/octet-stream"}
             content = _blocks(source, size, on_progress)
             return self._request(
-                "PUT", path, params=params, content=content, headers=headers, timeout=_PATIENT
+                "PUT", path, params=params, content=content, headers=headers, patient=True
             ).json()
 
 

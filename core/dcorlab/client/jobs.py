@@ -27,14 +27,13 @@ class JobMethods(Connection):
     def submit(self, spec: Spec | Mapping[str, Any], *, idempotency_key: str | None = None) -> Job:
         """Queue a job. A sweep queues several and returns the first; `group` lists them all."""
         headers = {**_JSON, "Idempotency-Key": idempotency_key or uuid.uuid4().hex}
-        request: dict[str, Any] = {"content": to_json(spec), "headers": headers}
+        send = partial(self._request, "POST", "/jobs", content=to_json(spec), headers=headers)
         try:
-            response = self._request("POST", "/jobs", **request)
+            response = send()
         except ApiError as error:
             if not error.temporary:
                 raise
-            # The key makes this safe even if only the answer was lost.
-            response = self._request("POST", "/jobs", **request)
+            response = send()  # the key makes this safe even if only the answer was lost
         return Job.model_validate_json(response.content)
 
     def validate(self, spec: Spec | Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -173,8 +172,8 @@ class JobMethods(Connection):
                 self._save(_artifact_path(job, path), out.draft / path)
             return out.replace_result() if not paths and "results.json" in wanted else out.add()
 
-    def _job(self, method: str, path: str, **options: Any) -> Job:
-        return Job.model_validate_json(self._request(method, path, **options).content)
+    def _job(self, method: str, path: str, json: Any = None) -> Job:
+        return Job.model_validate_json(self._request(method, path, json=json).content)
 
 
 def _id(job: Job | str) -> str:

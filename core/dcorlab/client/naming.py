@@ -7,27 +7,13 @@ from typing import Any
 
 from dcorlab.client import Client
 from dcorlab.results import RESULTS, Curves, Result, Series, wording
-from dcorlab.service import titles
-from dcorlab.service.schemas import Job
 
 _ARTIFACT_FIELDS = ("path", "plain", "index", "distances")
-
-
-def title(job: Job, named: Mapping[str, str]) -> str:
-    return job.title
-
-
-def subject(job: Job, named: Mapping[str, str]) -> str:
-    return titles.subject(job.spec, job.variant, job.model_names)
 
 
 def of_trained_models(client: Client) -> dict[str, str]:
     """A distinct name for each job whose id names a model, newest first."""
     return {model.id: model.title for model in client.models().trained}
-
-
-def used_by(job: Job, named: Mapping[str, str]) -> dict[str, str]:
-    return job.model_names
 
 
 def in_results(results: dict[str, Result], named: Mapping[str, str]) -> dict[str, Result]:

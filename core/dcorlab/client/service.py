@@ -17,7 +17,7 @@ class ServiceMethods(Connection):
 
     def layers(self, model: str) -> list[str]:
         """The usual choices for a spec's `layers`; empty if the server cannot tell."""
-        return self._request("GET", "/models/layers", params={"model": model}, timeout=None).json()
+        return self._request("GET", "/models/layers", params={"model": model}, patient=True).json()
 
     def workers(self) -> list[Worker]:
         return [Worker.model_validate(worker) for worker in self._request("GET", "/workers").json()]
@@ -36,4 +36,4 @@ class ServiceMethods(Connection):
 
     def purge(self, deleted_id: str, *, force: bool = False) -> None:
         """Remove something deleted for good, with its files. `force` cancels the jobs that need it."""
-        self._request("DELETE", f"/deleted/{segment(deleted_id)}", params={"force": force}, timeout=None)
+        self._request("DELETE", f"/deleted/{segment(deleted_id)}", params={"force": force}, patient=True)

@@ -27,6 +27,8 @@ from dcorlab.specs.kinds import KINDS
 from dcorlab.stats import kernel_notices
 from dcorlab.training.distributed import is_main_rank, launched_processes, process_group
 
+_RECORDED_PACKAGES = ["torch", "torchvision", "numpy", "pillow", "datasets"]
+_RECORDED_PACKAGES += ["timm", "transformers", "sentence-transformers", "peft"]
 _MEMORY_SETTINGS = ("batch_size", "image_size", "samples", "predictor_hidden")
 
 
@@ -114,7 +116,7 @@ def _choose_device(spec: Spec) -> torch.device:
 
 
 def _environment(device: torch.device) -> dict[str, Any]:
-    versions = installed_versions("torch", "torchvision", "timm", "transformers", "numpy", "pillow")
+    versions = installed_versions(*_RECORDED_PACKAGES)
     return {
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         "processes": launched_processes(),

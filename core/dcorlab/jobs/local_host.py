@@ -12,8 +12,9 @@ from safetensors import SafetensorError, safe_open
 from dcorlab.base.atomic import replacing
 from dcorlab.base.folders import CHECKPOINTS
 from dcorlab.data.weights_file import WeightsFile
+from dcorlab.models.names import model_folder
 from dcorlab.specs.base import COMPONENTS, ENCODER
-from dcorlab.specs.reading import NO_OPTIONS, ReadOptions, split_options
+from dcorlab.specs.reading import ReadOptions, split_options
 
 METRICS = "metrics.jsonl"
 
@@ -55,19 +56,19 @@ class LocalHost:
         return path if path.exists() else None
 
     def find_options(self, type: str, name: str) -> ReadOptions:
-        return NO_OPTIONS if Path(name).expanduser().exists() else split_options(name)[1]
+        return split_options(name)[1]
 
     def find_parts(self) -> list[Path | str]:
         return []
 
     def find_weights(self, name: str) -> WeightsFile | None:
         """`ARCHITECTURE=FILE`, a `save_pretrained` folder, a training run's folder, or its encoder file."""
+        if found := model_folder(name):
+            return WeightsFile(*found)
         architecture, _, file = name.partition("=")
         if file and Path(file).expanduser().is_file():
             return WeightsFile(Path(file).expanduser(), architecture)
         path = Path(name).expanduser()
-        if (path / "config.json").is_file():
-            return WeightsFile(path)
         path = path / ENCODER if path.is_dir() else path
         return WeightsFile(path) if _names_its_architecture(path) else None
 
@@ -87,9 +88,9 @@ class LocalHost:
 
 
 def path_of(name: str) -> Path:
-    """A file's own name may hold a question mark, so that comes before reading it as options."""
+    """Without its reading options, or a model's prompt."""
     whole = Path(name).expanduser()
-    return whole if whole.exists() else Path(split_options(name)[0]).expanduser()
+    return whole if whole.exists() else Path(split_options(name.partition("?prompt=")[0])[0]).expanduser()
 
 
 def _names_its_architecture(path: Path) -> bool:

@@ -110,12 +110,11 @@ def _statuses(entry: Path) -> Iterator[os.stat_result]:
 
 
 def _last_used(entry: Path) -> float:
-    """A folder that is being filled may hold no file yet. Its own access time is ours, from listing it."""
-    try:
-        made = entry.lstat().st_mtime
-    except FileNotFoundError:
-        return math.inf
-    return max([made, *(max(status.st_atime, status.st_mtime) for status in _statuses(entry))])
+    if times := [max(status.st_atime, status.st_mtime) for status in _statuses(entry)]:
+        return max(times)
+    with suppress(FileNotFoundError):
+        return entry.lstat().st_mtime  # a folder that is about to be filled
+    return math.inf
 
 
 def _delete(entry: Path) -> None:

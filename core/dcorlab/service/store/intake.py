@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.archives import unpack
-from dcorlab.data.embeddings import read_embeddings
+from dcorlab.data.embeddings import Embeddings, read_embeddings
 from dcorlab.data.files import is_within
 from dcorlab.data.folders import read_folder
 from dcorlab.data.limits import current_limits
@@ -56,6 +56,11 @@ def read_dataset(
     if now != entry and (options != entry.options or inputs.find(store, "dataset", entry.name) == entry):
         inputs.save_details(store, now)
     return now, samples
+
+
+def open_embeddings(store: Store, entry: Input) -> Embeddings:
+    file = inputs.fetch(store, entry)
+    return read_embeddings(file, entry.name, options=entry.options, scratch_dir=store.settings.cache_dir)
 
 
 def reread_embeddings(store: Store, name: str, options: ReadOptions) -> EmbeddingsEntry:
