@@ -96,7 +96,9 @@ class Admission:
 
     def _name_unpaired_rows(self, samples: Samples | None, files: list[EmbeddingsEntry]) -> None:
         """The stored counts show that rows are missing. Only the files can say which."""
-        rows = len(samples) if samples is not None else files[0].rows if files else 0
+        if samples is None and not (files and files[0].has_ids):
+            return
+        rows = len(samples) if samples is not None else files[0].rows
         if odd := next((file for file in files if file.has_ids and file.rows != rows), None):
             with blaming("models"):
                 named = [odd] if samples is not None else [files[0], odd]

@@ -59,6 +59,7 @@ def list_jobs(
 ) -> None:
     """List jobs, newest first."""
     from dcorlab.cli.display import notes, print_json, print_table
+    from dcorlab.service.titles import subject
 
     filters: dict[str, Any] = {"search": search, "state": state, "kind": kind, "tag": tag, "group": group}
     page = connect(url).jobs(**filters, limit=limit, offset=offset)
@@ -69,7 +70,12 @@ def list_jobs(
         (
             job.id,
             job.kind,
-            job.title.removeprefix(f"{job.kind}: "),
+            " ".join(
+                [
+                    subject(job.spec, job.variant, job.model_names).removeprefix(f"{job.kind}: "),
+                    *_variant(job),
+                ]
+            ),
             job.state,
             f"{job.progress:.0%}",
             f"{job.created_at.astimezone():%b %d %H:%M}",

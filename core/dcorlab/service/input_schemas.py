@@ -47,6 +47,7 @@ class Dataset(DatasetEntry):
     splits: dict[str, int] = Field(default_factory=dict, description="Samples in `train` and in `held_out`.")
     split_source: str | None = None
     labels: dict[str, LabelCounts] = Field(default_factory=dict, description="The first is the default.")
+    label_columns: list[str] = Field([], description="Columns that a spec's `label` may name, numbers too.")
     group_columns: list[str] = Field([], description="Columns that a spec's `groups` may name.")
     facts: dict[str, str] = Field({}, description="What was read.")
     unreadable: int = Field(0, description="Samples that were left out; `warnings` names them.")

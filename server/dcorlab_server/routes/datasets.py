@@ -158,6 +158,7 @@ def _describe(name: str, entry: Input | None, images: Samples | None) -> Dataset
         images=len(images),
         modalities=list(images.modalities),
         facts=images.facts,
+        label_columns=[*images.labels, *images.quantities, *images.unsettled],
         group_columns=[*images.other_columns, *images.labels],
         layout=images.layout,
         splits={"train": len(images) - held_out, "held_out": held_out},

@@ -91,11 +91,15 @@ def dependants(connection: Connection, input_id: str, limit: int | None = None) 
 def refuse_if_needed(connection: Connection, input_id: str, name: str) -> None:
     if not (needing := dependants(connection, input_id, _MOST_LISTED)):
         return
-    named = ", ".join(f"{job.id} ({job.title})" for job in needing[:_MOST_NAMED])
-    named += " and others" * (len(needing) > _MOST_NAMED)
-    need = f"Job {named} needs" if len(needing) == 1 else f"Jobs {named} need"
+    first, others = needing[:_MOST_NAMED], " and others" * (len(needing) > _MOST_NAMED)
+    need = (
+        f"Job {first[0].id} needs"
+        if len(first) == 1
+        else f"Jobs {', '.join(job.id for job in first)}{others} need"
+    )
     raise InUseError(
-        f"{need} {name!r} in order to finish or resume. Wait, delete what needs it, or force the deletion.",
+        f"{need} {name!r} in order to finish or resume ({'; '.join(job.title for job in first)}). "
+        "Wait, delete what needs it, or force the deletion.",
         needing,
     )
 
