@@ -2,11 +2,13 @@ import json
 
 import pytest
 import typer
+from scipy import stats
 from typer.testing import CliRunner
 
 from dcorlab.base.errors import InputError
 from dcorlab.cli import reproduce as command
 from dcorlab.reproduce import STUDIES, reproduce
+from dcorlab.reproduce.tables import paper_tables
 from dcorlab.specs.kinds import parse_spec
 from tests.training.conftest import drawn_folder  # noqa: F401
 from tests.training.test_resume import Killed, kill_at
@@ -43,7 +45,8 @@ def test_a_stopped_table_resumes_and_holds_its_runs_figures(drawn_folder, job_ca
         [sum(kept) / 2, min(kept), max(kept)]
     )
     assert (
-        "| published: DC on features | – | 87.6 | 74.8 | 72.8 |" in (tmp_path / "robustness.md").read_text()
+        "| published: penalty on features | – | 87.6 | 74.8 | 72.8 |"
+        in (tmp_path / "robustness.md").read_text()
     )
     assert r"\toprule" in (tmp_path / "robustness.tex").read_text()
     assert (tmp_path / "robustness.pdf").read_bytes().startswith(b"%PDF")
@@ -73,6 +76,26 @@ def test_every_row_finds_its_figures(name, size, changes, drawn_folder, job_cach
     ours = table.to_frame().dropna(subset="seeds")
     assert len(ours) == len(STUDIES[name].plans[size].rows)
     assert ours["shape %"].notna().all() if size == "small" else ours["trained classifier %"].notna().iloc[-1]
+
+
+def test_chosen_runs_are_averaged_over_seeds_alone_and_backbones_stand_beside_backbones():
+    def run(color, figures=None, **fields):
+        spec = parse_spec({"kind": "train", "dataset": "shapes4", **fields})
+        summary = {"method": spec.method, "label": "shape", "knn": {"shape": 1.0, "color": color}}
+        return spec.model_dump(), {**summary, "mean_dcor_sq": 0.3, "embedding_norm": 2.0, **(figures or {})}
+
+    colors = [0.5, 0.52, 0.57]
+    runs = [run(color, seed=seed) for seed, color in enumerate(colors)]
+    runs += [run(0.9, margin=0.8), run(0.2, {"backbone_mean_dcor_sq": 0.7}, game="raw", projection_dim=8)]
+    results = paper_tables(runs)
+    table = results["table_4"]
+    assert set(results) == {"figure_4", "table_1", "table_4"} and table.column("seeds") == [3, 1, 1]
+    mean, *others = table.column("color %")
+    interval = stats.ttest_1samp(colors, 0).confidence_interval()
+    assert (mean.low, mean.high, *others) == pytest.approx((100 * interval.low, 100 * interval.high, 90, 20))
+    assert table.column("mean dCor²")[1:] == [0.3, 0.7]
+    accuracy = results["figure_4"].series[0]
+    assert (accuracy.x, accuracy.y) == ([0.4, 0.8], pytest.approx([0.53, 0.9]))
 
 
 def test_the_command_lists_the_tables_and_names_what_is_missing(tmp_path):

@@ -34,6 +34,7 @@ def reproduce(
     """Run one of the papers' tables with its controls and seeds, and write ours beside theirs."""
     from dcorlab import reproduce as library
     from dcorlab.cli import display
+    from dcorlab.reproduce.tables import as_text
 
     if name is None:
         rows = [
@@ -55,6 +56,6 @@ def reproduce(
             cache=home.expanduser() / "cache" if home else None,
             on_progress=update,
         )
-    shown = library.as_text(table)
+    shown = as_text(table)
     display.print_table(shown.columns, shown.rows)
     display.notes.print(f"The table is in {out / name}.md, .tex and .csv, and its figure in .pdf and .png")

@@ -9,13 +9,11 @@ from typing import Any
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.catalogue import BUILT_IN
 from dcorlab.reproduce import _game_paper, _zhen_paper
-from dcorlab.reproduce._table import as_figure, as_markdown, as_table, as_text
-from dcorlab.reproduce.study import Run, Size
+from dcorlab.reproduce.study import SeededRun, Size
+from dcorlab.reproduce.tables import as_figure, as_markdown, as_text, study_table, with_backbone_figures
 from dcorlab.results import Table
 from dcorlab.specs.base import Spec
 from dcorlab.specs.kinds import parse_spec
-
-__all__ = ["STUDIES", "as_text", "reproduce"]
 
 STUDIES = _game_paper.STUDIES | _zhen_paper.STUDIES
 
@@ -76,7 +74,7 @@ def reproduce(
         raise InputError(f"{folder} holds no finished run of {name!r} with these settings.")
 
     finished = {each: [found for seed in range(seeds) if (found := summaries[each, seed])] for each in runs}
-    table = as_table(
+    table = study_table(
         study, size, finished, Path(fields["dataset"]).name if "dataset" in fields else plan.data
     )
     (folder / f"{name}.md").write_text(as_markdown(as_text(table)), encoding="utf-8")
@@ -94,7 +92,7 @@ def _folder(out: Path, run: str, seed: int) -> Path:
     return out / "runs" / run / f"seed-{seed}"
 
 
-def _spec(run: Run, seed: int, fields: Mapping[str, Any], out: Path) -> Spec:
+def _spec(run: SeededRun, seed: int, fields: Mapping[str, Any], out: Path) -> Spec:
     start = {"model": str(_folder(out, run.model_from.name, seed))} if run.model_from else {}
     return parse_spec({**run.spec, **fields, **start, "seed": seed})
 
@@ -103,6 +101,7 @@ def _summary(spec: Spec, folder: Path) -> dict[str, Any] | None:
     """The summary of `spec`, if it has run to its end in `folder`. The provenance is written last."""
     try:
         ran = json.loads((folder / "provenance.json").read_bytes()).get("spec")
-        return json.loads((folder / "summary.json").read_bytes()) if ran and parse_spec(ran) == spec else None
+        summary = json.loads((folder / "summary.json").read_bytes())
+        return with_backbone_figures(ran, summary) if ran and parse_spec(ran) == spec else None
     except (FileNotFoundError, json.JSONDecodeError):
         return None

@@ -1,21 +1,22 @@
-"""The tables of the paper on the dependence game."""
+"""The tables of De Plaen et al., on adversarial dependence minimization."""
 
 from collections.abc import Mapping
 
-from dcorlab.reproduce.study import FACTORS, GPU_DAYS, GPU_HOURS, Plan, Row, Run, Study, preset_run
+from dcorlab.reproduce.study import FACTORS, Plan, Row, SeededRun, Study, preset_run
+from dcorlab.specs.presets import GPU_DAYS, GPU_HOURS
 
-_GAME = "Minimizing Dependence between Embedding Dimensions with Adversarial Networks"
+_PAPER = "De Plaen et al., in an earlier manuscript of Adversarial Dependence Minimization"
 _KNN = {f"{factor} %": ("knn", factor) for factor in FACTORS}
-_MEAN_R2 = {"mean R²": ("mean_dcor_sq",)}
+BACKBONE_DCOR = {"mean dCor²": ("backbone_mean_dcor_sq",)}
 
 
-def _trained(runs: Mapping[str, Run]) -> list[Row]:
+def _trained(runs: Mapping[str, SeededRun]) -> list[Row]:
     """A row for each run, under one for the untrained network of the last."""
     return [Row("untrained", [*runs.values()][-1], "untrained"), *(Row(*named) for named in runs.items())]
 
 
 def _on_clevr(*values: float) -> dict[str, float]:
-    return dict(zip([*_KNN, *_MEAN_R2], values, strict=False))
+    return dict(zip([*_KNN, *BACKBONE_DCOR], values, strict=False))
 
 
 _CIFAR_VIEWS = Plan(
@@ -25,10 +26,10 @@ _CIFAR_VIEWS = Plan(
         {
             "SimCLR": preset_run("cifar10-simclr-tuned"),
             "VICReg": preset_run("cifar10-vicreg-tuned"),
-            "game (the paper's loss)": preset_run(
+            "adversarial (the paper's)": preset_run(
                 "cifar10-self-supervised-tuned", "standardized", game="standardized", task_weight=1.0
             ),
-            "game, −log (our variant)": preset_run("cifar10-self-supervised-tuned"),
+            "adversarial, −log (our variant)": preset_run("cifar10-self-supervised-tuned"),
         }
     ),
 )
@@ -37,10 +38,13 @@ _SHAPES_CLASSIFIER = preset_run("shapes4-adversarial-tuned")
 
 STUDIES = {
     "classifier": Study(
-        "kNN accuracy of a classifier of shape, with and without the game",
-        f"{_GAME}, Table 1, on Clevr-4",
-        _KNN | _MEAN_R2,
-        {"baseline": _on_clevr(100, 25.0, 16.4, 36.1, 0.409), "game": _on_clevr(100, 83.7, 100, 39.6, 0.067)},
+        "kNN accuracy of a classifier of shape, with and without the adversarial loss",
+        f"{_PAPER}, Table 1, on Clevr-4",
+        _KNN | BACKBONE_DCOR,
+        {
+            "baseline": _on_clevr(100, 25.0, 16.4, 36.1, 0.409),
+            "adversarial": _on_clevr(100, 83.7, 100, 39.6, 0.067),
+        },
         {
             "small": Plan(
                 "shapes4",
@@ -48,27 +52,34 @@ STUDIES = {
                 [
                     Row("untrained", _SHAPES_CLASSIFIER, "untrained"),
                     Row("baseline", preset_run("shapes4-baseline")),
-                    Row("game (the paper's)", preset_run("shapes4-adversarial")),
+                    Row("adversarial (the paper's)", preset_run("shapes4-adversarial")),
                     Row("baseline on our variant's views", _SHAPES_CLASSIFIER, "control"),
-                    Row("game, −log with invariance (our variant)", _SHAPES_CLASSIFIER),
+                    Row("adversarial, −log with invariance (our variant)", _SHAPES_CLASSIFIER),
                 ],
             ),
             "full": Plan(
                 "Clevr-4",
                 GPU_HOURS,
                 _trained(
-                    {"baseline": preset_run("clevr4-baseline"), "game": preset_run("clevr4-adversarial")}
+                    {
+                        "baseline": preset_run("clevr4-baseline"),
+                        "adversarial": preset_run("clevr4-adversarial"),
+                    }
                 ),
             ),
         },
     ),
     "convergence": Study(
-        "Dependence that the pure game leaves",
-        f"{_GAME}, Figure 3, on TinyImageNet",
-        {"error": ("reconstruction_error",), "mean |Pearson|": ("mean_abs_pearson",)} | _MEAN_R2,
+        "Dependence that the adversarial loss alone leaves",
+        f"{_PAPER}, Figure 3, on TinyImageNet",
         {
-            "linear predictors": {"mean |Pearson|": 0.0107, "mean R²": 0.00291},
-            "two-layer predictors": {"mean |Pearson|": 0.0088, "mean R²": 0.00057},
+            "error": ("reconstruction_error",),
+            "mean |Pearson|": ("mean_abs_pearson",),
+            "mean dCor²": ("mean_dcor_sq",),
+        },
+        {
+            "linear predictors": {"mean |Pearson|": 0.0107, "mean dCor²": 0.00291},
+            "two-layer predictors": {"mean |Pearson|": 0.0088, "mean dCor²": 0.00057},
         },
         {
             size: Plan(
@@ -88,10 +99,10 @@ STUDIES = {
         },
     ),
     "losses": Study(
-        "kNN accuracy of a classifier under each loss of the game",
-        f"{_GAME}, Table 4, on Clevr-4",
-        _KNN | _MEAN_R2 | {"norm": ("embedding_norm",)},
-        {"margin": _on_clevr(100, 83.7, 100, 39.6, 0.067) | {"norm": 56.1}, "neither": {"norm": 584.4}},
+        "kNN accuracy of a classifier under each adversarial loss",
+        f"{_PAPER}, Table 4, on Clevr-4",
+        _KNN | BACKBONE_DCOR | {"norm": ("embedding_norm",)},
+        {"margin": _on_clevr(100, 83.7, 100, 39.6, 0.067) | {"norm": 56.1}, "raw": {"norm": 584.4}},
         {
             size: Plan(
                 data,
@@ -99,7 +110,7 @@ STUDIES = {
                 _trained(
                     {
                         "standardized": preset_run(f"{stem}-standardized"),
-                        "neither": preset_run(f"{stem}-raw"),
+                        "raw": preset_run(f"{stem}-raw"),
                         "margin": preset_run(f"{stem}-adversarial"),
                     }
                 ),
@@ -112,12 +123,12 @@ STUDIES = {
     ),
     "self-supervised": Study(
         "kNN accuracy of self-supervised methods",
-        f"{_GAME}, Table 2, on Clevr-4",
+        f"{_PAPER}, Table 2, on Clevr-4",
         {"CIFAR-10 %": ("knn", "class"), "dead dimensions": ("dead_dimensions",)} | _KNN,
         {
             "SimCLR": _on_clevr(58.8, 50.3, 91.6, 28.4),
             "VICReg": _on_clevr(93.1, 89.2, 99.5, 27.5),
-            "game": _on_clevr(93.8, 88.5, 100, 30.6),
+            "adversarial": _on_clevr(93.8, 88.5, 100, 30.6),
         },
         {
             "small": _CIFAR_VIEWS,
@@ -128,7 +139,7 @@ STUDIES = {
                     {
                         "SimCLR": preset_run("clevr4-simclr"),
                         "VICReg": preset_run("clevr4-vicreg"),
-                        "game": preset_run("clevr4-self-supervised"),
+                        "adversarial": preset_run("clevr4-self-supervised"),
                     }
                 ),
             ),
@@ -136,11 +147,11 @@ STUDIES = {
     ),
     "linear-evaluation": Study(
         "Linear evaluation of self-supervised methods",
-        f"{_GAME}, Table 3, on ImageNet",
+        f"{_PAPER}, Table 3, on ImageNet",
         {"linear probe %": ("linear_probe", "class"), "trained classifier %": ("accuracy",)},
         {
             name: {"trained classifier %": value}
-            for name, value in (("SimCLR", 69.3), ("VICReg", 73.2), ("game", 60.6))
+            for name, value in (("SimCLR", 69.3), ("VICReg", 73.2), ("adversarial", 60.6))
         },
         {
             "small": _CIFAR_VIEWS,
@@ -149,7 +160,10 @@ STUDIES = {
                 GPU_DAYS,
                 [
                     Row("untrained", preset_run("imagenet-self-supervised"), "untrained"),
-                    Row("game", Run(_LINEAR.name, _LINEAR.spec, preset_run("imagenet-self-supervised"))),
+                    Row(
+                        "adversarial",
+                        SeededRun(_LINEAR.name, _LINEAR.spec, preset_run("imagenet-self-supervised")),
+                    ),
                 ],
             ),
         },

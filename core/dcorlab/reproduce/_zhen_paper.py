@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from dcorlab.reproduce.study import FACTORS, GPU_DAYS, GPU_HOURS, Plan, Row, Run, Study, preset_run
+from dcorlab.reproduce.study import FACTORS, Plan, Row, SeededRun, Study, preset_run
+from dcorlab.specs.presets import GPU_DAYS, GPU_HOURS
 
 _ZHEN = "Zhen et al. (ECCV 2022)"
 _RESPONSES = {"dcor_on": "responses", "dcor_weight": 1.0, "adversarial_control": True}
 _FEATURES = {"dcor_on": "features", "adversarial_control": False}
 _EDITS, _TUNED_EDITS = (preset_run(f"shapes4-disentangle{end}", kind="disentangle") for end in ("", "-tuned"))
 _EDITS_ALONE = preset_run("shapes4-disentangle-tuned", "no-dc", "disentangle", dcor_weight=0.0)
-_FACES = Run(
+_FACES = SeededRun(
     "ffhq",
     {
         "kind": "disentangle",
@@ -29,12 +30,12 @@ _FACES = Run(
 )
 
 
-def _ensembles(papers: Run, ours: Run) -> list[Row]:
+def _ensembles(papers: SeededRun, ours: SeededRun) -> list[Row]:
     return [
         Row("untrained, linear probe", ours, "untrained"),
         Row("control", ours, "baseline"),
-        Row("DC on features (the paper's)", papers),
-        Row("DC on responses (our variant)", ours),
+        Row("penalty on features (the paper's)", papers),
+        Row("penalty on responses (our variant)", ours),
         Row("ensemble adversarial training", ours, "adversarial"),
     ]
 
@@ -49,7 +50,9 @@ def _against_resnet18(**fields: Any) -> list[Row]:
     return [
         Row(
             name,
-            Run(f"{fields['dataset']}-{name.split()[0]}", {**spec, "models": [model, "resnet18.a1_in1k"]}),
+            SeededRun(
+                f"{fields['dataset']}-{name.split()[0]}", {**spec, "models": [model, "resnet18.a1_in1k"]}
+            ),
         )
         for name, model in models.items()
     ]
@@ -63,11 +66,11 @@ STUDIES = {
             "clean %": ("clean_accuracy",),
             **{f"{name} %": ("transferred_accuracy", name) for name in ("FGM 0.03", "PGD 0.03")},
             "direct PGD 0.03 %": ("direct_accuracy", "PGD 0.03"),
-            "R²": ("dcor_sq",),
+            "dCor²": ("dcor_sq",),
         },
         {
             "control": {"clean %": 89.14, "FGM 0.03 %": 72.10, "PGD 0.03 %": 66.34},
-            "DC on features": {"clean %": 87.61, "FGM 0.03 %": 74.76, "PGD 0.03 %": 72.85},
+            "penalty on features": {"clean %": 87.61, "FGM 0.03 %": 74.76, "PGD 0.03 %": 72.85},
         },
         {
             "small": Plan(
@@ -93,11 +96,11 @@ STUDIES = {
         },
     ),
     "disentanglement": Study(
-        "Edits that a separate judge sees, and the residual's largest R² with an attribute",
+        "Edits that a separate classifier sees, and the residual's largest dCor² with an attribute",
         f"{_ZHEN}, Table 2 of the supplement, on FFHQ",
         {f"{factor} %": ("edit_accuracy", factor) for factor in FACTORS}
-        | {"R²": ("residual_dcor_sq",), "pixel error": ("reconstruction_l1",)},
-        {"DC": {"R²": 0.0329}},
+        | {"dCor²": ("residual_dcor_sq",), "pixel error": ("reconstruction_l1",)},
+        {"penalty": {"dCor²": 0.0329}},
         {
             "small": Plan(
                 "shapes4",
@@ -105,10 +108,10 @@ STUDIES = {
                 [
                     Row("untrained", _TUNED_EDITS, "untrained"),
                     Row("control", _EDITS, "baseline"),
-                    Row("DC (the paper's)", _EDITS),
+                    Row("penalty (the paper's)", _EDITS),
                     Row("control of our variant", _TUNED_EDITS, "baseline"),
-                    Row("edit loss, no DC", _EDITS_ALONE),
-                    Row("edit loss and DC (our variant)", _TUNED_EDITS),
+                    Row("edit loss, no penalty", _EDITS_ALONE),
+                    Row("edit loss and penalty (our variant)", _TUNED_EDITS),
                 ],
             ),
             "full": Plan(
@@ -117,28 +120,33 @@ STUDIES = {
                 [
                     Row("untrained", _FACES, "untrained"),
                     Row("control", _FACES, "baseline"),
-                    Row("DC", _FACES),
+                    Row("penalty", _FACES),
                 ],
             ),
         },
     ),
     "information": Study(
-        "R² of a model with the labels, alone and given a pretrained ResNet-18",
+        "dCor² of a model with the labels, alone and with a pretrained ResNet-18 removed",
         f"{_ZHEN}, on ImageNet",
         {
             "model": ("x",),
             "ResNet-18": ("y",),
-            "model given it": ("x_given_y",),
-            "it given model": ("y_given_x",),
+            "model, ResNet-18 removed": ("x_given_y",),
+            "ResNet-18, model removed": ("y_given_x",),
         },
         {
             "ResNet-50": {
                 "model": 0.036,
                 "ResNet-18": 0.025,
-                "model given it": 0.027,
-                "it given model": 0.008,
+                "model, ResNet-18 removed": 0.027,
+                "ResNet-18, model removed": 0.008,
             },
-            "ViT-B": {"model": 0.042, "ResNet-18": 0.025, "model given it": 0.035, "it given model": 0.007},
+            "ViT-B": {
+                "model": 0.042,
+                "ResNet-18": 0.025,
+                "model, ResNet-18 removed": 0.035,
+                "ResNet-18, model removed": 0.007,
+            },
         },
         {
             "small": Plan(

@@ -5,24 +5,25 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 Size = Literal["small", "full"]
+# Each column's keys in a summary. A column whose name ends in % holds shares, shown in percent.
+Columns = Mapping[str, tuple[str, ...]]
 
 FACTORS = ("shape", "texture", "color", "count")
-GPU_HOURS, GPU_DAYS = "hours on a GPU", "days on several GPUs"
 
 
 @dataclass(frozen=True)
-class Run:
+class SeededRun:
     """A job, repeated for each seed. With `model_from`, it starts from that run's encoder."""
 
     name: str
     spec: Mapping[str, Any]
-    model_from: "Run | None" = None
+    model_from: "SeededRun | None" = None
 
 
 @dataclass(frozen=True)
 class Row:
     name: str
-    run: Run
+    run: SeededRun
     part: str = ""  # whose figures in the run's summary, such as its control's; by default its own
 
 
@@ -37,11 +38,10 @@ class Plan:
 class Study:
     title: str
     source: str
-    # Each column's keys in a summary. A column whose name ends in % holds shares, shown in percent.
-    columns: Mapping[str, tuple[str, ...]]
+    columns: Columns
     published: Mapping[str, Mapping[str, float]]
     plans: Mapping[str, Plan]  # by size
 
 
-def preset_run(preset: str, variant: str = "", kind: str = "train", **changes: Any) -> Run:
-    return Run("-".join(filter(None, (preset, variant))), {"kind": kind, "preset": preset, **changes})
+def preset_run(preset: str, variant: str = "", kind: str = "train", **changes: Any) -> SeededRun:
+    return SeededRun("-".join(filter(None, (preset, variant))), {"kind": kind, "preset": preset, **changes})
