@@ -1,0 +1,1 @@
+"""Independent components of a frozen embedding, by adversarial dependence minimization."""
