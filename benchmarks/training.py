@@ -25,12 +25,12 @@ from dcorlab import DependenceGame, DependenceNetworks
 from dcorlab.base.home import default_home
 from dcorlab.data.catalogue import open_dataset
 from dcorlab.data.images.augment import AUGMENTATIONS, LIGHT
-from dcorlab.data.images.pixels import default_workers
+from dcorlab.data.images.pixels import View, default_workers
 from dcorlab.models.backbones import load_backbone
 from dcorlab.nn.encoder import Encoder
 from dcorlab.nn.pixel_classifier import PixelClassifier
 from dcorlab.specs.kinds import parse_spec
-from dcorlab.training.batches import Batch, Batches, View
+from dcorlab.training.batches import Batch, Batches
 from dcorlab.training.encoder import feature_width, projection_head, set_input_size
 from dcorlab.training.objective import Clock
 from dcorlab.training.optimizers import Optimization

@@ -1,6 +1,6 @@
 import json
-import re
 import string
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch import nn
 from torch.testing import assert_close
 
-from dcorlab.analysis.edits import Readings, read_edits
+from dcorlab.analysis.edits import Readings, measure_attributes, read_edits
 from dcorlab.base.errors import InputError
 from dcorlab.data.catalogue import open_dataset
 from dcorlab.data.images.shapes4 import shapes4
@@ -20,7 +20,7 @@ from dcorlab.nn.disentangler import Disentangler
 from dcorlab.specs.disentangle import DisentangleSpec
 from dcorlab.specs.kinds import parse_spec
 from dcorlab.training.recipes import disentangling
-from dcorlab.training.reports.disentangling import _Attribute, _verdict
+from dcorlab.training.reports.disentangling import verdict
 from tests.stats import oracle
 from tests.training.test_resume import Killed, kill_at
 
@@ -42,41 +42,63 @@ def picture(job, shown):
 def test_the_table_and_summary_match_the_saved_residuals(trained, drawn_folder, job_cache):
     held_out = open_dataset("drawn", drawn_folder, job_cache).split()[1]
     table = trained.results["residual_dependence"].to_frame().set_index(["model", "attribute"])
-    for key, arm in (("residual_dcor_sq", "with DC"), ("baseline_residual_dcor_sq", "control")):
-        residual = np.load(trained.folder / "features" / arm.replace(" ", "_") / "residual.npz")["embeddings"]
+    for key, arm in (("residual_dcor_sq", "trained"), ("baseline_residual_dcor_sq", "control")):
+        residual = np.load(trained.folder / "features" / arm.replace("trained", "with_DC") / "residual.npz")[
+            "embeddings"
+        ]
         expected = {}
         for name, column in held_out.labels.items():
             known = column.codes >= 0
             expected[name] = oracle.dcor_sq(np.eye(6)[column.codes[known]], residual[known])
-        assert table.loc[arm]["true"].to_dict() == pytest.approx(expected, abs=1e-4)
+        assert table.loc[arm]["dCor² with the labels"].to_dict() == pytest.approx(expected, abs=1e-4)
         assert trained.summary[key] == pytest.approx(max(expected.values()), abs=1e-4)
     assert trained.summary["training_labels"] == {"color": 48, "shape": 42}
 
 
-def test_a_diluted_attribute_has_no_r_squared_but_the_probe_reads_it():
-    images, random = shapes4().select(range(120)), torch.Generator().manual_seed(0)
-    shape = torch.eye(6)[images.column("shape").codes]
-    residual = torch.cat([100 * torch.randn(120, 2, generator=random), shape], dim=1)
-    worked = torch.ones(120, 4, dtype=torch.bool)
-    read = Readings(residual, shape[:, None], *[None] * 4, worked, worked)
-    found = _Attribute(0, images, {"with DC": read, "control": read}, seed=0)
-    assert abs(found.true["with DC"].value) < 0.03 and found.probe["with DC"].value > 0.95
-    summary = {"residual_dcor_sq": 0.0, "baseline_residual_dcor_sq": 0.0}
-    assert (
-        "probe still reads shape (100%" in _verdict(DisentangleSpec(dataset="shapes4"), summary, [found]).text
+def findings(judged, kept, residual=None):
+    """Of 120 drawings, whose every edit the judge sees. `judged` has its answers on the real ones."""
+    images, everything = shapes4().select(range(120)), torch.ones(120, 4, 4, dtype=torch.bool)
+    labels = torch.tensor(np.stack([column.codes for column in images.labels.values()], axis=1))
+    noise = torch.randn(120, 4, 2, generator=torch.Generator().manual_seed(0))
+    residual = noise[:, 0] if residual is None else residual(labels, noise[:, 0])
+    read = Readings(residual, noise, labels, None, judged(labels), labels, everything[:, 0], everything)
+    attributes = measure_attributes(
+        images, {"trained": replace(read, kept=kept(everything.clone())), "control": read}, 0
     )
+    summary = dict.fromkeys(["residual_dcor_sq", "reconstruction_l1"], 0.0)
+    summary |= {f"baseline_{key}": 0.0 for key in summary}
+    return attributes, verdict(DisentangleSpec(dataset="shapes4"), summary, attributes).text.splitlines()
 
 
-def test_the_verdict_gives_edit_accuracies_to_a_tenth_of_a_point(trained):
-    stated = re.search(r"color ([\d.]+)% \(control ([\d.]+)%\)", trained.results["verdict"].text).groups()
-    measured = [trained.summary[key]["color"] for key in ("edit_accuracy", "baseline_edit_accuracy")]
-    assert list(stated) == [f"{100 * share:.1f}" for share in measured]
+def test_a_diluted_attribute_has_no_distance_correlation_but_the_probe_reads_it():
+    def diluted(labels, noise):
+        return torch.cat([100 * noise, torch.eye(6)[labels[:, 0]]], dim=1)
+
+    (shape, *_), said = findings(torch.clone, torch.clone, diluted)
+    held = shape.residuals["trained"]
+    assert abs(held.with_labels.value) < 0.03 and held.probe.value > 0.95 and "reads shape" in said[-1]
+
+
+def test_an_edit_must_keep_the_other_attributes_and_a_classifier_at_chance_scores_nothing():
+    def blind_to_texture(labels):
+        return labels.index_fill(1, torch.tensor(1), 0)
+
+    def spoiled(kept):
+        kept[:90, 0, 2] = False  # editing the shape changes the colour
+        kept[:, 3, 1] = False  # the texture's reading is noise, and must not count
+        return kept
+
+    (shape, texture, _, count), said = findings(blind_to_texture, spoiled)
+    assert (shape.edits["trained"].seen.value, shape.edits["trained"].succeeded.value) == (1, 0.25)
+    assert count.edits["trained"].succeeded.value == 1 and not texture.edits
+    assert "lowers the success of edits on shape" in said[0] and "texture" not in said[0] + said[1]
+    assert "texture cannot be scored" in said[2]
 
 
 def test_colour_edits_work_and_the_saved_model_repeats_the_grid(trained):
     assert trained.summary["edit_accuracy"]["color"] >= 0.6
     model, grid = Disentangler.load(trained.folder / "disentangler.safetensors"), trained.results["edits_1"]
-    rows = [row for row in grid.rows if row.category == "with DC"]
+    rows = [row for row in grid.rows if row.category == "trained"]
     original = torch.stack([picture(trained, row.pictures[0]) for row in rows])
     for channel, color in enumerate(("red", "green", "blue")):
         edited = model.edit(original, {"color": color})
@@ -112,7 +134,7 @@ def test_an_edit_counts_only_if_the_judge_sees_a_value_other_than_the_original(l
 
     labels = torch.cartesian_prod(torch.arange(3), torch.arange(3))
     read = read_edits(Model(), Model(), [(labels[:, :, None, None] / 4, labels)])
-    assert (read.edit_worked == listens).all() and read.others_kept.all()
+    assert (read.edit_worked == listens).all() and read.kept.all()
 
 
 def test_a_classifier_that_trains_first_then_stays_as_it_was(disentangle, run_job):
@@ -133,7 +155,7 @@ def test_the_control_differs_by_the_terms_alone_and_a_resumed_run_by_nothing(
     spec |= {"edit_weight": 0.01, "generator_layout": 8, "attributes": ["color"]}
     spec |= {"classifier_epochs": 1, "labelled_fraction": 1.0, "upright": False, "squared_weight": 1}
     with_term, without = run_job(spec), run_job({**spec, "dcor_weight": 0, "edit_weight": 0})
-    assert with_term.results["verdict"].text.startswith("The edit loss and the DC term together")
+    assert "neither of the two" in with_term.results["verdict"].caption
     assert "perceptual" in {series.panel for series in with_term.results["curves"].series}
     assert_close(networks(with_term, "control"), networks(without, "with-DC"), rtol=0, atol=0)
     assert with_term.summary["residual_dcor_sq"] != with_term.summary["baseline_residual_dcor_sq"]
@@ -213,7 +235,7 @@ def test_zero_shot_attributes_need_no_labels_and_are_marked(
 
     spec |= {"zero_shot": ["tint: red | green | blue | yellow | cyan"], "zero_shot_model": "tiny/clip"}
     job = run_job(spec)
-    assert "agreement with that model" in job.results["warnings"].text
+    assert "agreement with that model" in str(job.results["inputs"].rows)
     assert job.results["edits_1"].title == "Changing tint (model-labelled)"
     assert 10 <= job.summary["training_labels"]["tint (model-labelled)"] <= 15
     assert json.loads((job.folder / "provenance.json").read_text())["zero_shot_model"] == "tiny/clip"

@@ -88,7 +88,7 @@ def test_the_control_differs_by_alpha_alone(run_job):
     np.testing.assert_allclose(
         features(job, "x-control").values, features(job, "x-finetuned").values, atol=1e-5
     )
-    assert "not clearly different" in job.summary["verdict"]
+    assert "gained" not in job.summary["verdict"]
 
 
 def test_a_diverging_run_stops_with_a_hint(run_job):

@@ -88,7 +88,7 @@ def test_saved_models_give_the_same_figures_when_evaluated_without_training(trai
 
 def test_models_without_the_datasets_classes_get_a_probe_and_say_so(robustness, run_job):
     job = run_job({**robustness, "models": ["convnet4:random"] * 2, "epsilon_units": "normalized"})
-    assert "linear probe" in job.results["warnings"].text
+    assert "linear probe" in str(job.results["inputs"].rows)
     assert job.summary["clean_accuracy"] > 0.7 and job.summary["dcor_sq"] < 0.999
     assert job.results["transfer"].method["epsilon units"].startswith("normalized (times 0.25")
 
@@ -97,7 +97,7 @@ def test_models_without_the_datasets_classes_get_a_probe_and_say_so(robustness, 
 def test_the_control_differs_by_the_term_alone(robustness, run_job, optimizer):
     spec = {**robustness, "optimizer": optimizer, "ensemble_size": 3, "label": "Shape"}
     without, with_term = run_job({**spec, "dcor_weight": 0}), run_job(spec)
-    assert "left out: 17" in without.results["warnings"].text
+    assert "17 images with no" in str(without.results["inputs"].rows)
     for number in (2, 3):
         control = weights(with_term, f"control_{number}")
         assert_close(control, weights(without, f"model_{number}"))
@@ -136,7 +136,7 @@ def test_one_step_on_responses_and_one_of_adversarial_training_follow_their_form
     responses = [(each[96:] - each[:96]).detach() for each in (logits(first, both), second)]
 
     curves = {(series.name, series.panel): series.y[0] for series in job.results["curves"].series}
-    assert curves["model 2", "DC term"] == pytest.approx(oracle.dcor_sq(*responses), abs=2e-3)
+    assert curves["model 2", "dependence penalty"] == pytest.approx(oracle.dcor_sq(*responses), abs=2e-3)
     for name, loss in (
         ("model 2", cross_entropy(second[:96], labels)),
         ("adversarial 2", cross_entropy(second, labels.repeat(2))),

@@ -17,13 +17,13 @@ from sklearn.preprocessing import scale
 from timm.data import create_transform
 
 from dcorlab.base.errors import InputError
-from dcorlab.data.catalogue import open_dataset
+from dcorlab.data.catalogue import BUILT_IN, open_dataset
 from dcorlab.data.images.shapes4 import shapes4
 from dcorlab.jobs.context import JobContext
 from dcorlab.models.backbones import load_backbone
 from dcorlab.models.training_record import seen_among
 from dcorlab.nn.encoder import Encoder
-from dcorlab.specs.kinds import parse_spec
+from dcorlab.specs.kinds import KINDS, parse_spec
 from dcorlab.specs.train import TrainSpec
 from dcorlab.training.batches import Batches
 from dcorlab.training.reports.embedding import outrun_warnings
@@ -131,6 +131,7 @@ def test_every_preset_runs_when_shrunk(name, small_spec, run_job):
     expected |= {"task_loss"} if preset.task != "none" else set()
     expected |= {"reconstruction_error"} if preset.game != "none" else set()
     expected |= {"invariance_loss"} if preset.invariance_weight else set()
+    expected |= {"backbone_mean_dcor_sq", "backbone_mean_abs_pearson"} if preset.control else set()
     assert panels == expected
     assert (job.summary["reconstruction_error"] is None) == (preset.game == "none")
     unchanged = job.results["correlation_before"].values == job.results["correlation_after"].values
@@ -155,10 +156,20 @@ def test_the_control_and_the_untrained_network_are_what_runs_of_their_own_give(s
 
     gain = job.summary["knn"]["class"] - baseline.summary["knn"]["class"]
     assert job.results["gain"].to_frame().set_index("network").gain["control"] == pytest.approx(gain)
+    assert f"{abs(100 * gain):.1f} points" in job.results["verdict"].text.splitlines()[0]
+
+    # The control has no head, so only the backbones compare.
+    features = np.load(job.folder / "features" / "encoder" / "embedding.npz")["embeddings"]
+    with np.errstate(invalid="ignore"):
+        backbone = np.nansum(oracle.each_dimension(features.astype(float))) / 64
+    table = job.results["dependence"].to_frame().groupby("of the").head(1).set_index("of the")
     assert (
-        f"control without the game. kNN accuracy: class {100 * gain:z.1f} points"
-        in job.results["verdict"].text
+        table.trained["backbone"] == job.summary["backbone_mean_dcor_sq"] == pytest.approx(backbone, abs=2e-3)
     )
+    assert table.control["backbone"] == pytest.approx(baseline.summary["mean_dcor_sq"])
+    assert np.isnan(table.control["projection head"]) and job.summary["control"]["mean_dcor_sq"] is None
+    panels = {series.panel for series in job.results["convergence"].series if series.name == "control"}
+    assert "backbone_mean_dcor_sq" in panels and not panels & {"mean_dcor_sq", "embedding_norm"}
 
 
 def test_one_step_with_invariance_has_the_plain_formulas_losses(small_spec, run_job, monkeypatch):
@@ -204,7 +215,7 @@ def test_validation_leaves_the_held_out_images_unseen_and_the_export_knows_what_
     seen = seen_among(images, load_backbone("", weights=job.folder / "encoder.safetensors").trained_on)
     assert (len(seen), len(evaluated)) == (48, 16)
     assert seen | evaluated == set(images.split()[0].ids)
-    assert any("for tuning" in warning for warning in job.warnings)
+    assert "for tuning" in str(job.results["inputs"].rows)
 
 
 def test_a_group_stays_on_one_side(small_spec, small_folder, run_job, job_cache, tmp_path):
@@ -298,6 +309,12 @@ def test_images_without_labels_can_be_trained_on_but_not_classified(
 def test_a_bad_setting_is_named(small_spec, run_job, settings, message):
     with pytest.raises(ValueError, match=message):
         run_job({**small_spec, **settings})
+
+
+@pytest.mark.parametrize("kind", ["train", "finetune", "robustness", "disentangle"])
+def test_a_preset_that_names_no_built_in_dataset_says_that_it_needs_data(kind):
+    for preset in KINDS[kind].spec.presets.values():
+        assert preset.needs_own_data == (preset.get("dataset") not in BUILT_IN), preset.description
 
 
 def test_running_out_of_memory_names_the_settings(small_spec, run_job, monkeypatch):

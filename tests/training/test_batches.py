@@ -10,9 +10,10 @@ from torch.testing import assert_close
 
 from dcorlab.base.errors import InputError
 from dcorlab.data.images.augment import BYOL_FIRST, BYOL_SECOND, LIGHT
+from dcorlab.data.images.pixels import View
 from dcorlab.data.images.shapes4 import shapes4
 from dcorlab.training import batches as batches_module
-from dcorlab.training.batches import Batches, View
+from dcorlab.training.batches import Batches
 
 CPU = torch.device("cpu")
 

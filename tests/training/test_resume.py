@@ -12,11 +12,11 @@ from torch.testing import assert_close
 
 from dcorlab import distance_correlation_sq
 from dcorlab.base.errors import InputError
+from dcorlab.data.images.pixels import View
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.local import LocalHost, run
 from dcorlab.jobs.training import Trainer
 from dcorlab.specs.train import TrainSpec
-from dcorlab.training.batches import View
 from dcorlab.training.loop import History
 from dcorlab.training.objective import Objective, loss_or_nan
 

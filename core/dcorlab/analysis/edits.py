@@ -1,12 +1,21 @@
-"""What a disentangler makes of held-out images, and whether a separate judge sees its edits."""
+"""A disentangler on held-out images, and what a separate classifier (`judge`) sees of its edits."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from dcorlab.analysis.shares import share, share_difference
+from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples
 from dcorlab.nn.disentangler import AttributeClassifier, Disentangler
+from dcorlab.results import Measurement
+from dcorlab.stats import estimate_correlation, probe_score
+
+# To be trusted on an attribute, the judge must make up this much of the way from guessing to no error.
+_LEAST_SKILL = 0.25
 
 
 @dataclass(frozen=True)
@@ -20,7 +29,41 @@ class Readings:
     judged_real: Tensor
     judged_redrawn: Tensor
     edit_worked: Tensor  # the judge saw the value that was asked for
-    others_kept: Tensor  # it read every other attribute as it does on the unedited redrawing
+    kept: Tensor  # [n, edited, other]: after that edit, the judge read the other as in the real image
+
+
+@dataclass(frozen=True)
+class EditScores:
+    seen: Measurement
+    others_kept: Measurement
+    succeeded: Measurement  # both at once
+    successes: Tensor
+
+
+@dataclass(frozen=True)
+class ResidualContent:
+    with_labels: Measurement
+    with_codes: Measurement
+    probe: Measurement
+
+
+@dataclass(frozen=True)
+class AttributeFindings:
+    """One attribute of the held-out images. The mappings are by model."""
+
+    name: str
+    labelled: int
+    chance: float
+    largest_class: float
+    judge: Measurement  # its accuracy on real images
+    redrawn: dict[str, Measurement]
+    own_classifier: dict[str, Measurement]
+    residuals: dict[str, ResidualContent]
+    edits: dict[str, EditScores]  # empty if the judge cannot read the attribute
+    groups: np.ndarray | None
+
+    def success_difference(self, model: str, rival: str) -> Measurement:
+        return share_difference(self.edits[model].successes, self.edits[rival].successes, self.groups)
 
 
 @torch.no_grad()
@@ -44,9 +87,68 @@ def read_edits(
             style = torch.cat([*codes[:attribute], book[target], *codes[attribute + 1 :]], dim=1)
             seen = judge.predict(model.generator(style, residual).clamp(0, 1))
             worked.append(seen[:, attribute] == target)
-            seen[:, attribute] = redrawn[:, attribute]
-            kept.append((seen == redrawn).all(dim=1))
+            seen[:, attribute] = real[:, attribute]
+            kept.append(seen == real)
         error = (drawn.clamp(0, 1) - images).abs().mean(dim=(1, 2, 3))
         row = residual, torch.stack(codes, 1), predicted, error, real, redrawn
         rows.append([part.cpu() for part in (*row, torch.stack(worked, 1), torch.stack(kept, 1))])
     return Readings(*(torch.cat(parts) for parts in zip(*rows, strict=True)))
+
+
+def measure_attributes(
+    images: Samples, readings: Mapping[str, Readings], seed: int
+) -> list[AttributeFindings]:
+    """`readings` are each model's of `images`, whose label columns are the attributes."""
+    found = [
+        _without_edits(index, name, column, images.groups, readings, seed)
+        for index, (name, column) in enumerate(images.labels.items())
+    ]
+    readable = [index for index, each in enumerate(found) if _is_readable(each)]
+    for index in readable:
+        for model, read in readings.items():
+            seen, kept = read.edit_worked[:, index], read.kept[:, index, readable].all(dim=1)
+            both, groups = seen & kept, images.groups
+            scores = EditScores(share(seen, groups), share(kept, groups), share(both, groups), both)
+            found[index].edits[model] = scores
+    return found
+
+
+def _is_readable(attribute: AttributeFindings) -> bool:
+    guessing, judge = attribute.largest_class, attribute.judge
+    return judge.low > guessing and judge.value - guessing >= _LEAST_SKILL * (1 - guessing)
+
+
+def _without_edits(
+    index: int,
+    name: str,
+    column: LabelColumn,
+    groups: np.ndarray | None,
+    readings: Mapping[str, Readings],
+    seed: int,
+) -> AttributeFindings:
+    known = column.codes != UNLABELLED
+    codes, known_groups = torch.tensor(column.codes[known]), None if groups is None else groups[known]
+
+    def accuracy(answers: Tensor) -> Measurement:
+        return share(answers[known, index] == codes, known_groups)
+
+    def content(read: Readings) -> ResidualContent:
+        residual = read.residual[known]
+        return ResidualContent(
+            Measurement.of(estimate_correlation(F.one_hot(codes).float(), residual, groups=known_groups)),
+            Measurement.of(estimate_correlation(read.codes[:, index], read.residual, groups=groups)),
+            Measurement(*probe_score(residual, codes, groups=known_groups, seed=seed)),
+        )
+
+    return AttributeFindings(
+        name,
+        labelled=len(codes),
+        chance=1 / len(column.classes),
+        largest_class=codes.bincount().max().item() / len(codes),
+        judge=accuracy(next(iter(readings.values())).judged_real),
+        redrawn={model: accuracy(read.judged_redrawn) for model, read in readings.items()},
+        own_classifier={model: accuracy(read.predicted) for model, read in readings.items()},
+        residuals={model: content(read) for model, read in readings.items()},
+        edits={},
+        groups=groups,
+    )

@@ -1,5 +1,6 @@
 """What the training kinds share: from a spec and its context to the loop, and back to artifacts."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -9,21 +10,20 @@ import torch
 from torch import Tensor
 
 from dcorlab.base.errors import InputError
+from dcorlab.data.images.pixels import View
 from dcorlab.data.samples import UNLABELLED, Samples
 from dcorlab.features.extraction import extract_features
-from dcorlab.jobs._splits import with_groups_together
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.inputs import load_model, save_features
 from dcorlab.jobs.training_monitor import JobMonitors
-from dcorlab.models.backbones import EMBEDDING, Backbone
+from dcorlab.models.modules import EMBEDDING, Backbone
 from dcorlab.nn.encoder import Encoder
 from dcorlab.specs.training import TrainingSpec
-from dcorlab.training.batches import Batches, View
+from dcorlab.training.batches import Batches
 from dcorlab.training.export import save_encoder
 from dcorlab.training.loop import History, fit
 from dcorlab.training.objective import Objective
 from dcorlab.training.optimizers import Optimization
-from dcorlab.training.splits import groups_of, with_groups, with_validation
 
 _Network = TypeVar("_Network", bound=torch.nn.Module)
 
@@ -48,36 +48,36 @@ class Trainer:
                 f"{images.name} holds {' and '.join(images.modalities)}, and a {spec.kind} job trains on "
                 "pictures. Choose another 'dataset', or use the losses in your own training loop."
             )
-        if spec.groups:
-            images = with_groups(with_groups_together(images, spec.groups, self.context), spec.groups)
+        images = images.grouped_by(spec.groups)
+        self.context.warnings.extend(images.warnings)
+        if images.groups is not None:
+            self.monitors.origin["the grouping of the images"] = hashlib.sha256(images.groups).hexdigest()
         if spec.validation_fraction:
-            images = with_validation(images, spec.validation_fraction)
-            self.context.warnings.append(
-                "These figures are for tuning: they come from a validation share of the training images."
-            )
+            images = _with_validation(images, spec.validation_fraction)
+        self.context.describe_samples(images)
         return images
 
     def split(self, images: Samples, column: str | None = None, least: int = 4) -> tuple[Samples, Samples]:
         """The training images, cut to `samples` evenly over `column`, and the held-out images."""
         training, held_out = images.split()
-        groups = groups_of(held_out)
-        if (count := len(held_out) if groups is None else len(groups.unique())) < least:
+        if (count := held_out.units if len(held_out) else 0) < least:
             raise InputError(
-                f"{images.name} has {count} held-out {'images' if groups is None else 'groups'}, and "
+                f"{images.name} has {count} held-out {'images' if images.groups is None else 'groups'}, and "
                 f"evaluation needs {least}. Add images."
             )
-        return training.sample(self.spec.samples, self.spec.seed, column), held_out
+        # No job learns a quantity, so a changed one must not stop a resume.
+        return replace(training.sample(self.spec.samples, self.spec.seed, column), quantities={}), held_out
 
     def labelled_split(self, label: str | None, least: int, most: int | None) -> tuple[Samples, Samples, str]:
         """`split` of the images that have a `label`, with at `most` so many held out, and its column."""
         images = self.open()
         column = images.column_name(label)
-        codes = images.labels[column].codes
+        codes = images.column(column).codes
         rows = np.flatnonzero(codes != UNLABELLED)
         if len(np.unique(codes[rows])) < 2:
             raise InputError(f"The column {column!r} of {images.name} has fewer than two classes.")
         if missing := len(images) - len(rows):
-            self.context.warnings.append(f"Images with no {column!r} label were left out: {missing}.")
+            self.context.describe(images.name, {"left out": f"{missing:,} images with no {column!r} label"})
         training, held_out = self.split(images.select(rows), column, least)
         return training, held_out.sample(most, self.spec.seed, column), column
 
@@ -87,6 +87,8 @@ class Trainer:
             raise InputError(
                 f"{backbone.name} does not read pictures, and a {self.spec.kind} job trains on them."
             )
+        if getattr(backbone.preprocessing, "input_size", [3])[0] != 3:
+            raise InputError(f"{backbone.name} does not read three colour channels, which training gives it.")
         if not reference.endswith(":random"):  # those follow from the seed
             self.monitors.origin[f"the model {reference!r}"] = backbone.fingerprint()
         return backbone
@@ -149,3 +151,12 @@ class Trainer:
         return fit(
             objective, batches, epochs, monitor=monitor, checkpoint_seconds=self.spec.checkpoint_seconds
         )
+
+
+def _with_validation(images: Samples, fraction: float) -> Samples:
+    """The training images alone, with `fraction` of them, or of their groups, held out."""
+    training, _ = images.split()
+    units = np.arange(len(training)) if training.groups is None else training.groups
+    order = np.random.default_rng(0).permutation(units.max(initial=-1) + 1)
+    source = f"for tuning: a validation share of {fraction:.0%} of the training images"
+    return replace(training, held_out=order[units] < fraction * len(order), split_source=source)

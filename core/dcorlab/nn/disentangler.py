@@ -18,7 +18,8 @@ from torch import Tensor, nn
 
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.samples import UNLABELLED
-from dcorlab.models.backbones import Backbone, load_backbone
+from dcorlab.models.backbones import load_backbone
+from dcorlab.models.modules import Backbone
 from dcorlab.models.names import RANDOM_SUFFIX
 from dcorlab.nn.generator import Generator, ResidualEncoder
 from dcorlab.nn.pixel_classifier import PixelClassifier

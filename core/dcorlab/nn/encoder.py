@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 from torch import Tensor, nn
 
-from dcorlab.models.backbones import Backbone
+from dcorlab.models.modules import Backbone
 
 
 class Encoded(NamedTuple):

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dcorlab.models.backbones import Backbone
+from dcorlab.models.modules import Backbone
 from dcorlab.models.taps import tap
 from dcorlab.nn.pixel_classifier import PixelClassifier
 

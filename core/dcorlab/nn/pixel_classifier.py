@@ -6,7 +6,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from dcorlab.base.errors import InputError
-from dcorlab.models.backbones import Backbone
+from dcorlab.models.modules import Backbone
 from dcorlab.nn.encoder import Encoder
 
 

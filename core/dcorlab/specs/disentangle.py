@@ -1,31 +1,29 @@
 """The `disentangle` job."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from dcorlab.base.errors import InputError
 from dcorlab.specs.base import Name, Reference
+from dcorlab.specs.presets import Preset
 from dcorlab.specs.training import TrainingSpec
 
 MAX_ATTRIBUTES = 16
 MAX_VALUES = 1000
 
-_PRESETS: dict[str, dict[str, Any]] = {
-    "shapes4-disentangle": {
-        "dataset": "shapes4",
-        "labelled_fraction": 0.2,
-        "model": "convnet4:random",
-        "image_size": 32,
-        "generator_width": 8,
-        "generator_depth": 1,
-        "epochs": 10,
-        "judge_epochs": 5,
-        "learning_rate": 0.01,
-    },
+_ON_SHAPES = {
+    "dataset": "shapes4",
+    "labelled_fraction": 0.2,
+    "model": "convnet4:random",
+    "image_size": 32,
+    "generator_width": 8,
+    "generator_depth": 1,
+    "epochs": 10,
+    "judge_epochs": 5,
+    "learning_rate": 0.01,
 }
-_PRESETS["shapes4-disentangle-tuned"] = {
-    **_PRESETS["shapes4-disentangle"],
+_WITH_EDIT_LOSS = {
     "classifier_epochs": 30,
     "upright": False,
     "edit_weight": 0.05,
@@ -33,6 +31,18 @@ _PRESETS["shapes4-disentangle-tuned"] = {
     "residual_decay": 0.01,
     "dcor_weight": 0.1,
     "generator_layout": 128,
+}
+_PRESETS = {
+    "shapes4-disentangle": Preset(
+        _ON_SHAPES,
+        "The paper's method, which edits the built-in drawings' colour and shape.",
+        "about 3 minutes",
+    ),
+    "shapes4-disentangle-tuned": Preset(
+        _ON_SHAPES | _WITH_EDIT_LOSS,
+        "Adds a loss on edited images, to edit texture and count too. On the built-in drawings.",
+        "about 5 minutes",
+    ),
 }
 
 
@@ -54,14 +64,17 @@ class DisentangleSpec(TrainingSpec):
         gt=0,
         le=1,
         description="The share of each attribute's training labels to keep: at random, or for zero-shot "
-        "labels the most confident of each value. The judge learns from all of them.",
+        "labels the most confident of each value. The classifier that scores the edits learns from all.",
     )
     model: Reference = Field(
-        "resnet18:random", description="The network of the attribute classifier, and of the judge."
+        "resnet18:random",
+        description="The network that reads attributes; a separately trained copy scores the edits.",
     )
     image_size: Literal[16, 32, 64, 128, 256] = Field(64, description="The side of the generated images.")
     epochs: int = Field(50, ge=1, le=10_000, description="Passes over the training images.")
-    judge_epochs: int = Field(10, ge=1, le=10_000, description="Passes that train the judge of the edits.")
+    judge_epochs: int = Field(
+        10, ge=1, le=10_000, description="Passes that train the separate classifier, which scores the edits."
+    )
     classifier_epochs: int = Field(
         0,
         ge=0,
@@ -77,7 +90,10 @@ class DisentangleSpec(TrainingSpec):
     batch_size: int = Field(32, ge=4, le=65_536, description="Images in a step, over all processes.")
 
     dcor_weight: float = Field(
-        0.2, ge=0, le=1000, description="The weight of the DC term, beside a mean absolute pixel error."
+        0.2,
+        ge=0,
+        le=1000,
+        description="The weight of the dependence penalty, beside a mean absolute pixel error.",
     )
     label_weight: float = Field(
         0.1, gt=0, le=1000, description="The weight of the attributes' cross-entropy."

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+GPU_HOURS, GPU_DAYS = "hours on a GPU", "days on several GPUs"
+
 
 class Preset(dict[str, Any]):
     """The fields that a preset sets, with what a user should know before choosing it."""

@@ -1,11 +1,12 @@
 """The `robustness` job."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from dcorlab.base.errors import InputError
 from dcorlab.specs.base import Name, Reference
+from dcorlab.specs.presets import GPU_HOURS, Preset
 from dcorlab.specs.training import TrainingSpec
 
 _PAPER_ATTACKS = {
@@ -22,50 +23,46 @@ _SMALL_NETWORK = {
     "warmup_epochs": 0.5,
 }
 
-_PRESETS: dict[str, dict[str, Any]] = {
-    "shapes4-robustness": {
-        **_SMALL_NETWORK,
-        "dataset": "shapes4",
-        "label": "shape",
-        "epochs": 8,
-        "batch_size": 64,
-        "dcor_weight": 1.0,
-        "epsilons": [0.01, 0.03, 0.06],
-        "pgd_steps": 20,
-        "attack_samples": 500,
-    },
-    "cifar10-robustness": {
-        **_PAPER_ATTACKS,
-        "dataset": "cifar10",
-        "epochs": 200,
-        "warmup_epochs": 0,
-        "attack_samples": 10_000,
-    },
-    "cifar10-robustness-small": {
-        **_PAPER_ATTACKS,
-        **_SMALL_NETWORK,
-        "dataset": "cifar10",
-        "epochs": 5,
-        "dcor_weight": 0.2,
-    },
+_ON_SHAPES = {
+    **_SMALL_NETWORK,
+    "dataset": "shapes4",
+    "label": "shape",
+    "epochs": 8,
+    "batch_size": 64,
+    "dcor_weight": 1.0,
+    "epsilons": [0.01, 0.03, 0.06],
+    "pgd_steps": 20,
+    "attack_samples": 500,
 }
-_RESPONSES = {"dcor_on": "responses", "dcor_weight": 1.0, "adversarial_control": True}
-_PRESETS |= {
-    "shapes4-robustness-tuned": {
-        **_PRESETS["shapes4-robustness"],
-        **_RESPONSES,
-        "epochs": 6,
-        "epsilons": [0.03],
-    },
-    "cifar10-robustness-tuned": {
-        **_PRESETS["cifar10-robustness-small"],
-        **_RESPONSES,
-        "dcor_weight": 0.2,
-        "epochs": 3,
-        "batch_size": 64,
-        "warmup_epochs": 0.2,
-        "epsilons": [0.03],
-    },
+_ON_CIFAR = {**_PAPER_ATTACKS, **_SMALL_NETWORK, "dataset": "cifar10", "epochs": 5, "dcor_weight": 0.2}
+_RESPONSES = {"dcor_on": "responses", "adversarial_control": True, "epsilons": [0.03]}
+
+_PRESETS = {
+    "shapes4-robustness": Preset(
+        _ON_SHAPES,
+        "Two small classifiers with the paper's penalty on their features, on the built-in drawings.",
+        "about 2 minutes",
+    ),
+    "cifar10-robustness": Preset(
+        {**_PAPER_ATTACKS, "dataset": "cifar10", "epochs": 200, "warmup_epochs": 0, "attack_samples": 10_000},
+        "The paper's experiment: two ResNet-18s on CIFAR-10, which is downloaded.",
+        GPU_HOURS,
+        needs_gpu=True,
+    ),
+    "cifar10-robustness-small": Preset(
+        _ON_CIFAR, "The paper's penalty with two small classifiers, on CIFAR-10.", "about 5 minutes"
+    ),
+    "shapes4-robustness-tuned": Preset(
+        {**_ON_SHAPES, **_RESPONSES, "epochs": 6},
+        "A penalty on how two classifiers respond to an attack, which stops most of its transfer. On the "
+        "built-in drawings.",
+        "about 2 minutes",
+    ),
+    "cifar10-robustness-tuned": Preset(
+        {**_ON_CIFAR, **_RESPONSES, "epochs": 3, "batch_size": 64, "warmup_epochs": 0.2},
+        "A penalty on how two small classifiers respond to an attack, on CIFAR-10.",
+        "about 6 minutes",
+    ),
 }
 
 
@@ -76,7 +73,7 @@ class RobustnessSpec(TrainingSpec):
     presets: ClassVar = _PRESETS
 
     kind: Literal["robustness"] = "robustness"
-    label: Name | None = Field(None, description="The label column to classify; by default the first.")
+    label: Name | None = Field(None, description="The label column to classify, if there are several.")
     model: Reference = Field(
         "resnet18_cifar:random", description="The network to train; `NAME:random` starts it untrained."
     )
@@ -87,22 +84,24 @@ class RobustnessSpec(TrainingSpec):
         max_length=8,
         description="Existing models to evaluate in place of training any; attacks are crafted on the first.",
     )
-    dcor_weight: float = Field(0.05, ge=0, le=1000, description="α, the weight of the DC term.")
+    dcor_weight: float = Field(
+        0.05, ge=0, le=1000, description="The weight of the dependence penalty, beside the cross-entropy."
+    )
     dcor_on: Literal["features", "responses"] = Field(
         "features",
-        description="What the term makes independent: the models' `features`, as in the paper, or their "
-        "`responses`, the change in their logits under an FGM step on the first model.",
+        description="What the penalty makes independent: the models' `features`, as in the paper, or their "
+        "`responses`, the change in their logits under a one-step attack (FGM) on the first model.",
     )
     adversarial_control: bool = Field(
         False,
-        description="Also train each later model on the first model's FGM images in place of the DC term "
+        description="Also train each later model on images that attack the first, in place of the penalty "
         "(ensemble adversarial training), as a second control.",
     )
     training_epsilon: float | None = Field(
         None,
         gt=0,
         le=10,
-        description="The ε of the FGM step in training; by default the largest of `epsilons`.",
+        description="The strength of the attack in training; by default the largest of `epsilons`.",
     )
     augmentation: Literal["none", "light", "crop"] = Field(
         "none", description="Augmentation of the training images; the paper uses none."
@@ -119,11 +118,14 @@ class RobustnessSpec(TrainingSpec):
         "fixed", description="The step of `bsg`: η/√T throughout a run of T steps, or η/√t at step t."
     )
     bsg_penalty: float = Field(
-        1.0, ge=0, le=1000, description="For `bsg`, the weight of the constraint ⟨A, A⟩ ≤ m beside ⟨A, B⟩."
+        1.0, ge=0, le=1000, description="For `bsg`, the weight of the bound on the features' own spread."
     )
 
     epsilons: list[Annotated[float, Field(gt=0, le=10)]] = Field(
-        [0.005, 0.01, 0.03], min_length=1, max_length=10, description="The attacks' L∞ radii ε."
+        [0.005, 0.01, 0.03],
+        min_length=1,
+        max_length=10,
+        description="The attacks' strengths ε: the most that any pixel may change.",
     )
     epsilon_units: Literal["pixel", "normalized"] = Field(
         "pixel",
@@ -131,13 +133,15 @@ class RobustnessSpec(TrainingSpec):
         "first model's normalised inputs, as in the paper, and so typically a quarter as strong.",
     )
     clip: bool = Field(True, description="Keep attacked images within 0 to 1; the paper does not.")
-    pgd_steps: int = Field(40, ge=1, le=1000, description="Steps of PGD, after its random start.")
+    pgd_steps: int = Field(
+        40, ge=1, le=1000, description="Steps of the many-step attack (PGD), after its random start."
+    )
     pgd_step_size: float | None = Field(
         None, gt=0, le=10, description="PGD's step, in the units of ε; by default 2.5 ε / `pgd_steps`."
     )
     attack_samples: int = Field(1000, ge=5, le=100_000, description="Held-out images to attack, at most.")
     evaluation_samples: int = Field(
-        10_000, ge=5, le=100_000, description="Held-out images for clean accuracy and R², at most."
+        10_000, ge=5, le=100_000, description="Held-out images for clean accuracy and dCor², at most."
     )
 
     @model_validator(mode="after")

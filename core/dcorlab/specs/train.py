@@ -23,10 +23,13 @@ class TrainSpec(TrainingSpec):
 
     task: Literal["none", "classification", "self-supervised", "simclr", "vicreg"] = Field(
         "classification",
-        description="What the encoder learns besides the game. `self-supervised` makes two views agree.",
+        description="What the encoder learns beside the adversarial loss. `self-supervised` makes two "
+        "altered views of an image agree.",
     )
-    label: Name | None = Field(None, description="The label column to classify; by default the first.")
-    task_weight: float = Field(1.0, gt=0, le=1000, description="λ, the weight of the task's loss.")
+    label: Name | None = Field(None, description="The label column to classify, if there are several.")
+    task_weight: float = Field(
+        1.0, gt=0, le=1000, description="The weight of the task's loss, beside 1 for the adversarial loss."
+    )
     augmentation: Literal["none", "light", "crop", "color", "byol", "spin"] = Field(
         "light",
         description="`light` flips and keeps at least 60% of the area, `crop` 8%. `color` keeps 30% and "
@@ -38,37 +41,39 @@ class TrainSpec(TrainingSpec):
         ge=0,
         le=1000,
         description="Beside `classification`, the weight of making two views' embeddings agree, which steers "
-        "the game to what the `augmentation` leaves alone. The paper has none.",
+        "the adversarial loss to what the `augmentation` leaves alone. The paper has none.",
     )
 
     game: Literal["none", "standardized", "margin", "raw", "log"] = Field(
         "margin",
-        description="What the encoder raises: the squared error of standardized embeddings, the absolute "
-        "error up to `margin`, or the absolute error without bound (`raw`). `log`, which is not the "
-        "paper's, raises the logarithm of each dimension's standardized error. `none` is the baseline.",
+        description="The adversarial loss. Small networks predict each dimension from the others, and the "
+        "encoder raises their error: its square on `standardized` dimensions, the `log` of that (not the "
+        "paper's), or its size up to a `margin` or without bound (`raw`). `none` turns it off.",
     )
     control: bool = Field(
         False,
-        description="Also train without the game, from the same weights on the same batches, and compare.",
+        description="Also train without the adversarial loss, from the same weights, and compare.",
     )
-    margin: float = Field(0.4, ge=0, le=100, description="α, the absolute error that the encoder aims for.")
+    margin: float = Field(
+        0.4, ge=0, le=100, description="For `game: margin`, the predictors' error that the encoder aims for."
+    )
     hinge: Literal["sample", "element"] = Field(
         "sample", description="Whether the margin applies to each image's mean error or to each dimension's."
     )
     predictor: Literal["two-layer", "linear"] = Field(
-        "two-layer", description="The dependence networks' form."
+        "two-layer", description="The form of the networks that predict each dimension from the others."
     )
     predictor_hidden: int = Field(32, ge=1, le=256, description="Hidden units of each two-layer predictor.")
     predictor_steps: int = Field(
-        1, ge=1, le=64, description="k, the predictors' steps for each of the encoder's."
+        1, ge=1, le=64, description="The predictors' steps for each of the encoder's."
     )
     predictor_learning_rate: float | None = Field(
         None, gt=0, le=1000, description="The predictors' peak rate; by default the encoder's."
     )
     predictor_batches: Literal["same", "fresh"] = Field(
         "same",
-        description="Train the predictors on the step's own embeddings, or on k new batches at the cost of "
-        "k more forward passes.",
+        description="Train the predictors on the step's own embeddings, or on a new batch for each of "
+        "their steps, at the cost of more forward passes.",
     )
     predict_magnitudes: bool = Field(
         False, description="Also predict each dimension's distance from its mean, to catch dependent spreads."
@@ -92,7 +97,7 @@ class TrainSpec(TrainingSpec):
 
     k: int = Field(20, ge=1, le=200, description="Neighbours that vote in the kNN evaluation.")
     dependence_samples: int = Field(
-        2000, ge=8, le=50_000, description="Held-out images on which mean R² is measured at every epoch."
+        2000, ge=8, le=50_000, description="Held-out images on which mean dCor² is measured at every epoch."
     )
     reference_samples: int = Field(
         100_000, ge=4, le=2_000_000, description="The most training images that kNN and the probe learn from."
@@ -111,9 +116,16 @@ class TrainSpec(TrainingSpec):
         return self.game != "none" and self.task not in ("none", "self-supervised")
 
     @property
+    def control_lacks_head(self) -> bool:
+        """Beside a classifier, a projection head serves only the adversarial loss."""
+        return bool(self.control and self.projection_dim and self.task == "classification")
+
+    @property
     def method(self) -> str:
         """The method in words, as a row of a table would name it."""
-        task = {"none": "pure game", "simclr": "SimCLR", "vicreg": "VICReg"}.get(self.task, self.task)
+        task = {"none": "adversarial loss alone", "simclr": "SimCLR", "vicreg": "VICReg"}.get(
+            self.task, self.task
+        )
         if self.game == "none":
             return f"{task} baseline" if self.task == "classification" else task
         details = [f"margin {self.margin:g}" if self.game == "margin" else self.game]
@@ -129,7 +141,7 @@ class TrainSpec(TrainingSpec):
             raise InputError("Without a 'game', 'task: self-supervised' collapses. Set 'game: standardized'.")
         if self.control and not self.can_have_control:
             raise InputError(
-                "A 'control' trains the task without the game, so it needs a 'game' and a 'task' of "
+                "A 'control' trains without the adversarial loss, so it needs a 'game' and a 'task' of "
                 "classification, simclr or vicreg. Every run is compared with its starting weights."
             )
         if self.invariance_weight and not (self.task == "classification" and self.standardizes):

@@ -2,16 +2,18 @@
 
 from typing import Any
 
-Preset = dict[str, Any]
+from dcorlab.specs.presets import GPU_DAYS, GPU_HOURS, Preset
 
-_PURE_GAME: Preset = {"task": "none", "game": "standardized", "augmentation": "none"}
-_SELF_SUPERVISED: Preset = {"task": "self-supervised", "game": "standardized", "augmentation": "light"}
-_SIMCLR: Preset = {"task": "simclr", "game": "none", "task_weight": 1.0, "augmentation": "light"}
-_VICREG: Preset = {**_SIMCLR, "task": "vicreg"}
-_BASELINE: Preset = {"game": "none", "task_weight": 1.0}
+_Settings = dict[str, Any]
+
+_PURE_GAME: _Settings = {"task": "none", "game": "standardized", "augmentation": "none"}
+_SELF_SUPERVISED: _Settings = {"task": "self-supervised", "game": "standardized", "augmentation": "light"}
+_SIMCLR: _Settings = {"task": "simclr", "game": "none", "task_weight": 1.0, "augmentation": "light"}
+_VICREG: _Settings = {**_SIMCLR, "task": "vicreg"}
+_BASELINE: _Settings = {"game": "none", "task_weight": 1.0}
 
 
-def _paper() -> dict[str, Preset]:
+def _paper() -> dict[str, _Settings]:
     """Appendices C and D. Where the paper scales a base rate by batch_size / 256, the product is given."""
     shared = {
         "model": "resnet18:random",
@@ -104,7 +106,7 @@ def _paper() -> dict[str, Preset]:
     }
 
 
-def _small() -> dict[str, Preset]:
+def _small() -> dict[str, _Settings]:
     """Minutes on a CPU."""
     shared = {"dataset": "shapes4", "model": "convnet4:random", "augmentation": "none", "warmup_epochs": 0.5}
     classifier = {**shared, "epochs": 12, "learning_rate": 0.01, "task_weight": 0.4, "hinge": "element"}
@@ -147,8 +149,8 @@ def _small() -> dict[str, Preset]:
     }
 
 
-def _tuned(small: dict[str, Preset]) -> dict[str, Preset]:
-    """Minutes on a CPU, with the game on a head and its `log` loss. The baselines take the same steps."""
+def _tuned(small: dict[str, _Settings]) -> dict[str, _Settings]:
+    """Minutes on a CPU, with the adversarial loss `log` on a head. The baselines take the same steps."""
     cifar = {
         "dataset": "cifar10",
         "model": "convnet4:random",
@@ -186,7 +188,7 @@ def _tuned(small: dict[str, Preset]) -> dict[str, Preset]:
     }
 
 
-def _large(paper: dict[str, Preset]) -> dict[str, Preset]:
+def _large(paper: dict[str, _Settings]) -> dict[str, _Settings]:
     """For a GPU: the paper's networks and rates at 96 px, with the predictors on the step's own batch."""
     large = {"dataset": "shapes4-large", "image_size": 96, "warmup_epochs": 5, "predictor_batches": "same"}
     presets = {
@@ -200,4 +202,44 @@ def _large(paper: dict[str, Preset]) -> dict[str, Preset]:
     return presets
 
 
-PRESETS = {**_tuned(_small()), **_small(), **_large(_paper()), **_paper()}
+# What a preset does, by what follows the data in its name.
+_METHODS = {
+    "baseline": "A classifier of shape, without the adversarial loss",
+    "adversarial": "A classifier of shape, with the paper's adversarial loss",
+    "standardized": "A classifier of shape, with the adversarial loss on standardized dimensions",
+    "raw": "A classifier of shape, with an unbounded adversarial loss that makes the embedding grow",
+    "convergence": "The adversarial loss alone, to see how independent the dimensions can get",
+    "convergence-linear": "The adversarial loss alone, with linear predictors that miss curved dependence",
+    "self-supervised": "No labels: two views must agree, and the adversarial loss prevents collapse",
+    "simclr": "No labels: SimCLR, as a baseline",
+    "vicreg": "No labels: VICReg, as a baseline",
+    "linear-evaluation": "A linear classifier on the frozen encoder that `model` names",
+    "adversarial-tuned": "A classifier of shape that learns texture and count too, beside a control",
+}
+# By the start of a preset's name: its data, and how long it takes.
+_DATA = {
+    "shapes4-large": ("the built-in drawings at 96 px", GPU_HOURS),
+    "shapes4": ("the built-in drawings", "about a minute"),
+    "cifar10": ("CIFAR-10, which is downloaded", "about 2 minutes"),
+    "clevr4": ("your copy of Clevr-4", GPU_HOURS),
+    "tiny-imagenet": ("your copy of TinyImageNet", GPU_HOURS),
+    "imagenet": ("your copy of ImageNet", GPU_DAYS),
+}
+
+
+def _described(name: str, settings: _Settings) -> Preset:
+    start = next(start for start in _DATA if name.startswith(start))
+    (data, time), method = _DATA[start], name.removeprefix(f"{start}-")
+    return Preset(
+        settings,
+        f"{_METHODS.get(method) or _METHODS[method.removesuffix('-tuned')]}. On {data}.",
+        "about 3 minutes" if settings.get("control") else time,
+        needs_gpu=time in (GPU_HOURS, GPU_DAYS),
+        needs_own_data=data.startswith("your copy"),
+    )
+
+
+PRESETS = {
+    name: _described(name, settings)
+    for name, settings in {**_tuned(_small()), **_small(), **_large(_paper()), **_paper()}.items()
+}

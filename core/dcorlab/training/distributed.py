@@ -7,6 +7,7 @@ Averaging the ranks' gradients then gives exactly what one process would get on 
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -20,6 +21,8 @@ _Value = TypeVar("_Value")
 # The other ranks wait this long while rank 0 evaluates or saves. torchrun notices a dead rank at once.
 _PATIENCE = timedelta(hours=6)
 
+_is_alone = ContextVar("is_alone", default=False)
+
 
 def is_main_rank() -> bool:
     return os.environ.get("RANK", "0") == "0"
@@ -31,11 +34,21 @@ def launched_processes() -> int:
 
 
 def rank() -> int:
-    return dist.get_rank() if dist.is_initialized() else 0
+    return dist.get_rank() if dist.is_initialized() and not _is_alone.get() else 0
 
 
 def world_size() -> int:
-    return dist.get_world_size() if dist.is_initialized() else 1
+    return dist.get_world_size() if dist.is_initialized() and not _is_alone.get() else 1
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Train in this process only, even inside a user's own process group."""
+    token = _is_alone.set(True)
+    try:
+        yield
+    finally:
+        _is_alone.reset(token)
 
 
 @contextmanager

@@ -9,10 +9,12 @@ from timm.models import VisionTransformer
 from torch import nn
 
 from dcorlab.base.errors import InputError
-from dcorlab.models.backbones import Backbone, TimmBackbone
+from dcorlab.data.images.pixels import View
+from dcorlab.models.modules import Backbone
 from dcorlab.models.preprocessing import Preprocessing
+from dcorlab.models.timm_models import TimmBackbone
 from dcorlab.nn.encoder import Encoded, Encoder
-from dcorlab.training.batches import Batch, View
+from dcorlab.training.batches import Batch
 
 # Small images are used whole; larger ones lose the usual eighth to the centre crop.
 _LARGEST_UNCROPPED = 128

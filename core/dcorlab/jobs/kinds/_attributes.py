@@ -10,6 +10,7 @@ from dcorlab.base.errors import InputError
 from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples
 from dcorlab.features.store import FeatureStore
 from dcorlab.jobs.training import Trainer
+from dcorlab.models.downloads import cached_commit
 from dcorlab.models.zero_shot import ZeroShotLabeller
 from dcorlab.specs.disentangle import MAX_ATTRIBUTES, MAX_VALUES, DisentangleSpec
 
@@ -52,10 +53,8 @@ def attribute_sets(spec: DisentangleSpec, trainer: Trainer) -> tuple[Samples, Sa
             surest = [_first_share(rows, spec.labelled_fraction) for rows in by_value]
             kept[name] = _keeping(column, np.concatenate(surest))
         trainer.context.record(zero_shot_model=spec.zero_shot_model)
-        trainer.context.warnings.append(
-            f"Model-labelled attributes come from {spec.zero_shot_model}, on held-out images too. "
-            "Their figures measure agreement with that model, not with the truth."
-        )
+        source = f"by {spec.zero_shot_model}, held-out images too: the figures are agreement with that model"
+        trainer.context.describe(images.name, {"model-labelled": source})
     for name, column in kept.items():
         if unseen := [value for code, value in enumerate(column.classes) if code not in column.codes]:
             trainer.context.warnings.append(
@@ -93,19 +92,23 @@ def _with_zero_shot(
     images: Samples, spec: DisentangleSpec, trainer: Trainer, part: str
 ) -> tuple[Samples, dict[str, np.ndarray]]:
     """`images` with the model's likeliest values as new columns, and each column's confidences."""
-    context, values = trainer.context, spec.zero_shot_values()
+    context, values, model = trainer.context, spec.zero_shot_values(), spec.zero_shot_model
     prompts = {
         name: [spec.zero_shot_prompt.replace("{}", value) for value in values[name]] for name in values
     }
     cache = FeatureStore(context.host.cache_dir / "features")
-    keys = {name: (images.fingerprint, spec.zero_shot_model, json.dumps(prompts[name])) for name in prompts}
-    found = {name: cached for name, key in keys.items() if (cached := cache.get(*key)) is not None}
-    if len(found) < len(keys):
+
+    def key(name: str) -> tuple[str, ...]:
+        return images.fingerprint, model, cached_commit(model), json.dumps(prompts[name])
+
+    found = {name: cached for name in prompts if (cached := cache.get(*key(name))) is not None}
+    if len(found) < len(prompts):
         progress = context.stage(f"Labelling the {part} images", 0, 0)
-        labeller = ZeroShotLabeller.load(spec.zero_shot_model, context.device)
+        labeller = ZeroShotLabeller.load(model, context.device)
         found = labeller.probabilities(images, prompts, progress=progress)
-        for name, key in keys.items():
-            cache.put(found[name], *key)
+        for name in prompts:
+            cache.put(found[name], *key(name))
+    context.describe(model, {"commit": cached_commit(model)})
 
     labels, confidence = dict(images.labels), {}
     for name, probabilities in found.items():

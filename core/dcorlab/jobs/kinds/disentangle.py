@@ -1,4 +1,4 @@
-"""The `disentangle` job: train with the DC term and without, and let a separate judge score the edits."""
+"""The `disentangle` job: train with the dependence penalty and without, and score the edits."""
 
 from copy import deepcopy
 from dataclasses import replace
@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from dcorlab.data.images.pixels import View
 from dcorlab.data.samples import UNLABELLED, Samples
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.kinds._attributes import attribute_sets
@@ -16,12 +17,17 @@ from dcorlab.nn.disentangler import AttributeClassifier, Disentangler, Sizes, va
 from dcorlab.nn.perceptual import PerceptualLoss
 from dcorlab.results import Report
 from dcorlab.specs.disentangle import DisentangleSpec
-from dcorlab.training.batches import View
 from dcorlab.training.distributed import is_main_rank
 from dcorlab.training.loop import History
 from dcorlab.training.recipes.disentangling import Disentangling, Judging, LossWeights, disturbed
-from dcorlab.training.reports import curves
-from dcorlab.training.reports.disentangling import CONTROL, UNTRAINED, WITH_DC, report
+from dcorlab.training.reports.common import CONTROL, TRAINED, UNTRAINED
+from dcorlab.training.reports.curves import training_curves
+from dcorlab.training.reports.disentangling import report
+
+# Stored jobs have their checkpoints and features under these names.
+_CHECKPOINTS = {TRAINED: "with-DC", CONTROL: "control"}
+_FEATURES = {TRAINED: "with DC", CONTROL: "control"}
+_SEPARATE = "separate classifier"
 
 
 def run(spec: DisentangleSpec, context: JobContext) -> Report:
@@ -46,7 +52,7 @@ def run(spec: DisentangleSpec, context: JobContext) -> Report:
     untrained, histories = deepcopy(model), {}
     if spec.classifier_epochs:
         histories["classifier"] = _train_classifier(spec, trainer, model.classifier, training, view)
-    models = {WITH_DC: model, CONTROL: deepcopy(model), UNTRAINED: untrained}
+    models = {TRAINED: model, CONTROL: deepcopy(model), UNTRAINED: untrained}
 
     perceptual = None
     if spec.perceptual_model:
@@ -61,7 +67,7 @@ def run(spec: DisentangleSpec, context: JobContext) -> Report:
         spec.squared_weight,
     )
     batches = trainer.batches(training, view)
-    arms = (WITH_DC, weights, (0.04, 0.45)), (CONTROL, replace(weights, dcor=0.0, edit=0.0), (0.45, 0.86))
+    arms = (TRAINED, weights, (0.04, 0.45)), (CONTROL, replace(weights, dcor=0.0, edit=0.0), (0.45, 0.86))
     for arm, arm_weights, span in arms:
         objective = Disentangling(
             models[arm],
@@ -72,13 +78,14 @@ def run(spec: DisentangleSpec, context: JobContext) -> Report:
             frozen_classifier=bool(spec.classifier_epochs),
             upright=spec.upright,
         )
-        histories[arm] = trainer.fit(objective, batches, name=arm.replace(" ", "-"), span=span)
+        histories[arm] = trainer.fit(objective, batches, name=arm, span=span, checkpoint=_CHECKPOINTS[arm])
     del batches
 
-    histories["judge"] = trainer.fit(
+    histories[_SEPARATE] = trainer.fit(
         Judging(judge, trainer.optimization()),
         trainer.batches(fully_labelled, view),
-        name="judge",
+        name=_SEPARATE,
+        checkpoint="judge",
         epochs=spec.judge_epochs,
         span=(0.86, 0.96),
     )
@@ -88,15 +95,15 @@ def run(spec: DisentangleSpec, context: JobContext) -> Report:
     record = {METADATA_KEY: training_record(training, backbone.trained_on)}
     model.save(context.artifact("disentangler.safetensors"), record)
     trainer.describe(backbone, *model.classifier.model.size)
-    context.stage("Judging the edits", 0.96, 1)
+    context.stage("Scoring the edits", 0.96, 1)
     found, residuals = report(models, judge, trainer.batches(held_out, view), spec)
     for arm, residual in residuals.items():
-        trainer.keep_features(arm, residual, held_out, "residual")
+        trainer.keep_features(_FEATURES[arm], residual, held_out, "residual")
     found.summary["training_labels"] = {
         name: int((column.codes != UNLABELLED).sum()) for name, column in training.labels.items()
     }
-    caption = "Unweighted terms on training batches. The control's DC term is measured but not minimised."
-    found.results["curves"] = curves(histories, caption=caption)
+    caption = "Unweighted losses on training batches. The control only measures the dependence penalty."
+    found.results["curves"] = training_curves(histories, caption=caption)
     return found
 
 

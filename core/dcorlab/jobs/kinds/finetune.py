@@ -1,4 +1,4 @@
-"""The `finetune` job: train X towards what Y lacks, beside a control trained on cross-entropy alone."""
+"""The `finetune` job: train one model (`x`) towards what a frozen one (`y`) lacks, beside a control."""
 
 from copy import deepcopy
 from dataclasses import replace
@@ -14,19 +14,21 @@ from dcorlab.base.errors import InputError
 from dcorlab.base.progress import Progress
 from dcorlab.data.images.augment import AUGMENTATIONS
 from dcorlab.data.samples import Samples
-from dcorlab.features.extraction import image_features, input_batches
+from dcorlab.features.datasets import dataset_features, input_batches
 from dcorlab.features.store import FeatureStore
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.targets import Targets
 from dcorlab.jobs.training import Trainer
-from dcorlab.models.backbones import EMBEDDING, Backbone, Reading, TimmBackbone
+from dcorlab.models.modules import EMBEDDING, Backbone, Reading
+from dcorlab.models.timm_models import TimmBackbone
 from dcorlab.nn.encoder import Encoder
 from dcorlab.results import Report
 from dcorlab.specs.finetune import FinetuneSpec
 from dcorlab.training.distributed import is_main_rank
 from dcorlab.training.encoder import feature_width, set_input_size, view_of
 from dcorlab.training.recipes.partial import PartialDependence, freeze_unused
-from dcorlab.training.reports.partial import BEFORE, CONTROL, TUNED, report
+from dcorlab.training.reports.common import CONTROL
+from dcorlab.training.reports.partial import BEFORE, TUNED, report
 from dcorlab.training.reports.partial_stages import Evaluation
 
 _HEAD_SAMPLES = 20_000
@@ -98,13 +100,13 @@ def run(spec: FinetuneSpec, context: JobContext) -> Report:
         progress(len(stages) / len(classifiers))
     y.module.to(device)
     trainer.describe(x, *example.shape[2:])
-    y_facts = image_features(y, held_out.select([0]), [(EMBEDDING, "auto")]).facts
+    y_facts = dataset_features(y, held_out.select([0]), [(EMBEDDING, "auto")]).facts
     context.describe(f"{y.name} (frozen)", y_facts)
     return report(evaluation, stages, histories, x, y, source.name)
 
 
 def _example_input(x: Backbone, size: int | None, images: Samples) -> Tensor:
-    """One image as X takes it, once X is set to `size`."""
+    """One image as `x` takes it, once that is set to `size`."""
     if size:
         if not isinstance(x, TimmBackbone):
             raise InputError(f"{x.name} takes only its own input size. Leave 'image_size' empty.")
@@ -123,6 +125,6 @@ def _embed(
     progress: Progress | None = None,
 ) -> Tensor:
     reading: Reading = EMBEDDING, "auto"
-    return image_features(model, images, [reading], batch_size=batch_size, cache=cache, progress=progress)[
+    return dataset_features(model, images, [reading], batch_size=batch_size, cache=cache, progress=progress)[
         reading
     ]

@@ -9,19 +9,20 @@ import torch
 from dcorlab.analysis.probe import linear_probe
 from dcorlab.base.errors import InputError
 from dcorlab.data.images.augment import AUGMENTATIONS
+from dcorlab.data.images.pixels import View
 from dcorlab.data.samples import Samples
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.training import Trainer
 from dcorlab.nn.pixel_classifier import PixelClassifier
 from dcorlab.results import Curves, Report
 from dcorlab.specs.robustness import RobustnessSpec
-from dcorlab.training.batches import View
 from dcorlab.training.distributed import is_main_rank
 from dcorlab.training.encoder import encode, view_of
 from dcorlab.training.loop import History
 from dcorlab.training.recipes.ensemble import AlternatingEnsemble, BlockEnsemble, BlockSettings, Ensemble
-from dcorlab.training.reports import curves
-from dcorlab.training.reports.attacked import UNTRAINED, Lineup, attack_all, epsilon_scale
+from dcorlab.training.reports.attacked import Lineup, attack_all, epsilon_scale
+from dcorlab.training.reports.common import UNTRAINED
+from dcorlab.training.reports.curves import training_curves
 from dcorlab.training.reports.ensemble import report
 
 _MIN_HELD_OUT = 5
@@ -37,8 +38,8 @@ def run(spec: RobustnessSpec, context: JobContext) -> Report:
         lineup, view = _load_existing(spec, trainer, training, column)
         extra = {}
     else:
-        lineup, view, training_curves = _train(spec, trainer, training, held_out, column)
-        extra = {"curves": training_curves}
+        lineup, view, curves = _train(spec, trainer, training, held_out, column)
+        extra = {"curves": curves}
     if not is_main_rank():
         return Report(results={}, summary={})
 
@@ -73,7 +74,9 @@ def _train(
         ensemble = BlockEnsemble(members, column, spec.dcor_weight, settings, watched)
         history = trainer.fit(ensemble, batches, span=(0, _TRAINED))
         ensemble.load_average(batches)
-        caption = "The curves follow the current iterates; every other result is of the averaged ones."
+        caption = (
+            "The curves follow the current weights; every other result is of their average over the run."
+        )
     else:
         ensemble = AlternatingEnsemble(
             *(members, column, spec.dcor_weight, trainer.optimization(), watched),
@@ -86,7 +89,7 @@ def _train(
         history = History(history.points, history.steps_per_epoch * len(members))
         caption = "The models take turns within each epoch."
     if spec.dcor_on == "features":
-        caption += " The DC term is a biased batch value, which stays above 0 even for independent features."
+        caption += " The dependence penalty is a batch's biased dCor², above 0 even for independent features."
     del batches
 
     if is_main_rank():
@@ -99,7 +102,7 @@ def _train(
     return (
         Lineup(ensemble.named | {UNTRAINED: untrained}, *arms),
         view,
-        curves({"": history}, caption=caption),
+        training_curves({"": history}, caption=caption),
     )
 
 
@@ -118,10 +121,9 @@ def _load_existing(
     classes = training.column(column).classes
     if foreign := {name: m for name, m in models.items() if tuple(m.backbone.class_names) != classes}:
         count = _fit_probes(list(foreign.values()), trainer, training, view, column)
-        trainer.context.warnings.append(
-            f"No classifier of {column!r} came with {', '.join(foreign)}. Its place is taken by a "
-            f"linear probe, fitted on the frozen features of {count} training images."
-        )
+        probe = f"a linear probe on {count:,} training images, since it came with none for {column!r}"
+        for model in foreign.values():
+            trainer.context.describe(model.backbone.name, {"classifier": probe})
     return Lineup(models, list(models), [], []), view
 
 

@@ -18,7 +18,9 @@ from dcorlab.specs.train import TrainSpec
 from dcorlab.training.distributed import is_main_rank
 from dcorlab.training.encoder import feature_width, projection_head, set_input_size, view_of
 from dcorlab.training.recipes.embedding import EmbeddingObjective, adversary_of, task_of
-from dcorlab.training.reports.embedding import CONTROL, TRAINED, UNTRAINED, Watcher, report
+from dcorlab.training.reports.common import CONTROL, TRAINED, UNTRAINED
+from dcorlab.training.reports.dependence import Watcher
+from dcorlab.training.reports.embedding import report
 
 
 def run(spec: TrainSpec, context: JobContext) -> Report:
@@ -37,7 +39,7 @@ def run(spec: TrainSpec, context: JobContext) -> Report:
     untrained = deepcopy(encoders[TRAINED])
     if spec.control:
         encoders[CONTROL] = deepcopy(untrained)
-        if label:  # the head served only the game
+        if spec.control_lacks_head:
             encoders[CONTROL].projection = nn.Identity()
 
     plain = view_of(backbone, size)
@@ -54,6 +56,7 @@ def run(spec: TrainSpec, context: JobContext) -> Report:
             invariance_weight=spec.invariance_weight if name == TRAINED else 0.0,
             adversary=adversary if name == TRAINED else None,
             evaluation=partial(watcher.measure, encoder),
+            plots_norm=name == TRAINED or not spec.control_lacks_head,
         )
         span = 0.03 + number * share, 0.03 + (number + 1) * share
         histories[name] = trainer.fit(objective, batches, name=name.removeprefix(TRAINED), span=span)
@@ -74,7 +77,7 @@ def _label_column(spec: TrainSpec, images: Samples) -> str | None:
     if spec.task != "classification":
         return None
     label = images.column_name(spec.label)
-    codes = images.labels[label].codes[~images.held_out]
+    codes = images.column(label).codes[~images.held_out]
     if len(np.unique(codes[codes >= 0])) < 2:
         raise InputError(
             f"The training images of {images.name} have fewer than two classes in {label!r}. "

@@ -38,7 +38,7 @@ def entropy_loss(logits: Sequence[Tensor], labels: Tensor) -> Tensor:
 
 
 def residual_dependence(codes: Sequence[Tensor], residual: Tensor) -> Tensor:
-    """The unbiased R² of the joined codes and the residual, over every rank's rows.
+    """The unbiased dCor² of the joined codes and the residual, over every rank's rows.
 
     The codes are detached: otherwise shrinking one attribute's codes would hide it from the term.
     """
@@ -127,13 +127,13 @@ class Disentangling(Objective):
     def step(self, batch: Batch, clock: Clock) -> Mapping[str, Tensor]:
         labels, weights = attribute_labels(batch, self.model.classifier.attributes), self.weights
         logits, codes, residual, drawn = self.player(batch.images, labels, self.noise)
-        # The control draws the DC term's curve too, but spends no backward pass on it.
+        # The control draws the penalty's curve too, but spends no backward pass on it.
         dependence = residual_dependence(codes, residual if weights.dcor else residual.detach())
         terms = {
             "reconstruction (L1)": (1.0, F.l1_loss(drawn, batch.images)),
             "attribute cross-entropy": (weights.label, label_loss(logits, labels)),
             "entropy": (weights.entropy, entropy_loss(logits, labels)),
-            "DC term": (weights.dcor, dependence),
+            "dependence penalty": (weights.dcor, dependence),
             "residual mean square": (weights.residual_decay, residual.square().mean()),
         }
         if weights.squared:

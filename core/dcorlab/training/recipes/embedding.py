@@ -77,6 +77,7 @@ class EmbeddingObjective(Objective):
         invariance_weight: float = 0.0,
         adversary: Adversary | None = None,
         evaluation: Callable[[DependenceGame | None], Mapping[str, float]] | None = None,
+        plots_norm: bool = True,
     ) -> None:
         super().__init__()
         self.encoder = encoder
@@ -86,6 +87,7 @@ class EmbeddingObjective(Objective):
         self._invariance_weight = invariance_weight
         self._adversary = adversary
         self._evaluation = evaluation
+        self._plots_norm = plots_norm
         self._fresh: Iterator[Batch] | None = None
         self._has_played = False
         if adversary:
@@ -112,7 +114,8 @@ class EmbeddingObjective(Objective):
             scalars["invariance_loss"] = difference = invariance_loss(*views)
             losses.append(self._invariance_weight * difference)
 
-        scalars["embedding_norm"] = embeddings.detach().norm(dim=1).mean()
+        if self._plots_norm:
+            scalars["embedding_norm"] = embeddings.detach().norm(dim=1).mean()
         scalars["learning_rate"] = self._encoder.descend(torch.stack(losses).sum(), clock)
         return scalars
 

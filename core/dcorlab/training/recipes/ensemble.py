@@ -29,13 +29,13 @@ _BIASED, _UNBIASED = DCorLoss(), DCorLoss(unbiased=True)
 
 
 def dependence_loss(features: Tensor, earlier: Sequence[Tensor]) -> Tensor:
-    """The biased R² of unit-length `features` with each of `earlier`, summed, over every rank's rows."""
+    """The biased dCor² of unit-length `features` with each of `earlier`, summed, over every rank's rows."""
     own, others = _on_sphere(features), [_on_sphere(other.detach()) for other in earlier]
     return torch.stack([_BIASED(own, other) for other in others]).sum()
 
 
 def response_loss(responses: Tensor, earlier: Sequence[Tensor]) -> Tensor:
-    """The unbiased R² of `responses`, logits(x + δ) − logits(x), with each of `earlier`, summed.
+    """The unbiased dCor² of `responses`, logits(x + δ) − logits(x), with each of `earlier`, summed.
 
     Models with independent features can still share their weak directions; this term parts those.
     """
@@ -48,7 +48,7 @@ def _on_sphere(features: Tensor) -> Tensor:
 
 
 class Ensemble(Objective):
-    """`members` train with the DC term and `controls` without.
+    """`members` train with the dependence penalty and `controls` without.
 
     `watched` holds held-out batches for the live curves.
     """
@@ -82,10 +82,10 @@ class Ensemble(Objective):
             features[model], _, logits = encode(model, self.watched)
             assert logits is not None
             values[f"{name}/held-out accuracy"] = (logits.argmax(dim=1) == labels).float().mean().item()
-        for name, (first, second, *_) in (("with DC", self.members), ("control", self.controls)):
+        for name, (first, second, *_) in (("with the penalty", self.members), ("control", self.controls)):
             pair = features[first], features[second]
             if all(each.isfinite().all() for each in pair):
-                values[f"{name}/held-out R² of models 1 and 2"] = distance_correlation_sq(*pair).item()
+                values[f"{name}/held-out dCor² of models 1 and 2"] = distance_correlation_sq(*pair).item()
         return values
 
 
@@ -145,7 +145,7 @@ class AlternatingEnsemble(Ensemble):
         return attacked.clamp(0, 1) if self._clip else attacked
 
     def _read(self, name: str, images: Tensor) -> tuple[Tensor, Tensor]:
-        """What the DC term compares, and the logits of the clean images."""
+        """What the dependence penalty compares, and the logits of the clean images."""
         features, _, logits = self._players[name](images)
         if not self._responses:
             return features, logits
@@ -161,7 +161,7 @@ class AlternatingEnsemble(Ensemble):
         values = {f"{name}/cross-entropy": loss}
         if earlier:
             term = response_loss if self._responses else dependence_loss
-            values[f"{name}/DC term"] = dependence = term(compared, earlier)
+            values[f"{name}/dependence penalty"] = dependence = term(compared, earlier)
             loss = loss + self.weight * dependence
         player.descend(loss, clock)
         return values
@@ -230,7 +230,7 @@ class BlockEnsemble(Ensemble):
         values[f"{name}/cross-entropy"] = loss = F.cross_entropy(logits, batch.labels[self.column])
         if arm == "model":
             term = loss_or_nan(self._covariance, _on_sphere(features), *others)
-            values[f"{name}/DC term"] = term
+            values[f"{name}/dependence penalty"] = term
             loss = loss + self.weight * term
         loss.backward()
         average_gradients(models[block].parameters())

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from dcorlab.models.backbones import Backbone
+from dcorlab.models.modules import Backbone
 from dcorlab.nn.dcor_loss import DCorLoss
 from dcorlab.nn.encoder import Encoder
 from dcorlab.stats import partial_distance_correlation
@@ -53,7 +53,7 @@ class PartialDependence(Objective):
         samples = gather(embedding), self._targets[gather(labels)], self._given[gather(batch.indices)]
         partial = loss_or_nan(_semi_partial, *samples) if self._semi else DCorLoss()(*samples)
         self._player.descend(task_loss - self._alpha * partial, clock)
-        return {"cross-entropy": task_loss.detach(), "partial R²": partial.detach()}
+        return {"cross-entropy": task_loss.detach(), "partial dCor²": partial.detach()}
 
 
 def _semi_partial(x: Tensor, targets: Tensor, given: Tensor) -> Tensor:

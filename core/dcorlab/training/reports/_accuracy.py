@@ -6,19 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dcorlab.analysis.neighbors import knn_predict
+from dcorlab.analysis.neighbors.search import knn_predict
 from dcorlab.analysis.probe import linear_probe
-from dcorlab.analysis.uncertain import Uncertain
+from dcorlab.analysis.shares import share, share_difference
 from dcorlab.data.samples import Samples
-from dcorlab.results import Bars, Cell, Table
-from dcorlab.training.reports._shared import ONE_SEED, UNTRAINED
-from dcorlab.training.splits import groups_of
+from dcorlab.results import Bars, Cell, Measurement, Table
+from dcorlab.training.reports.common import TRAINED, UNTRAINED
+from dcorlab.training.reports.wording import ONE_SEED
 
-TRAINED = "trained"
-
-_Hits = dict[
-    str, dict[str, Tensor]
-]  # by network, then by label: whether each labelled query was read rightly
+# By network, then by label: whether each labelled held-out image was read rightly.
+_Hits = dict[str, dict[str, Tensor]]
 
 
 @dataclass
@@ -47,10 +44,10 @@ class Accuracies:
         truth = torch.tensor(self.held_out.labels[label].codes)
         return (predictions.cpu() == truth)[truth >= 0]
 
-    def gains(self, rival: str) -> dict[str, Uncertain]:
+    def gains(self, rival: str) -> dict[str, Measurement]:
         """By label, the trained network's kNN accuracy minus the rival's."""
         return {
-            name: Uncertain.paired_shares(hits, self._knn[rival][name], self._groups(name))
+            name: share_difference(hits, self._knn[rival][name], self._groups(name))
             for name, hits in self._knn[TRAINED].items()
         }
 
@@ -58,57 +55,49 @@ class Accuracies:
         rows: list[list[Cell]] = []
         for name in self._knn[TRAINED]:
             truth, scores = self.held_out.labels[name].codes, (self._knn, self._probe)
-            knn, probe = (self._share(hits, TRAINED, name) for hits in scores)
             commonest = float(np.bincount(truth[truth >= 0]).max() / (truth >= 0).sum())
+            trained = [self._share(hits, TRAINED, name) for hits in scores]
             untrained = [self._share(hits, UNTRAINED, name).value for hits in scores]
-            rows.append([name, name == trained_on, *knn.cells, *probe.cells, commonest, *untrained])
+            rows.append([name, name == trained_on, *trained, commonest, *untrained])
         return Table(
             title="Accuracy on each label",
             caption="High accuracy on a label that was not trained on means that the backbone kept it. "
             + ONE_SEED,
             method=self._method,
+            section="Accuracy",
             columns=[
-                *("label", "trained on", "kNN", "kNN low", "kNN high"),
-                *(
-                    "linear probe",
-                    "probe low",
-                    "probe high",
-                    "largest class",
-                    "untrained kNN",
-                    "untrained probe",
-                ),
+                *("label", "trained on", "kNN", "linear probe"),
+                *("largest class", "untrained kNN", "untrained probe"),
             ],
             rows=rows,
-            bars=Bars(label="label", value="kNN", low="kNN low", high="kNN high"),
+            bars=Bars(label="label", value="kNN"),
+            named_ends=True,
         )
 
     def gain_table(self) -> Table:
         gains = {rival: self.gains(rival) for rival in self._knn if rival != TRAINED}
         return Table(
-            title="What training bought",
-            caption="`gain` is the trained network's kNN accuracy minus this one's, on the same images. The "
-            "untrained network has the weights that training began from.",
+            title="What training gained and lost",
+            caption="The gain is the trained network's kNN accuracy minus this one's, on the same images. "
+            "The untrained network has the weights that training began from.",
             method=self._method,
-            columns=["label", "network", "kNN", "low", "high", "gain", "gain low", "gain high"],
+            columns=["label", "network", "kNN", "gain"],
             rows=[
-                [
-                    *(name, network, *self._share(self._knn, network, name).cells),
-                    *(gains[network][name].cells if network in gains else [None] * 3),
-                ]
+                [name, network, self._share(self._knn, network, name), gains.get(network, {}).get(name)]
                 for name in self._knn[TRAINED]
                 for network in self._knn
             ],
-            bars=Bars(label="label", value="kNN", low="low", high="high", group="network"),
+            bars=Bars(label="label", value="kNN", group="network"),
         )
 
     @property
     def _method(self) -> dict[str, Cell]:
         knn = f"weighted cosine, k={self.k}"
-        return {"held-out n": len(self.held_out), "references": len(self.references), "kNN": knn}
+        return {"held out": len(self.held_out), "references": len(self.references), "kNN": knn}
 
-    def _share(self, hits: _Hits, network: str, label: str) -> Uncertain:
-        return Uncertain.share(hits[network][label], self._groups(label))
+    def _share(self, hits: _Hits, network: str, label: str) -> Measurement:
+        return share(hits[network][label], self._groups(label))
 
-    def _groups(self, label: str) -> Tensor | None:
-        groups = groups_of(self.held_out)
-        return None if groups is None else groups[torch.tensor(self.held_out.labels[label].codes >= 0)]
+    def _groups(self, label: str) -> np.ndarray | None:
+        groups = self.held_out.groups
+        return None if groups is None else groups[self.held_out.labels[label].codes >= 0]

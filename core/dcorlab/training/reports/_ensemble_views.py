@@ -7,10 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dcorlab.analysis.redundancy import pearson
-from dcorlab.data.samples import LabelColumn, balanced_order
+from dcorlab.data.samples import LabelColumn
+from dcorlab.data.splits import balanced_order
 from dcorlab.models.class_names import in_words
 from dcorlab.results import Curves, Matrix, Series
+from dcorlab.stats.moments import pearson
 
 _HEATMAP_SIDE = 64
 _PLOTTED_CLASSES, _PLOTTED_POINTS = 10, 600
@@ -23,7 +24,8 @@ def correlation_heatmap(features: Mapping[str, Tensor], arm: str, first: str, se
     values = pearson(both)[: len(kept[0]), len(kept[0]) :]
     return Matrix(
         title=f"Correlation between the features{f' ({arm})' if arm else ''}",
-        caption=f"Up to {_HEATMAP_SIDE} dimensions of each model, by falling variance. Linear ties only.",
+        caption=f"Up to {_HEATMAP_SIDE} dimensions of each model, by falling variance. "
+        "It sees only linear dependence.",
         rows=[str(index) for index in kept[0].tolist()],
         columns=[str(index) for index in kept[1].tolist()],
         values=values.round(decimals=4).tolist(),

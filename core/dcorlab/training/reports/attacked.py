@@ -8,20 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dcorlab.analysis.shares import share, share_difference
 from dcorlab.analysis.transfer import Attack, AttackHits, score_attacks
-from dcorlab.analysis.uncertain import Uncertain
 from dcorlab.base.progress import Progress
-from dcorlab.data.samples import LabelColumn, balanced_order
+from dcorlab.data.samples import LabelColumn
+from dcorlab.data.splits import balanced_order
 from dcorlab.models.class_names import in_words
 from dcorlab.nn.pixel_classifier import PixelClassifier
-from dcorlab.results import Gallery, GalleryRow
+from dcorlab.results import Gallery, GalleryRow, Measurement
 from dcorlab.specs.robustness import RobustnessSpec
 from dcorlab.training.batches import Batch, Batches
 from dcorlab.training.encoder import encode
-from dcorlab.training.reports._shared import UNTRAINED, picture
-from dcorlab.training.splits import groups_of
+from dcorlab.training.reports.common import CONTROL, UNTRAINED, picture
 
-CLEAN = "clean"
+CLEAN, PENALIZED = "clean", "with the penalty"
 _SHOWN_IMAGES = 8
 
 
@@ -36,7 +36,7 @@ class Lineup:
 
     @property
     def arms(self) -> dict[str, list[str]]:
-        return {"with DC": self.members, "control": self.controls} if self.controls else {"": self.members}
+        return {PENALIZED: self.members, CONTROL: self.controls} if self.controls else {"": self.members}
 
     @property
     def sources(self) -> dict[str, str]:
@@ -44,13 +44,13 @@ class Lineup:
 
 
 @dataclass(frozen=True)
-class Findings:
+class AttackFindings:
     lineup: Lineup
     labels: LabelColumn
     features: dict[str, Tensor]
     clean: dict[str, Tensor]
     attacked: dict[Attack, AttackHits]
-    groups: Tensor | None
+    groups: np.ndarray | None
     attacked_rows: np.ndarray
     examples: Gallery
     files: dict[str, bytes]
@@ -64,19 +64,17 @@ class Findings:
     def mean(self, attack: Attack | None, names: Sequence[str], direct: bool = False) -> float:
         return torch.stack([self.hits(attack, direct)[name] for name in names]).double().mean().item()
 
-    def accuracy(self, attack: Attack | None, name: str, direct: bool = False) -> Uncertain:
-        return Uncertain.share(self.hits(attack, direct)[name], self._groups(attack))
+    def accuracy(self, attack: Attack | None, name: str, direct: bool = False) -> Measurement:
+        return share(self.hits(attack, direct)[name], self._groups(attack))
 
-    def gain(self, attack: Attack | None, name: str, rival: str) -> Uncertain:
-        return Uncertain.paired_shares(
-            self.hits(attack)[name], self.hits(attack)[rival], self._groups(attack)
-        )
+    def gain(self, attack: Attack | None, name: str, rival: str) -> Measurement:
+        return share_difference(self.hits(attack)[name], self.hits(attack)[rival], self._groups(attack))
 
-    def attack_effect(self, attack: Attack, name: str) -> Uncertain:
+    def attack_effect(self, attack: Attack, name: str) -> Measurement:
         clean = self.clean[name][self.attacked_rows]
-        return Uncertain.paired_shares(self.hits(attack)[name], clean, self._groups(attack))
+        return share_difference(self.hits(attack)[name], clean, self._groups(attack))
 
-    def _groups(self, attack: Attack | None) -> Tensor | None:
+    def _groups(self, attack: Attack | None) -> np.ndarray | None:
         return self.groups if self.groups is None or attack is None else self.groups[self.attacked_rows]
 
 
@@ -88,7 +86,7 @@ def epsilon_scale(spec: RobustnessSpec, first: PixelClassifier) -> Tensor:
 @torch.no_grad()
 def attack_all(
     spec: RobustnessSpec, lineup: Lineup, batches: Batches, column: str, progress: Progress
-) -> Findings:
+) -> AttackFindings:
     labels, features, clean = batches.images.column(column), {}, {}
     for name, model in lineup.models.items():
         features[name], _, logits = encode(model.requires_grad_(False), batches.in_order())
@@ -115,7 +113,9 @@ def attack_all(
     shown = next(batches.in_order(balanced_order(labels.codes, spec.seed)[:_SHOWN_IMAGES]))
     files: dict[str, bytes] = {}
     examples = _examples(lineup, attacks[-1], shown, column, labels.classes, files)
-    return Findings(lineup, labels, features, clean, hits, groups_of(batches.images), chosen, examples, files)
+    return AttackFindings(
+        lineup, labels, features, clean, hits, batches.images.groups, chosen, examples, files
+    )
 
 
 def _examples(

@@ -1,24 +1,25 @@
 """The report of `robustness`: its verdict, tables and summary."""
 
 from collections.abc import Mapping
+from dataclasses import astuple
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 import torch.nn.functional as F
 
-from dcorlab.analysis.uncertain import Uncertain
-from dcorlab.results import Bars, Cell, Curves, Report, Result, Series, Table, Text
+from dcorlab.results import Bars, Cell, Curves, Measurement, Report, Result, Series, Table, Text
 from dcorlab.specs.robustness import RobustnessSpec
 from dcorlab.stats import estimate_similarity
 from dcorlab.training.reports._ensemble_views import correlation_heatmap, feature_spaces
-from dcorlab.training.reports._shared import ONE_SEED, UNTRAINED, embedding_warnings, judgement
-from dcorlab.training.reports.attacked import CLEAN, Findings
+from dcorlab.training.reports.attacked import CLEAN, PENALIZED, AttackFindings
+from dcorlab.training.reports.common import CONTROL, UNTRAINED, embedding_warnings
+from dcorlab.training.reports.wording import ONE_SEED, change_in_words
 
 _TRANSFER_ONLY = "This measures transfer only: an attacker who has a model itself gets its direct accuracy."
 
 
-def report(spec: RobustnessSpec, found: Findings) -> Report:
+def report(spec: RobustnessSpec, found: AttackFindings) -> Report:
     lineup, method = found.lineup, _attack_method(spec, found)
     dependence, dcor_sq = _dependence(found)
     results: dict[str, Result] = {"verdict": _verdict(spec, found, dcor_sq)}
@@ -52,7 +53,7 @@ def report(spec: RobustnessSpec, found: Findings) -> Report:
     return outcome
 
 
-def leak_warnings(found: Findings) -> list[str]:
+def leak_warnings(found: AttackFindings) -> list[str]:
     """An attack is crafted from the true label, and a model can learn to read it (Kurakin et al. 2017)."""
     leaking = [
         name
@@ -66,7 +67,7 @@ def leak_warnings(found: Findings) -> list[str]:
     ]
 
 
-def _attack_method(spec: RobustnessSpec, found: Findings) -> dict[str, Cell]:
+def _attack_method(spec: RobustnessSpec, found: AttackFindings) -> dict[str, Cell]:
     scale = next(iter(found.attacked)).scale
     pixels = ", ".join(f"{each:.3g}" for each in scale)
     return {
@@ -75,12 +76,12 @@ def _attack_method(spec: RobustnessSpec, found: Findings) -> dict[str, Cell]:
         "PGD steps": spec.pgd_steps,
         "PGD step": spec.pgd_step_size or f"2.5 ε / {spec.pgd_steps}",
         "clipped": spec.clip,
-        "n attacked": len(found.attacked_rows),
-        "n clean": len(found.labels.codes),
+        "images attacked": len(found.attacked_rows),
+        "clean images": len(found.labels.codes),
     }
 
 
-def _verdict(spec: RobustnessSpec, found: Findings, dcor_sq: Mapping[str, float]) -> Text:
+def _verdict(spec: RobustnessSpec, found: AttackFindings, dcor_sq: Mapping[str, float]) -> Text:
     lineup = found.lineup
     first, second = lineup.members[:2]
     # The attack that comes nearest to halving the reference's accuracy leaves room for a change either way.
@@ -89,27 +90,30 @@ def _verdict(spec: RobustnessSpec, found: Findings, dcor_sq: Mapping[str, float]
         (attack for attack in found.attacked if attack.method == "PGD"),
         key=lambda attack: abs(found.mean(attack, [reference]) - found.mean(None, [reference]) / 2),
     )
-    kept, direct = found.mean(attack, [second]), found.mean(attack, [second], direct=True)
+    direct = found.mean(attack, [second], direct=True)
     lines = [
-        f"Under {attack} ({spec.epsilon_units} units) crafted on {first}, {second} keeps {kept:.1%} accuracy."
+        f"Under {attack} ({spec.epsilon_units} units) crafted on {first}, {second} keeps "
+        f"{found.accuracy(attack, second).percent} accuracy, "
+        f"of {found.mean(None, [second]):.1%} on clean images."
     ]
     if lineup.controls:
-        gain = found.gain(attack, second, reference)
-        lines[0] = (
-            f"The DC term on the {spec.dcor_on} {judgement(gain)}: {gain.points} against the control. "
-            f"{lines[0]} Clean accuracy moved by {found.gain(None, second, reference).points}."
-        )
+        gain, paid = found.gain(attack, second, reference), found.gain(None, second, reference)
+        effect = {1: "weakens", 0: "does not clearly weaken", -1: "strengthens"}[gain.sign]
         signs = [found.gain(each, second, reference).sign for each in found.attacked]
-        lines.append(
+        lines = [
+            f"The dependence penalty on the {spec.dcor_on} {effect} transferred attacks: against the "
+            f"control, accuracy under {attack} {change_in_words(gain)}. "
+            f"Clean accuracy {change_in_words(paid)}.",
+            *lines,
             f"Of all {len(signs)} attacks, it clearly raised transferred accuracy under {signs.count(1)} and "
-            f"clearly lowered it under {signs.count(-1)}. The features' R² is {dcor_sq['with DC']:.3f}, "
-            f"against {dcor_sq['control']:.3f} in the control."
-        )
+            f"clearly lowered it under {signs.count(-1)}. The features' dCor² is {dcor_sq[PENALIZED]:z.3f}, "
+            f"against {dcor_sq[CONTROL]:z.3f} in the control.",
+        ]
     if lineup.adversarial:
         rival = lineup.adversarial[1]
         lines.append(
-            f"Ensemble adversarial training keeps {found.mean(attack, [rival]):.1%}; against that, "
-            f"the DC term gives {found.gain(attack, second, rival).points}."
+            f"Ensemble adversarial training keeps {found.mean(attack, [rival]):.1%}. With the dependence "
+            f"penalty in its place, accuracy {change_in_words(found.gain(attack, second, rival))}."
         )
     if direct < found.mean(None, [second]) / 2:
         lines.append(f"A direct attack still succeeds: it leaves {second} {direct:.1%}.")
@@ -124,11 +128,13 @@ def _verdict(spec: RobustnessSpec, found: Findings, dcor_sq: Mapping[str, float]
     )
 
 
-def _transfer(found: Findings, method: dict[str, Cell]) -> Table:
-    rows: list[list[Any]] = [
+def _transfer(found: AttackFindings, method: dict[str, Cell]) -> Table:
+    rows: list[list[Cell]] = [
         [
-            *(str(attack or CLEAN), name, *found.accuracy(attack, name).cells),
-            *(found.accuracy(attack, name, direct=True).cells if attack else [None] * 3),
+            str(attack or CLEAN),
+            name,
+            found.accuracy(attack, name),
+            attack and found.accuracy(attack, name, True),
         ]
         for attack in (None, *found.attacked)
         for name in found.clean
@@ -136,23 +142,23 @@ def _transfer(found: Findings, method: dict[str, Cell]) -> Table:
     untrained = " The untrained network is read by a linear probe." * (UNTRAINED in found.clean)
     return Table(
         title="Accuracy under transferred and direct attacks",
-        caption=f"`accuracy` is on images crafted on the first model, with 95% intervals.{untrained} "
+        caption=f"Accuracy is on images crafted on the first model; direct, on the model itself.{untrained} "
         + _TRANSFER_ONLY,
-        columns=["attack", "model", "accuracy", "low", "high", "direct", "direct low", "direct high"],
+        columns=["attack", "model", "accuracy", "direct"],
         rows=rows,
-        bars=Bars(label="attack", value="accuracy", low="low", high="high", group="model"),
+        bars=Bars(label="attack", value="accuracy", group="model"),
         method={**method, "interval": "Wilson"},
     )
 
 
-def _gain(found: Findings, method: dict[str, Cell]) -> Table:
+def _gain(found: AttackFindings, method: dict[str, Cell]) -> Table:
     lineup = found.lineup
     rivals = {UNTRAINED: [UNTRAINED] * len(lineup.members)}
     rivals |= {"adversarial training": lineup.adversarial} if lineup.adversarial else {}
     rows: list[list[Cell]] = [
         [
             *(str(attack or CLEAN), name, found.mean(attack, [name]), found.mean(attack, [twin])),
-            *found.gain(attack, name, twin).cells,
+            found.gain(attack, name, twin),
             *(found.mean(attack, [names[place]]) for names in rivals.values()),
         ]
         for attack in (None, *found.attacked)
@@ -160,22 +166,22 @@ def _gain(found: Findings, method: dict[str, Cell]) -> Table:
         if place
     ]
     return Table(
-        title="What the DC term bought",
-        caption=f"Transferred accuracy with the term minus without, on the same images. {ONE_SEED}",
-        columns=["attack", "model", "with DC", "control", "gain", "low", "high", *rivals],
+        title="What the dependence penalty gained",
+        caption=f"Transferred accuracy with the penalty minus without, on the same images. {ONE_SEED}",
+        columns=["attack", "model", PENALIZED, CONTROL, "gain", *rivals],
         rows=rows,
-        bars=Bars(label="attack", value="gain", low="low", high="high", group="model"),
+        bars=Bars(label="attack", value="gain", group="model"),
         method={**method, "interval": "Agresti-Min, paired"},
     )
 
 
-def _by_epsilon(spec: RobustnessSpec, found: Findings, method: dict[str, Cell]) -> Curves:
+def _by_epsilon(spec: RobustnessSpec, found: AttackFindings, method: dict[str, Cell]) -> Curves:
     series = []
     for panel in ("FGM", "PGD"):
         attacks = [attack for attack in found.attacked if attack.method == panel]
         x = [0, *(attack.epsilon for attack in attacks)]
         for name in found.clean:
-            cells = [found.accuracy(attack, name).cells for attack in (None, *attacks)]
+            cells = [astuple(found.accuracy(attack, name)) for attack in (None, *attacks)]
             y, low, high = (list(values) for values in zip(*cells, strict=True))
             series.append(Series(name=name, x=x, y=y, low=low, high=high, panel=panel))
     return Curves(
@@ -185,15 +191,16 @@ def _by_epsilon(spec: RobustnessSpec, found: Findings, method: dict[str, Cell]) 
         x_title=f"ε ({spec.epsilon_units} units)",
         y_title="accuracy",
         method=method,
+        section="By strength",
     )
 
 
-def _dependence(found: Findings) -> tuple[Table, dict[str, float]]:
-    """Every pair's R², and each arm's mean over its pairs of pooled features."""
+def _dependence(found: AttackFindings) -> tuple[Table, dict[str, float]]:
+    """Every pair's dCor², and each arm's mean over its pairs of pooled features."""
     lineup, names, pooled = found.lineup, list(found.features), list(found.features.values())
     pairs = {arm: list(combinations(models, 2)) for arm, models in lineup.arms.items()}
     others = [(names[0], name) for name in names if name not in lineup.members + lineup.controls]
-    rows, means = [], {}
+    rows, means = list[list[Cell]](), {}
     for form, features in (("pooled", pooled), ("unit length", [F.normalize(each) for each in pooled])):
         matrix = estimate_similarity(features, groups=found.groups)
         of = {
@@ -201,21 +208,19 @@ def _dependence(found: Findings) -> tuple[Table, dict[str, float]]:
             for arm in (*pairs.values(), others)
             for a, b in arm
         }
-        rows += [[" and ".join(pair), form, *Uncertain.of(value).cells] for pair, value in of.items()]
+        rows += [[" and ".join(pair), form, Measurement.of(value)] for pair, value in of.items()]
         for pair, twins in zip(*pairs.values(), strict=True) if lineup.controls else ():
-            rows.append(
-                [f"{' and '.join(pair)}, minus control", form, *Uncertain.of(of[pair] - of[twins]).cells]
-            )
+            rows.append([f"{' and '.join(pair)}, minus control", form, Measurement.of(of[pair] - of[twins])])
         if form == "pooled":
             means = {arm: float(np.mean([of[pair].value.item() for pair in pairs[arm]])) for arm in pairs}
     table = Table(
         title="Dependence between the models' features",
         caption="The summary reports pooled features; the loss sees them at unit length. Good classifiers "
-        "share the class, so they are never independent, however low R² is.",
-        columns=["pair", "features", "dcor_sq", "low", "high"],
+        "share the class, so they are never independent, however low dCor² is.",
+        columns=["pair", "features", "dCor²"],
         rows=rows,
-        bars=Bars(label="pair", value="dcor_sq", low="low", high="high", group="features"),
-        method={"estimator": "unbiased R²", "n": len(pooled[0])},
+        bars=Bars(label="pair", value="dCor²", group="features"),
+        method={"estimator": "unbiased dCor²", "n": len(pooled[0])},
         section="Features",
     )
     return table, means

@@ -1,27 +1,33 @@
 """The tables, maps and verdict of a `finetune` job."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from dcorlab.analysis.dependence_maps.painter import MapPainter
-from dcorlab.analysis.uncertain import INTERVAL_COLUMNS, Uncertain
-from dcorlab.models.backbones import Backbone
+from dcorlab.analysis.shares import share_difference
 from dcorlab.models.class_names import in_words
-from dcorlab.results import Bars, Cell, Gallery, GalleryRow, Report, Result, Table, Text
+from dcorlab.models.modules import Backbone
+from dcorlab.results import Bars, Cell, Gallery, GalleryRow, Measurement, Report, Result, Table, Text
 from dcorlab.training.loop import History
-from dcorlab.training.reports._shared import CONTROL, ONE_SEED, curves, embedding_warnings, judgement
+from dcorlab.training.reports.common import CONTROL, embedding_warnings
+from dcorlab.training.reports.curves import training_curves
 from dcorlab.training.reports.partial_stages import Evaluation, Stage
+from dcorlab.training.reports.wording import ONE_SEED, change_in_words
 
 BEFORE, TUNED = "before", "finetuned"
 
-_QUANTITIES = {
-    "accuracy": "accuracy",
-    "x": "R²(X, T)",
-    "y": "R²(Y, T)",
-    "x_given_y": "R²(X, T given Y)",
-    "y_given_x": "R²(Y, T given X)",
-    "x_given_itself": "X given its own projection",
-}
+_LARGE_FALL = 0.05  # in accuracy: it leads the verdict even where few images leave it uncertain
+
+
+@dataclass(frozen=True)
+class StageComparison:
+    """On the held-out images. The differences are the fine-tuned model's figure minus the rival's."""
+
+    figures: dict[str, dict[str, Measurement]]  # by stage, then by summary key
+    differences: dict[str, dict[str, Measurement]]  # by rival, then by summary key
 
 
 def report(
@@ -32,71 +38,109 @@ def report(
     y: Backbone,
     targets: str,
 ) -> Report:
-    spec, tuned, control = evaluation.spec, stages[TUNED], stages[CONTROL]
+    spec, tuned = evaluation.spec, stages[TUNED]
+    outcome = StageComparison(
+        {name: stage.figures for name, stage in stages.items()},
+        {rival: _differences(tuned, stages[rival], evaluation.groups) for rival in (CONTROL, BEFORE)},
+    )
     method: dict[str, Cell] = {
-        "estimator": "unbiased R², whole sample",
-        "partial": "semi-partial" if spec.semi else "full",
+        "estimator": f"unbiased {'semi-partial' if spec.semi else 'partial'} dCor²",
         "n": len(tuned.correct),
+        "held out": len(tuned.correct),
         "targets": targets,
         "alpha": spec.alpha,
-        "intervals": "95%, over held-out images; one training run each",
     }
-    gains = {"accuracy": Uncertain.paired_shares(tuned.correct, control.correct, evaluation.groups)}
-    for name in ("x", "x_given_y", "y_given_x"):
-        gains[name] = Uncertain.of(tuned.estimates[name] - control.estimates[name])
-    verdict = _verdict(gains, x.name, y.name)
-    figures = {name: stage.figures for name, stage in stages.items()}
-    size = f" at {spec.image_size} px" if spec.image_size else ""
-
+    trained, frozen = x.name + f" at {spec.image_size} px" * bool(spec.image_size), f"the frozen {y.name}"
+    quantities = {
+        "accuracy": f"accuracy of {trained}",
+        "x": f"dCor² of {trained}",
+        "y": f"dCor² of {frozen}",
+        "x_given_y": f"{trained}, with {frozen} removed",
+        "y_given_x": f"{frozen}, with {trained} removed",
+        "x_given_itself": f"{trained}, with a projection of itself removed",
+    }
+    said = verdict(outcome, trained, frozen)
     results: dict[str, Result] = {
-        "verdict": Text(title="Verdict", text=verdict, caption=ONE_SEED),
+        "verdict": Text(title="Verdict", text=said, caption=ONE_SEED),
         "information": Table(
             title="Before and after, on held-out images",
-            caption=f"X is {x.name}{size}, Y is {y.name}. The control is trained alike, with α = 0. "
-            "Before training, the classifier is a logistic regression on X's frozen features.",
+            caption="Accuracy, and dCor² or partial dCor² with the labels. The control is trained alike, on "
+            "cross-entropy alone. Before training, the classifier is a logistic regression on the features.",
             method=method,
-            columns=["quantity", "stage", *INTERVAL_COLUMNS],
+            columns=["quantity", "stage", "value"],
             rows=[
-                [label, stage, *figures[stage][name].cells]
-                for name, label in _QUANTITIES.items()
-                for stage in stages
+                [label, stage, figures[name]]
+                for name, label in quantities.items()
+                for stage, figures in outcome.figures.items()
             ],
-            bars=Bars(label="quantity", value="value", low="low", high="high", group="stage"),
+            bars=Bars(label="quantity", value="value", group="stage"),
         ),
         "differences": Table(
-            title="Fine-tuned minus control",
+            title="Fine-tuned minus the control",
             caption="Paired over the held-out images. The intervals omit variation between seeds.",
             method=method,
-            columns=["quantity", *INTERVAL_COLUMNS, "clear"],
-            rows=[[_QUANTITIES[name], *gain.cells, gain.sign != 0] for name, gain in gains.items()],
+            columns=["quantity", "value", "clear", "minus its value before training"],
+            rows=[
+                [quantities[name], gain, gain.sign != 0, outcome.differences[BEFORE][name]]
+                for name, gain in outcome.differences[CONTROL].items()
+            ],
         ),
-        "curves": curves(
-            histories,
-            caption="On training batches. The control only measures the partial R².",
+        "curves": training_curves(
+            histories, caption="On training batches. The control only measures the partial dCor²."
         ),
     }
     painter = MapPainter()
     if spec.images:
         results |= _maps(evaluation, stages, x, y, painter)
 
-    summary: dict[str, Any] = {name: figure.value for name, figure in figures[TUNED].items()}
-    for stage in (BEFORE, CONTROL):
-        summary[stage] = {name: figure.value for name, figure in figures[stage].items()}
-    summary["gain"] = {name: gain.value for name, gain in gains.items()}
-    summary["verdict"] = verdict
+    parts = {**outcome.figures, "gain": outcome.differences[CONTROL]}
+    values = {part: {name: each.value for name, each in parts[part].items()} for part in parts}
+    summary: dict[str, Any] = {**values.pop(TUNED), **values, "verdict": said}
     found = Report(results=results, summary=summary, files=painter.files)
     codes = evaluation.held_out.column(evaluation.label).codes
     found.warn(*embedding_warnings(f"the fine-tuned {x.name}", tuned.features, codes), *painter.warnings)
     return found
 
 
-def _verdict(gains: Mapping[str, Uncertain], trained: str, frozen: str) -> str:
-    changes = {1: "clearly above", -1: "clearly below", 0: "not clearly different from"}
-    partial, accuracy = gains["x_given_y"], gains["accuracy"]
+def _differences(tuned: Stage, rival: Stage, groups: np.ndarray | None) -> dict[str, Measurement]:
+    return {"accuracy": share_difference(tuned.correct, rival.correct, groups)} | {
+        name: Measurement.of(tuned.estimates[name] - rival.estimates[name])
+        for name in ("x", "x_given_y", "y_given_x")
+    }
+
+
+def verdict(outcome: StageComparison, trained: str, frozen: str) -> str:
+    """Success needs a gain over both the control and the start, and no loss of accuracy to either."""
+    accuracy, partial = (
+        {stage: figures[key].value for stage, figures in outcome.figures.items()}
+        for key in ("accuracy", "x_given_y")
+    )
+    paid, gained = (
+        {rival: differences[key] for rival, differences in outcome.differences.items()}
+        for key in ("accuracy", "x_given_y")
+    )
+    if lost_to := [
+        rival for rival in (BEFORE, CONTROL) if paid[rival].sign < 0 or paid[rival].value <= -_LARGE_FALL
+    ]:
+        rival = lost_to[0]
+        was = "before training" if rival == BEFORE else "in the control"
+        setting = "alpha" if CONTROL in lost_to else "learning_rate"
+        finding = (
+            f"Fine-tuning {'cost' if paid[rival].sign else 'seems to have cost'} {trained} accuracy: it "
+            f"ends at {accuracy[TUNED]:.1%}, against {accuracy[rival]:.1%} {was}. Lower {setting!r}."
+        )
+    elif all(gain.sign > 0 for gain in gained.values()):
+        finding = f"{trained} gained what {frozen} lacks about the labels, at no clear cost in accuracy."
+    else:
+        finding = f"{trained} did not clearly gain anything that {frozen} lacks about the labels."
     return (
-        f"The partial term {judgement(partial, accuracy)}. The held-out R² of {trained} with the labels, "
-        f"given the frozen {frozen}, is {changes[partial.sign]} the control's: the difference is {partial}. "
-        f"Accuracy is {changes[accuracy.sign]} the control's: {accuracy.points}."
+        f"{finding}\n"
+        f"Its partial dCor² with the labels, with {frozen} removed, went from {partial[BEFORE]:z.3f} to "
+        f"{partial[TUNED]:z.3f}. The control ends at {partial[CONTROL]:z.3f}: the difference is "
+        f"{gained[CONTROL]}.\n"
+        f"Accuracy went from {accuracy[BEFORE]:.1%} to {accuracy[TUNED]:.1%}: "
+        f"it {change_in_words(paid[BEFORE])}. "
+        f"Against the control's {accuracy[CONTROL]:.1%}, it {change_in_words(paid[CONTROL])}."
     )
 
 
@@ -108,10 +152,17 @@ def _maps(
     y_maps = evaluation.maps(y, evaluation.y_references, partial=False)[0]
     rows = []
     for row, (x_pixels, y_pixels) in enumerate(zip(*pixels, strict=True)):
-        pictures = [painter.plain(x_pixels, queries.ids[row]), painter.heat("Y", y_pixels, y_maps[row])]
+        pictures = [
+            painter.plain(x_pixels, queries.ids[row]),
+            painter.heat(f"{y.name}, frozen", y_pixels, y_maps[row]),
+        ]
         for name, stage in stages.items():
-            pictures.append(painter.heat(f"X, {name}", x_pixels, stage.plain_maps[row]))
-            pictures.append(painter.heat(f"X given Y, {name}", x_pixels, stage.partial_maps[row]))
+            pictures.append(painter.heat(f"{x.name}, {name}", x_pixels, stage.plain_maps[row]))
+            pictures.append(
+                painter.heat(
+                    f"{x.name}, {name}, with the frozen model removed", x_pixels, stage.partial_maps[row]
+                )
+            )
         class_name = column.classes[column.codes[row]]
         rows.append(GalleryRow(label=in_words(class_name), category=class_name, pictures=pictures))
     method: dict[str, Cell] = {"objective": "unbiased distance covariance", "weighting": "gradcam"}

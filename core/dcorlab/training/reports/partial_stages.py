@@ -9,16 +9,18 @@ from torch import Tensor
 
 from dcorlab.analysis.dependence_maps.scores import Scored, scored_maps, split_references
 from dcorlab.analysis.gradcam import Map, Trace
-from dcorlab.analysis.information import estimate_information
-from dcorlab.analysis.uncertain import Uncertain
-from dcorlab.data.samples import Samples, balanced_order
-from dcorlab.features.extraction import in_order, input_batches
-from dcorlab.models.backbones import Backbone
+from dcorlab.analysis.information.estimates import estimate_information
+from dcorlab.analysis.shares import share
+from dcorlab.data.samples import Samples
+from dcorlab.data.splits import balanced_order
+from dcorlab.features.datasets import input_batches
+from dcorlab.features.reader import in_order
+from dcorlab.models.modules import Backbone
 from dcorlab.models.preprocessing import to_pixels
 from dcorlab.nn.encoder import Encoder
+from dcorlab.results import Measurement
 from dcorlab.specs.finetune import FinetuneSpec
 from dcorlab.stats import Estimate
-from dcorlab.training.splits import groups_of
 
 _REFERENCES = 256
 _MAP_BATCH = 8
@@ -33,7 +35,7 @@ class Stage:
     features: Tensor
     correct: Tensor
     estimates: dict[str, Estimate]
-    figures: dict[str, Uncertain]
+    figures: dict[str, Measurement]
     plain_maps: list[Map]
     partial_maps: list[Map]
 
@@ -52,7 +54,7 @@ class Evaluation:
         """`training` and `held_out` each come with Y's features. `vectors` has a row for each class."""
         self.spec, self.label, self.vectors = spec, label, vectors
         self.held_out, self.y_held_out = held_out
-        self.groups = groups_of(self.held_out)
+        self.groups = self.held_out.groups
         rows = np.sort(balanced_order(training[0].column(label).codes, spec.seed)[:_REFERENCES])
         self.references, self.y_references = training[0].select(rows), training[1][rows]
         self.query_rows = np.sort(balanced_order(self.held_out.column(label).codes, spec.seed)[: spec.images])
@@ -68,7 +70,7 @@ class Evaluation:
             self.vectors[codes],
             semi=spec.semi,
             seed=spec.seed,
-            groups=None if self.groups is None else self.groups.numpy(),
+            groups=self.groups,
         )
         estimates = {
             "x": found.alone[0],
@@ -78,8 +80,8 @@ class Evaluation:
             "x_given_itself": found.given_itself[0],
         }
         correct = classifier.head(features).argmax(dim=1).cpu() == torch.tensor(codes)
-        figures = {"accuracy": Uncertain.share(correct, self.groups)}
-        figures |= {name: Uncertain.of(estimate) for name, estimate in estimates.items()}
+        figures = {"accuracy": share(correct, self.groups)}
+        figures |= {name: Measurement.of(estimate) for name, estimate in estimates.items()}
         maps = self.maps(x, embed(x, self.references), partial=True) if spec.images else ([], [])
         return Stage(features, correct, estimates, figures, *maps)
 
