@@ -69,7 +69,7 @@ def label_columns(spec: Mapping[str, Any]) -> list[str]:
     """The dataset's label columns, then those that came with files of embeddings."""
     dataset = api.dataset(spec.get("dataset"))
     own = [column for file in _files(spec) for column in file.label_columns]
-    return list(dict.fromkeys([*(dataset.labels if dataset else []), *own]))
+    return list(dict.fromkeys([*(dataset.label_columns if dataset else []), *own]))
 
 
 def label_column(spec: Mapping[str, Any]) -> str | None:

@@ -47,7 +47,8 @@ def open_tab(chromium, service):
 @pytest.fixture
 def visit(open_tab, service, tmp_path):
     page = open_tab.page
-    page.request.post(f"{service.url}/login", form={"token": Visit.TOKEN}, max_redirects=0)
+    if not page.request.get(f"{service.url}/api/v1/limits").ok:  # a new sign-in would end the tab's session
+        page.request.post(f"{service.url}/login", form={"token": Visit.TOKEN}, max_redirects=0)
     page.set_viewport_size(LAPTOP)
     open_tab.problems.clear()
     open_tab.open("trash")  # a view that keeps nothing of the last journey
