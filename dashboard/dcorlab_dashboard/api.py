@@ -33,6 +33,11 @@ def kinds() -> dict[str, KindInfo]:
     return {kind.name: kind for kind in client().kinds()}
 
 
+def fits_a_model(job: Job) -> bool:
+    """Whether the job draws curves while it runs, and leaves weights."""
+    return kinds()[job.kind].trains or job.kind == "components"
+
+
 @cache
 def needs_sign_in() -> bool:
     return client().health().sign_in

@@ -33,6 +33,8 @@ _FIGURES = {
     "reconstruction_error": "Error in predicting a dimension from the rest",
     "mean_abs_pearson": "Mean absolute Pearson correlation",
     "embedding_norm": "Length of the embeddings",
+    "squared_error": "Share of the variance lost, on training batches",
+    "edit_success": "Share of edits that work",
     "task_loss": "Loss of the task",
 }
 _OF_PROBES = {"x": "the first model", "y": "the second model", "both": "both models"}
@@ -42,6 +44,9 @@ _RIVALS = {
     "untrained": "before training",
     "before": "before training",
     "adversarial": "under ensemble adversarial training",
+    "backbone": "of the backbone",
+    "pca": "of PCA",
+    "ica": "of ICA",
     "gain": "gain over the control",
 }
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")

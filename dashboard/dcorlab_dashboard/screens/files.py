@@ -6,7 +6,7 @@ import streamlit as st
 
 from dcorlab.results import Cell, Table, markup
 from dcorlab.results.wording import size
-from dcorlab_dashboard import actions, api, elements, job_text, navigation, reading
+from dcorlab_dashboard import actions, api, elements, navigation, reading
 
 
 def embeddings() -> None:
@@ -44,12 +44,9 @@ def weights() -> None:
     if name and actions.delete(client.delete_weights, {name: name}):
         st.rerun()
     if trained := api.model_names():
-        items = (
-            f"<li>{navigation.link(name, 'job', id=job)} · "
-            f"{job_text.download('download', job, name, 'encoder.safetensors')}</li>"
-            for job, name in trained.items()
-        )
-        elements.html(markup.heading("Trained here", 3), f"<ul>{''.join(items)}</ul>")
+        items = "".join(f"<li>{navigation.link(name, 'job', id=job)}</li>" for job, name in trained.items())
+        about = markup.note("Weights, on a model's page, saves its file.")
+        elements.html(markup.heading("Trained here", 3), about, f"<ul>{items}</ul>")
 
 
 def _choose(columns: list[str], rows: Sequence[list[Cell]], key: str, added: str | None) -> str | None:

@@ -120,7 +120,7 @@ def _live(job_id: str, state: str) -> None:
 
 def _tabs(job: Job, sections: dict[str, dict[str, Result]]) -> None:
     # A finished job's curves are among its results.
-    live_curves_too = api.kinds()[job.kind].trains and not sections
+    live_curves_too = api.fits_a_model(job) and not sections
     names = [*sections, *["Curves"] * live_curves_too, "Log", "Settings and files"]
     # Once results arrive, the first of them opens in place of the tab that showed the progress.
     with elements.tabs(names, "tab" if sections else "watch") as name:
@@ -172,7 +172,7 @@ def _file_links(job: Job, files: Sequence[Artifact]) -> str:
 
 
 def _weights(job: Job) -> None:
-    saved = api.client().artifacts(job) if api.kinds()[job.kind].trains else []
+    saved = api.client().artifacts(job) if api.fits_a_model(job) else []
     files = [file for file in saved if file.path.endswith(".safetensors")]
     if not files:
         return
@@ -188,7 +188,7 @@ def _weights(job: Job) -> None:
 
 def _next_questions(job: Job) -> None:
     kinds = api.kinds()
-    is_model = kinds[job.kind].trains and any(model.id == job.id for model in api.client().models().trained)
+    is_model = api.fits_a_model(job) and any(model.id == job.id for model in api.client().models().trained)
     specs = {text: spec for text, spec in followups.of_job(job, kinds, is_model).items() if api.accepts(spec)}
     if not specs:
         return

@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from dcorlab.reproduce.tables import paper_tables
 from dcorlab.results import markup
 from dcorlab.service import titles
 from dcorlab.service.schemas import Job
@@ -74,8 +75,9 @@ def _comparison(title: str, waiting: bool) -> None:
     states = [job.state for job in jobs]
     elements.html(markup.facts({state: states.count(state) for state in states}))
 
-    trains = any(api.kinds()[job.kind].trains for job in jobs)
-    with elements.tabs(["Overview", *["Curves"] * trains, "Jobs"]) as tab:
+    trains = any(map(api.fits_a_model, jobs))
+    has_paper = any(job.kind == "train" for job in jobs)
+    with elements.tabs(["Overview", *["Curves"] * trains, *["As in the paper"] * has_paper, "Jobs"]) as tab:
         if tab == "Curves":
             _curves(jobs, title)
         elif tab == "Jobs":
@@ -84,6 +86,11 @@ def _comparison(title: str, waiting: bool) -> None:
             elements.html(f'<p class="facts">{job_text.links(jobs, run_comparison.labels(jobs))}</p>')
             for key, result in run_comparison.overview(jobs).items():
                 views.show(key, result, title)
+        elif results := run_comparison.with_names(paper_tables(run_comparison.as_runs(jobs)), jobs):
+            for key, result in results.items():
+                views.show(key, result, title)
+        else:
+            elements.notice("The paper's tables fill in as `train` jobs with a task succeed.")
 
 
 def _curves(jobs: list[Job], title: str) -> None:
