@@ -50,7 +50,7 @@ class IndependentComponents(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         linear: Make the map and its inverse linear. It then keeps at most the variance that PCA keeps.
         hidden: Hidden units of the encoder, and of the decoder.
         adversarial_weight: The weight of the adversarial loss, beside the share of the variance that is
-            lost. More gives more independence, and keeps less.
+            lost. Lower it to keep more, at the price of more dependence.
         max_epochs: Training stops sooner if validation rows stop improving. An epoch is at most 100 steps.
         device: Where to train. By default a GPU if there is one.
         random_state: Seeds the weights, the batches and the validation rows.
@@ -73,7 +73,7 @@ class IndependentComponents(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         *,
         linear: bool = False,
         hidden: int = 128,
-        adversarial_weight: float = 0.3,
+        adversarial_weight: float = 0.5,
         max_epochs: int = 40,
         device: str | None = None,
         random_state: int | np.random.RandomState | None = None,

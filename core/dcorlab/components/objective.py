@@ -18,18 +18,22 @@ from dcorlab.training.optimizers import Optimization
 
 FEWEST_FOR_DCOR = 5
 
-_BATCH_SIZE = 128
+_BATCH_SIZE, _MOST_NOISE = 128, 0.3
 _AUTOENCODER = Optimization("adamw", 1e-3, weight_decay=0.01, momentum=0.5, mixed_precision=False)
-_PREDICTORS = Optimization("adamw", 1e-2, mixed_precision=False)
+_PREDICTORS = Optimization("adamw", 2e-2, weight_decay=0.1, momentum=0.5, mixed_precision=False)
 _PREDICTOR_HIDDEN = 16
 # In the score that training stops on, this much of the variance is worth a mean dCor² of 1.
 _DCOR_WORTH = 10.0
-_LEAST_GAIN, _PATIENCE, _COOLING = 0.002, 3, 4  # the last two in epochs
+_LEAST_GAIN, _PATIENCE, _COOLING = 0.002, 4, 5  # the last two in epochs
 
 
 @dataclass
 class RowBatches:
-    """Random batches of rows that are on the device. An epoch is about 16 passes, and at most 100 steps."""
+    """Random batches of rows that are on the device. An epoch is about 16 passes, and at most 100 steps.
+
+    Some of each column's variance is replaced by noise, more for few rows: the predictors would otherwise
+    learn the rows by heart, and the encoder would make only those independent.
+    """
 
     rows: Tensor
     seed: int
@@ -42,10 +46,13 @@ class RowBatches:
         return min(max(len(self.rows) // 8, 2), 100)
 
     def from_step(self, step: int) -> Iterator[Tensor]:
+        noise = min((self.rows.shape[1] / len(self.rows)) ** 0.5, _MOST_NOISE)
+        deviations = noise * self.rows.std(dim=0)
         for number in itertools.count(step):
             random = np.random.default_rng([self.seed, number])
             chosen = random.choice(len(self.rows), min(_BATCH_SIZE, len(self.rows)), replace=False)
-            yield self.rows[torch.from_numpy(chosen).to(self.device, non_blocking=True)]
+            batch = self.rows[torch.from_numpy(chosen).to(self.device, non_blocking=True)]
+            yield (1 - noise**2) ** 0.5 * batch + deviations * torch.randn_like(batch)
 
 
 class Validation(NamedTuple):

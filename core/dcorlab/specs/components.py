@@ -27,11 +27,11 @@ class ComponentsSpec(AnalysisSpec):
     linear: bool = Field(False, description="Make each component a weighted sum of the features, as in PCA.")
     hidden: int = Field(128, ge=1, le=4096, description="Hidden units of the encoder, and of the decoder.")
     adversarial_weight: float = Field(
-        0.3,
+        0.5,
         gt=0,
         le=100,
-        description="The weight of the adversarial loss. More makes the components more independent, and "
-        "keeps less of the variance.",
+        description="The weight of the adversarial loss. Lower it to keep more of the variance, at the "
+        "price of more dependence.",
     )
     max_epochs: int = Field(
         40,
