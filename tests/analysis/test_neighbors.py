@@ -7,15 +7,9 @@ from sklearn.metrics import confusion_matrix
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
-from dcorlab.analysis.neighbors import (
-    find_neighbors,
-    gallery,
-    knn_accuracy,
-    knn_predict,
-    nearest,
-    search,
-)
-from dcorlab.analysis.uncertain import Uncertain
+from dcorlab.analysis.neighbors import find_neighbors, gallery, search
+from dcorlab.analysis.neighbors.search import knn_predict, nearest
+from dcorlab.analysis.shares import share_difference
 from dcorlab.base.errors import InputError
 from dcorlab.data.embeddings import read_embeddings
 from dcorlab.results import NeighborIndex
@@ -39,8 +33,9 @@ def index_of(report):
     return NeighborIndex.model_validate_json(report.files["neighbors.json"])
 
 
-@pytest.mark.parametrize("tile", [7, 64, 10_000])
+@pytest.mark.parametrize("tile", [7, 64, 160, 10_000])
 def test_search_matches_scikit_learn_at_any_tile_size(monkeypatch, tile):
+    monkeypatch.setattr(search, "_RUN", 4)
     monkeypatch.setattr(search, "_TILE_BANK", tile)
     bank = points(200)
     distances, rows = NearestNeighbors(n_neighbors=10, metric="cosine").fit(bank.astype(float)).kneighbors()
@@ -75,7 +70,16 @@ def test_unlabelled_rows_neither_vote_nor_count():
     fitted = classifier(5).fit(bank[labels >= 0].astype(float), labels[labels >= 0])
     expected = fitted.score(queries[truth >= 0].astype(float), truth[truth >= 0])
     assert 0.3 < expected < 0.9
-    assert knn_accuracy(queries, truth, bank, labels, k=5) == pytest.approx(expected)
+    assert (knn_predict(queries, bank, labels, k=5).numpy() == truth)[truth >= 0].mean() == pytest.approx(
+        expected
+    )
+    report = find_neighbors(
+        np.r_[bank, queries],
+        [None if each < 0 else each for each in [*labels, *truth]],
+        held_out=np.arange(290) >= 200,
+        k=5,
+    )
+    assert report.summary["knn"]["model"]["label"] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -126,29 +130,38 @@ def test_the_interval_of_a_paired_difference_covers():
     random = torch.Generator().manual_seed(0)
     chances = torch.tensor([0.6, 0.15, 0.05, 0.2])  # both right, only the first, only the second, neither
     outcomes = torch.multinomial(chances, 1000 * 64, True, generator=random).view(1000, 64)
-    gaps = [Uncertain.paired_shares(row <= 1, (row == 0) | (row == 2)) for row in outcomes]
+    gaps = [share_difference(row <= 1, (row == 0) | (row == 2)) for row in outcomes]
     assert 0.92 < np.mean([gap.low <= 0.1 <= gap.high for gap in gaps]) < 0.98
 
 
-@pytest.mark.parametrize("grouped", [False, True])
-def test_the_function_gives_the_numbers_of_its_job(run_job, tmp_path, grouped):
-    x, labels, groups = points(120), np.arange(120) // 2 % 5, np.arange(120)[::-1] // 2
-    np.savez(tmp_path / "x.npz", embeddings=x, label=labels, source=groups)
-    job = run_job(
-        {
-            "kind": "neighbors",
-            "models": [str(tmp_path / "x.npz")],
-            "samples": 90,
-            "k": 3,
-            "groups": "source" if grouped else None,
-        }
+def test_many_rows_score_a_sample_of_queries_against_all_voters(monkeypatch):
+    monkeypatch.setattr(search, "_EXACT_ROWS", 10)
+    monkeypatch.setattr(search, "_FEWEST_QUERIES", 40)
+    x = points(300).astype(float)
+    labels = x[:, :3].argmax(axis=1)
+    report, right = (
+        find_neighbors(x, labels, queries="all"),
+        classifier(20).fit(x, labels).predict(None) == labels,
     )
-    columns = {"label": labels} if grouped else {"label": labels, "source": groups}
-    report = find_neighbors(x, columns, groups=groups if grouped else None, names="x.npz", samples=90, k=3)
-    assert (report.summary, list(report.results)) == (job.summary, list(job.results))
-    assert report.results["accuracy"].rows == job.results["accuracy"].rows
-    assert index_of(report) == read_index(job)
-    assert "whole numbers are classes" in str(report.results["inputs"].rows)
+    asked = index_of(report).queries
+    assert len(asked) == 40 and not report.summary["exact"]
+    assert report.summary["knn"]["model"]["label"] == pytest.approx(right[asked].mean())
+    exact = find_neighbors(x, labels, queries="all", exact=True).summary
+    assert exact["exact"] and exact["knn"]["model"]["label"] == pytest.approx(right.mean())
+
+
+@pytest.mark.parametrize(
+    ("keywords", "cause"),
+    [
+        ({"k": 0}, "'k'"),
+        ({"other_k": [1.5]}, "'other_k'"),
+        ({"queries": "al"}, "'all'"),
+        ({"pooling": "mean"}, "pool"),
+    ],
+)
+def test_an_option_that_cannot_be_applied_is_refused(keywords, cause):
+    with pytest.raises(InputError, match=cause):
+        find_neighbors(points(20).reshape(20, 4, 4), np.arange(20) % 2, **keywords)
 
 
 def crops(photos=30, each=4):
@@ -166,7 +179,10 @@ def test_no_vote_comes_from_the_querys_own_group(monkeypatch):
     assert found.predictions["label"] == expected.tolist()
     assert report.summary["knn"]["model"]["label"] == pytest.approx(np.mean(expected == labels))
     assert (groups[found.neighbors] != groups[:, None]).all()
-    assert find_neighbors(x, labels, queries="all", k=5).summary["knn"]["model"]["label"] == 1
+    assert find_neighbors(x, labels, queries="all", k=5).summary["knn"] == report.summary["knn"]
+    assert (
+        find_neighbors(x, labels, groups=range(120), queries="all", k=5).summary["knn"]["model"]["label"] == 1
+    )
 
 
 def test_the_split_keeps_a_group_together():
@@ -183,7 +199,7 @@ def test_copies_in_a_group_do_not_narrow_the_interval():
     x, labels, groups = crops(photos=60)
     once = find_neighbors(x[::4], labels[::4], queries="all", k=1, other_k=[]).results["accuracy"]
     copied = find_neighbors(x, labels, groups=groups, queries="all", k=1, other_k=[]).results["accuracy"]
-    assert copied.rows[0][3:6] == pytest.approx(once.rows[0][3:6], abs=0.02)
+    assert vars(copied.column("accuracy")[0]) == pytest.approx(vars(once.column("accuracy")[0]), abs=0.02)
 
 
 def test_what_a_model_was_trained_on_votes_but_is_not_scored():
@@ -192,7 +208,8 @@ def test_what_a_model_was_trained_on_votes_but_is_not_scored():
     report = find_neighbors(x, labels, trained_on=seen, queries="all")
     expected = classifier(20).fit(x, labels).predict(None) == labels
     assert report.summary["knn"]["model"]["label"] == pytest.approx(expected[~seen].mean())
-    assert "trained on every query" in find_neighbors(x, labels, trained_on=[True] * 60).warnings[0]
+    with pytest.raises(InputError, match="trained on every query"):
+        find_neighbors(x, labels, trained_on=[True] * 60)
 
 
 def test_layers_are_scored_apart_and_sentences_and_classes_shown_in_words():
@@ -226,6 +243,8 @@ def test_sentences_and_sounds_get_a_gallery_and_no_maps(run_job, tmp_path, modal
 def test_labels_that_cannot_be_scored_are_named():
     x, labels, groups = crops()
     report = find_neighbors(x, {"photo": groups, "kind": labels}, groups=groups)
-    assert list(report.summary["knn"]["model"]) == ["kind"] and "lies in one group" in report.warnings[0]
+    assert (
+        list(report.summary["knn"]["model"]) == ["kind"] and "lies in one group" in report.summary["verdict"]
+    )
     with pytest.raises(InputError, match="Did you mean 'kind'"):
         find_neighbors(x, {"kind": labels}, label="kidn")

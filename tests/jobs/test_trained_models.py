@@ -12,7 +12,7 @@ def test_each_analysis_leaves_out_the_training_images(run_job, small_spec):
     spec = {"dataset": small_spec["dataset"], "models": [str(trained.folder), "convnet4:random"]}
 
     compared = run_job({"kind": "compare", **spec, "permutations": 0})
-    assert compared.summary["n"] == 24 and "trained on 64 of the 88" in compared.results["warnings"].text
+    assert compared.summary["n"] == 24 and "64 samples that a model" in str(compared.results["inputs"].rows)
 
     index = json.loads(
         (run_job({"kind": "neighbors", **spec, "queries": "all"}).folder / "neighbors.json").read_text()

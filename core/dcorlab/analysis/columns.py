@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from dcorlab.base.errors import InputError
 from dcorlab.data.samples import UNLABELLED, Ids, LabelColumn
 from dcorlab.features.sources import Rows
-from dcorlab.stats._samples import as_matrix
+from dcorlab.stats import as_matrix
 
 
 def as_array(values: Any, name: str) -> Any:

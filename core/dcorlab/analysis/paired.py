@@ -21,7 +21,7 @@ from dcorlab.base.errors import InputError, check_between
 from dcorlab.data import splits
 from dcorlab.data.samples import MIN_SAMPLES, Ids, LabelColumn, Samples
 from dcorlab.features.sources import Array, Arrays, ModelFeatures
-from dcorlab.models.backbones import EMBEDDING
+from dcorlab.models.modules import EMBEDDING
 from dcorlab.results import Report
 
 # An [n, ...] array, tensor or data frame; a mapping of layer names to those; or a job's `ModelFeatures`.
@@ -59,6 +59,10 @@ class Paired:
             samples = features[0].samples
             return cls(list(features), samples, samples, np.arange(len(samples)))
 
+        if groups is None:  # rows that are tokens come with their texts as groups
+            groups = next(
+                (own for each in features if (own := _noted(each, "groups", None)) is not None), None
+            )
         named = dict(zip(model_names(names or _own_names(features), len(features)), features, strict=True))
         columns = {
             "groups": groups,
@@ -141,7 +145,8 @@ class Paired:
         """If no groups were given, samples that repeat one another in `features` become groups."""
         if self.samples.groups is not None:
             return self
-        classes = self.samples.strata() if self.samples.labels and self.samples.has_default_label else None
+        columns = [column.codes for column in self.samples.labels.values()]
+        classes = np.column_stack(columns) if columns else None
         if (copies := stats.find_copies(*features, classes=classes)) is None:
             return self
         groups = as_groups(copies)
@@ -182,9 +187,7 @@ def _by_index(*parts: dict[Any, Any]) -> tuple[pd.Index | None, list[dict[Any, A
     # Trailing spaces keep a label apart from a model of the same name.
     titles = [{key: _title(key) + " " * place for key in part} for place, part in enumerate(parts)]
     flat = {title[key]: part[key] for part, title in zip(parts, titles, strict=True) for key in part}
-    ordered = stats.pair_by_index(flat)
-    indexes = (given.index for given in ordered.values() if isinstance(given, pd.DataFrame | pd.Series))
-    index = next((each for each in indexes if not each.equals(pd.RangeIndex(len(each)))), None)
+    ordered, index = stats.pair_by_index(flat)
     return index, [{key: ordered[name] for key, name in title.items()} for title in titles]
 
 
@@ -235,9 +238,7 @@ def _samples_of(
         other_quantities={name: column for name, column in further.items() if isinstance(column, np.ndarray)},
         texts=read("texts", as_texts, columns["texts"]),
         seen=seen if seen is not None and seen.any() else None,
-        notes={}
-        if index is None
-        else {"paired": "frames and series by index, and arrays in the first one's order"},
+        notes={} if index is None else {"paired": "by index"},
     )
     groups = read("groups", lambda values, name: as_groups(values), columns["groups"])
     return samples if groups is None else samples.with_groups(groups, "as given")

@@ -302,7 +302,9 @@ class Samples:
         samples, key = self, " ".join(column.lower().split())
         if key in self.labels and key != (label or "").lower():
             labels = dict(self.labels)
-            samples = replace(self, other_columns={**self.other_columns, key: labels.pop(key)}, labels=labels)
+            others = {**self.other_columns, key: labels.pop(key)}
+            is_settled = self.has_default_label or len(labels) + len(self.quantities) == 1
+            samples = replace(self, other_columns=others, labels=labels, has_default_label=is_settled)
         return samples.with_groups(self.group_codes(column), f"from {column!r}")
 
     def with_groups(self, groups: np.ndarray, origin: str) -> Self:

@@ -15,7 +15,7 @@ from dcorlab.data.limits import current_limits
 from dcorlab.data.samples import Samples
 from dcorlab.features.representers import Representer
 from dcorlab.features.sets import FeatureSet, Notes
-from dcorlab.models.backbones import EMBEDDING, Reading
+from dcorlab.models.modules import EMBEDDING, Reading
 from dcorlab.models.taps import check_layers
 
 

@@ -10,11 +10,11 @@ from dcorlab.specs.reading import split_options
 
 def display_names(references: Sequence[str]) -> list[str]:
     """Short names that differ as text and as file names. A path shows its last part, unless two share it."""
-    references = [split_options(name)[0] for name in references]
+    references = [without_reading_options(name) for name in references]
     short = [
         Path(name).name or name if name.startswith(("/", "~", "./", "../")) else name for name in references
     ]
-    short = [re.sub(r"=.*/", "=", name) for name in short]
+    short = [re.sub(r"^([^?]*)=.*/", r"\1=", name) for name in short]
     spellings = Counter(name for name, _ in set(zip(short, references, strict=True)))
     names: dict[str, str] = {}
     for name, reference in zip(short, references, strict=True):
@@ -25,6 +25,11 @@ def display_names(references: Sequence[str]) -> list[str]:
             name = f"{base} ({copies})"
         names[file_name(name).lower()] = name
     return list(names.values())
+
+
+def without_reading_options(reference: str) -> str:
+    """A model's prompt stays, since it makes another model."""
+    return reference if "?prompt=" in reference else split_options(reference)[0]
 
 
 def file_name(name: str) -> str:

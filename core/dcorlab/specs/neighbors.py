@@ -28,5 +28,7 @@ class NeighborsSpec(AnalysisSpec):
     )
     label: Name | None = Field(None, description="The label column that `samples` is balanced over.")
     pooling: Pooling = Field(
-        "auto", description="How the last feature map becomes a vector; `auto` is the model's own embedding."
+        "auto",
+        description="How the last layer's positions (pixels, tokens or moments of sound) become one vector; "
+        "`auto` is the model's own embedding.",
     )

@@ -1,35 +1,18 @@
 """Which samples a model finds similar: kNN accuracy, confusions, and a gallery of neighbours."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
-
-from dcorlab.analysis.arguments import (
-    Arguments,
-    Features,
-    as_flags,
-    as_groups,
-    as_texts,
-    check_fields,
-    model_names,
-)
-from dcorlab.analysis.neighbors._accuracy import (
-    accuracy_table,
-    confusion_matrix,
-    difference_table,
-    take_votes,
-)
 from dcorlab.analysis.neighbors.gallery import neighbor_gallery
-from dcorlab.analysis.neighbors.search import knn_accuracy, knn_predict, nearest
-from dcorlab.base.errors import InputError
-from dcorlab.base.progress import Progress, progress_bar
-from dcorlab.data.labels.classes import SPLIT_SEED, seeded_split
-from dcorlab.data.samples import LabelColumn
-from dcorlab.results import Cell, Report, Result
-from dcorlab.specs.neighbors import NeighborsSpec
-
-__all__ = ["find_neighbors", "knn_accuracy", "knn_predict", "nearest", "neighbor_gallery"]
+from dcorlab.analysis.neighbors.report import neighbors_report
+from dcorlab.analysis.neighbors.search import MAX_K, TEMPERATURE
+from dcorlab.analysis.neighbors.votes import knn_votes
+from dcorlab.analysis.paired import Features, Paired, model_names
+from dcorlab.base.errors import InputError, check_between, check_choice
+from dcorlab.base.progress import Progress, progress_bar, steps
+from dcorlab.features.sources import ModelFeatures
+from dcorlab.models.modules import EMBEDDING
+from dcorlab.results import Report
 
 
 def find_neighbors(
@@ -42,8 +25,16 @@ def find_neighbors(
     trained_on: Any = None,
     ids: Any = None,
     texts: Any = None,
+    k: int = 20,
+    other_k: Sequence[int] = (1, 5, 50),
+    temperature: float = TEMPERATURE,
+    queries: Literal["held_out", "all"] = "held_out",
+    label: str | None = None,
+    pooling: str = "auto",
+    samples: int | None = None,
+    exact: bool = False,
+    seed: int = 0,
     progress: Progress | None = None,
-    **fields: Any,
 ) -> Report:
     """Find each sample's nearest neighbours by cosine similarity, and score their vote on the labels.
 
@@ -53,150 +44,84 @@ def find_neighbors(
         labels: [n] classes, or a mapping or frame of such columns. Integers are classes; None and NaN are
             unlabelled. Without labels there is only the gallery.
         groups: [n] values that are equal for samples that are not independent. A group stays on one side
-            of the split, and never votes on its own members.
+            of the split, and never votes on its own members. By default, copies are groups.
         names: The model's name, or one for each entry of the mapping.
-        held_out: [n] booleans that mark the queries. By default a seeded fifth of each class.
+        held_out: [n] booleans that mark the queries. By default a random 20% of each class.
         trained_on: [n] booleans that mark what a model was trained on. Those samples vote but are not scored.
-        ids: [n] names of the samples, for the gallery. By default their row numbers.
+        ids: [n] names of the samples, for the gallery. By default a frame's index, or the row numbers.
         texts: [n] sentences to show there.
+        k: How many neighbours vote in the headline accuracy.
+        other_k: Further values of k to report.
+        temperature: A neighbour's vote weighs exp(cosine similarity / temperature).
+        queries: `held_out` classifies the held-out samples by the others; `all` classifies each sample.
+        label: The label column that `samples` are drawn evenly from.
+        pooling: How a job's model turns its last feature map into a vector. Arrays are flattened, and
+            refuse any other pooling.
+        samples: Use at most this many. By default all.
+        exact: Score every query. Otherwise, past 20,000 rows, a random sample of them is scored.
+        seed: Of those two samples.
         progress: Called with the share that is done, in place of a progress bar.
-        **fields: Those of a `neighbors` job: `k`, `other_k`, `temperature`, `queries`, `samples`, `seed`.
 
     Returns:
-        The report of a `neighbors` job. `summary["knn"][model][label]` is an accuracy, and
-        `files["neighbors.json"]` holds every sample's neighbours.
+        A report in which `summary["knn"][model][label]` is an accuracy, and `files["neighbors.json"]` holds
+        every sample's neighbours.
 
-    >>> points = [[1, 0], [9, 1], [8, 0], [0, 1], [1, 9], [0, 7]]
-    >>> find_neighbors(points, [0, 0, 0, 1, 1, 1], k=2, queries="all").summary["knn"]
-    {'model': {'label': 1.0}}
+    Examples:
+        >>> points = [[1, 0], [9, 1], [8, 0], [0, 1], [1, 9], [0, 7]]
+        >>> find_neighbors(points, [0, 0, 0, 1, 1, 1], k=2, queries="all").summary["knn"]
+        {'model': {'label': 1.0}}
     """
-    spec = check_fields(NeighborsSpec, fields)
-    entries = _entries(features, names)
-    everything = Arguments.read(list(entries.values()), list(entries), labels=labels, groups=groups)
-    n = len(everything)
-    if spec.label:
-        everything.column(spec.label)  # refuses an unknown one
-    given = everything.sample(spec.samples, spec.seed, spec.label)
-    if given.groups is not None and not given.groups.any():
-        raise InputError("All samples are in one group, so none has a neighbour outside its own.")
-    split = _split(everything, held_out, groups)[given.rows] if spec.queries == "held_out" else None
-    if split is not None and held_out is None and groups is None and spec.seed == SPLIT_SEED:
-        split = seeded_split(len(given), given.labels)  # that seed draws the held-out samples first
-    seen = np.zeros(n, dtype=bool) if trained_on is None else as_flags(trained_on, "trained_on", n)
-    is_query, is_voter = _roles(given, split)
-    is_query = _unseen(given, is_query, seen[given.rows])
+    for name, value in (("k", k), *(("other_k", each) for each in other_k)):
+        check_between(name, value, 1, MAX_K)
+    check_between("temperature", temperature, 0.005, 1000)
+    check_choice("queries", queries, ("held_out", "all"))
+    paired = Paired.of(
+        *_entries(features, names),
+        labels=labels,
+        groups=groups,
+        ids=ids,
+        texts=texts,
+        held_out=held_out,
+        trained_on=trained_on,
+    ).draw(samples, seed, label)
+    if label is not None or (labels is not None and not paired.samples.labels):
+        paired.samples.column(label)  # refuses a quantity
 
-    embeddings, votes = given.embeddings(), {}
-    with progress_bar("Searching for neighbours", progress) as advance:
-        for done, (name, column) in enumerate(given.labels.items(), start=1):
-            if _classes_are_groups(column, given.groups):
-                given.warnings.append(
-                    f"Each class of {name!r} lies in one group, and a group never votes on its own members, "
-                    "so its accuracy is not measured."
-                )
-            elif found := take_votes(spec, embeddings, column, is_query, is_voter, given.groups):
-                votes[name] = found
-            else:
-                given.warnings.append(f"Too few samples have a {name!r} to measure its accuracy.")
-            advance(done / (len(given.labels) + 1))
+    with progress_bar("Finding neighbours", progress) as advance:
+        *reading, voting, showing = steps(advance, [*paired.reading_costs(), 3, 1])
+        embeddings = {
+            model.name: model.read_lazily([EMBEDDING], pooling, step)[EMBEDDING]
+            for model, step in zip(paired.models, reading, strict=True)
+        }
+        paired = paired.grouping_copies(*embeddings.values())
+        if paired.samples.units == 1:
+            raise InputError("All samples are in one group, so none has a neighbour outside its own.")
+        votes = knn_votes(
+            embeddings, paired.samples, k, other_k, temperature, queries == "all", exact, seed, voting
+        )
         gallery, files = neighbor_gallery(
             embeddings,
-            np.array(as_texts(range(n) if ids is None else ids, "ids", n), dtype=object)[given.rows].tolist(),
-            given.labels,
-            is_query,
-            is_voter,
-            groups=given.groups,
-            texts=None
-            if texts is None
-            else np.array(as_texts(texts, "texts", n), dtype=object)[given.rows].tolist(),
-            k=spec.k,
-            temperature=spec.temperature,
-            seed=spec.seed,
+            paired.samples,
+            votes.is_query,
+            votes.is_voter,
+            k=k,
+            temperature=temperature,
+            seed=seed,
         )
-
-    others = "all the others" if given.groups is None else "all the other groups"
-    method: dict[str, Cell] = {
-        "similarity": "cosine",
-        "weights": f"exp(similarity / {spec.temperature})",
-        "queries": f"each sample, by {others}" if is_voter.all() else "held-out, by the training samples",
-        "n": len(given),
-        "pooling": spec.pooling,
-    }
-    results: dict[str, Result] = {}
-    if votes:
-        results["accuracy"] = accuracy_table(votes, method)
-        gallery.section = "Gallery"
-    if votes and len(embeddings) > 1:
-        results["differences"] = difference_table(votes, method)
-    results["neighbors"] = gallery
-    for name, found in votes.items():
-        for model in embeddings:
-            results[f"confusion/{name}/{model}"] = confusion_matrix(found, name, model, method)
-    knn = {
-        model: {name: found.correct(model).double().mean().item() for name, found in votes.items()}
-        for model in embeddings
-    }
-    summary = {"knn": knn, "k": spec.k, "n": len(given)}
-    return given.finish(Report(results=results, summary=summary, files=files))
+        showing(1)
+    return paired.describe(neighbors_report(votes, gallery, files, pooling), split=not votes.is_voter.all())
 
 
-def _entries(features: Features, names: Sequence[str] | str | None) -> dict[str, Features]:
-    """What is scored, by the name that it is shown under."""
+def _entries(
+    features: Features, names: Sequence[str] | str | None
+) -> tuple[list[Features], list[str] | None]:
+    """What is scored, and the names that it is shown under."""
+    if isinstance(features, list) and features and isinstance(features[0], ModelFeatures):
+        return features, None
     if not isinstance(features, Mapping) or not features:
-        return {model_names(names, 1)[0]: features}
+        return [features], model_names(names, 1)
     if names is None:
-        return {str(name): values for name, values in features.items()}
-    if len(features) > 1 and (isinstance(names, str) or len(names) == 1):
-        return {f"{model_names(names, 1)[0]}: {layer}": values for layer, values in features.items()}
-    return dict(zip(model_names(names, len(features)), features.values(), strict=True))
-
-
-def _split(everything: Arguments, held_out: Any, groups: Any) -> np.ndarray:
-    """Which samples are held out, by a job's rules. No group is on both sides."""
-    n = len(everything)
-    codes = np.arange(n) if groups is None else as_groups(groups, n, sort=True)
-    assert codes is not None
-    if held_out is not None:
-        held_out = as_flags(held_out, "held_out", n)
-        shared = held_out & np.isin(codes, codes[~held_out])
-        usable = 2 * shared.sum() <= held_out.sum()
-        if shared.any():
-            remedy = "Those groups are not scored." if usable else "A seeded fifth of the groups is used."
-            everything.warnings.append(f"'held_out' puts some groups on both sides. {remedy}")
-        if usable:
-            return held_out & ~shared
-    firsts = np.unique(codes, return_index=True)[1]
-    labels = {name: column.select(firsts) for name, column in everything.labels.items()}
-    return seeded_split(len(firsts), labels)[codes]
-
-
-def _classes_are_groups(column: LabelColumn, groups: np.ndarray | None) -> bool:
-    if groups is None or not (labelled := column.codes >= 0).any():
-        return False
-    classes = column.codes[labelled]
-    return np.unique([classes, groups[labelled]], axis=1).shape[1] == len(np.unique(classes))
-
-
-def _roles(given: Arguments, held_out: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Which samples are queries, and which vote."""
-    if held_out is not None and 0 < held_out.sum() < len(held_out) - 1:
-        return held_out, ~held_out
-    if held_out is not None:
-        given.warnings.append(
-            "The sample has no usable split, so each sample is classified by all the others."
-        )
-    return np.ones(len(given), dtype=bool), np.ones(len(given), dtype=bool)
-
-
-def _unseen(given: Arguments, is_query: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """The queries that no model was trained on, if there are any."""
-    if given.groups is not None:
-        seen = np.isin(given.groups, given.groups[seen])
-    if not (is_query & ~seen).any():
-        given.warnings.append(
-            "A model was trained on every query, so its accuracy is too high. Score it on other samples."
-        )
-        return is_query
-    if dropped := int((is_query & seen).sum()):
-        given.warnings.append(f"A model was trained on {dropped:,} of the queries, so they are not scored.")
-    return is_query & ~seen
+        names = [str(name) for name in features]
+    elif len(features) > 1 and (isinstance(names, str) or len(names) == 1):
+        names = [f"{model_names(names, 1)[0]}: {layer}" for layer in features]
+    return list(features.values()), model_names(names, len(features))

@@ -1,13 +1,15 @@
 """The data behind a neighbour gallery."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from dcorlab.analysis.neighbors.search import TEMPERATURE, nearest_others, vote, voter_count
-from dcorlab.data.samples import LabelColumn, balanced_order
+from dcorlab.analysis.previews import excerpt
+from dcorlab.data.samples import Samples
+from dcorlab.data.splits import draw
+from dcorlab.features.sources import Array, loaded
 from dcorlab.models.class_names import distinct_words
 from dcorlab.results import ModelNeighbors, NeighborIndex, Neighbors
 
@@ -15,18 +17,14 @@ _INDEX = "neighbors.json"
 # Samples times models. An index this large takes about 5 MB.
 _MAX_ROWS = 30_000
 _SHOWN = 8
-_SHOWN_CHARACTERS = 400
 
 
 def neighbor_gallery(
-    embeddings: Mapping[str, Tensor],
-    ids: Sequence[str],
-    labels: Mapping[str, LabelColumn],
+    embeddings: Mapping[str, Array],
+    samples: Samples,
     is_query: np.ndarray,
     is_voter: np.ndarray,
     *,
-    groups: np.ndarray | None = None,
-    texts: Sequence[str] | None = None,
     dataset: str | None = None,
     k: int = 20,
     temperature: float = TEMPERATURE,
@@ -34,9 +32,8 @@ def neighbor_gallery(
 ) -> tuple[Neighbors, dict[str, bytes]]:
     """The result, and its index for `Report.files`. Every sample's neighbours are found among the voters."""
     limit = min(_MAX_ROWS // len(embeddings), 10_000)
-    codes = next(iter(labels.values())).codes if labels else np.zeros(len(ids), dtype=np.int64)
-    kept = np.sort(balanced_order(codes, seed)[:limit])
-    everyone, groups = np.arange(len(kept)), None if groups is None else groups[kept]
+    ids, labels, kept = samples.ids, samples.labels, draw(samples.strata(), limit, seed)
+    everyone, groups = np.arange(len(kept)), None if samples.groups is None else samples.groups[kept]
     queries, bank = np.flatnonzero(is_query[kept]), np.flatnonzero(is_voter[kept])
     if not len(queries) or not voter_count(everyone, bank, groups):
         queries = bank = everyone
@@ -44,7 +41,7 @@ def neighbor_gallery(
 
     models = {}
     for name, embedding in embeddings.items():
-        values = embedding[kept]
+        values = loaded(embedding, kept)
         similarities, rows = nearest_others(values, everyone, bank, max(k, _SHOWN), groups)
         predictions = {column: np.full(len(kept), -1) for column in labels}
         for column, column_codes in kept_labels.items():
@@ -67,9 +64,10 @@ def neighbor_gallery(
 
     index = NeighborIndex(
         ids=[ids[row] for row in kept],
-        texts=None if texts is None else [_shortened(texts[row]) for row in kept],
+        texts=None if samples.texts is None else [excerpt(samples.text(row)) for row in kept],
         queries=queries.tolist(),
         classes={name: distinct_words(column.classes) for name, column in labels.items()},
+        class_keys={name: list(column.classes) for name, column in labels.items()},
         labels={name: column_codes.tolist() for name, column_codes in kept_labels.items()},
         models=models,
     )
@@ -82,11 +80,7 @@ def neighbor_gallery(
         caption=caption,
         method={"similarity": "cosine", "k": k, "queries": len(queries), "searched": len(bank)},
         dataset=dataset,
-        modality="text" if texts is not None else "image",
+        modality=next(iter(samples.modalities), "image"),
         index=_INDEX,
     )
     return gallery, {_INDEX: index.model_dump_json().encode()}
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[: _SHOWN_CHARACTERS - 1]}…"
