@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from dcorlab.analysis.comparison import compare_features as compare_features
     from dcorlab.analysis.comparison import compare_models as compare_models
     from dcorlab.analysis.dependence_maps import dependence_maps as dependence_maps
+    from dcorlab.analysis.diff import diff as diff
     from dcorlab.analysis.information import measure_information as measure_information
     from dcorlab.analysis.neighbors import find_neighbors as find_neighbors
     from dcorlab.analysis.redundancy import measure_redundancy as measure_redundancy
@@ -40,6 +41,7 @@ _HOMES = {
     "compare_features": "dcorlab.analysis.comparison",
     "compare_models": "dcorlab.analysis.comparison",
     "dependence_maps": "dcorlab.analysis.dependence_maps",
+    "diff": "dcorlab.analysis.diff",
     "dimension_dependence": "dcorlab.stats",
     "distance_correlation": "dcorlab.stats",
     "distance_correlation_sq": "dcorlab.stats",

@@ -8,6 +8,7 @@ from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.specs.base import Spec
 from dcorlab.specs.compare import CompareSpec
 from dcorlab.specs.dependence import DependenceSpec
+from dcorlab.specs.diff import DiffSpec
 from dcorlab.specs.disentangle import DisentangleSpec
 from dcorlab.specs.extract import ExtractSpec
 from dcorlab.specs.finetune import FinetuneSpec
@@ -45,6 +46,14 @@ KINDS = {
             _PAIR,
         ),
         Kind(
+            DiffSpec,
+            "dcorlab.jobs.kinds.diff:run",
+            "What changed, and can I ship it?",
+            "A model against its replacement: where it differs, for which samples, and whether the old "
+            "search index can stay.",
+            _PAIR,
+        ),
+        Kind(
             InformationSpec,
             "dcorlab.jobs.kinds.information:run",
             "What does one model know that the other does not?",
@@ -61,7 +70,7 @@ KINDS = {
         Kind(
             NeighborsSpec,
             "dcorlab.jobs.kinds.neighbors:run",
-            "Which images does a model find similar?",
+            "Which samples does a model find similar?",
             "kNN accuracy on every label column, and a gallery of each model's neighbours to explore.",
             _PAIR,
         ),
