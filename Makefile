@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: run test test-slow test-full lint
+.PHONY: run test test-slow test-full lint docs
 
 run: .venv/installed
 	@exec $(BIN)/dcorlab up $(ARGS)
@@ -18,6 +18,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build
 
 test-full: .venv/installed-dev
 	$(BIN)/pytest -m reproduction $(ARGS)

@@ -1,6 +1,5 @@
 """Writes docs/reference.md from the code: `python -m docs.reference`. A test keeps the two in step."""
 
-import inspect
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,18 +7,15 @@ from typing import Any
 
 from typer.main import get_command
 
-import dcorlab
-from dcorlab import stats
 from dcorlab.cli import app
-from dcorlab.results import Matrix, Report
 from dcorlab.specs.kinds import OFFERED, Kind
 
 PAGE = Path(__file__).with_name("reference.md")
 
-_INTRODUCTION = """# Reference
+_INTRODUCTION = """# Commands and specs
 
-`python -m docs.reference` writes this page from the code. `help(NAME)` and `dcorlab COMMAND --help` say
-more, and a running service lists its routes at `/docs`.
+`python -m docs.reference` writes this page from the code. `dcorlab COMMAND --help` says more, and a
+running service lists its routes at `/docs`.
 """
 _SPECS = """## Specs
 
@@ -31,29 +27,7 @@ Fields = dict[str, dict[str, Any]]
 
 
 def render() -> str:
-    return "\n".join([_INTRODUCTION, *_python(), *_commands(), _SPECS, *_kinds()])
-
-
-def _python() -> Iterator[str]:
-    own = [name for name in dcorlab.__all__ if name not in stats.__all__]
-    calls = {name: getattr(dcorlab, name) for name in sorted(own, key=str.lower)}
-    calls |= {f"report.{name}": getattr(Report, name) for name in ("save", "load", "to_html")}
-    calls |= {f"result.{name}": getattr(Matrix, name) for name in ("plot", "save", "to_frame", "to_latex")}
-    calls |= {
-        f"stats.{name}": call for name in stats.__all__ if inspect.isfunction(call := getattr(stats, name))
-    }
-    yield "## Python\n"
-    yield _table(
-        ["Call", "Does"],
-        [[f"`{name}{_arguments(call)}`", _summary(call.__doc__)] for name, call in calls.items()],
-    )
-
-
-def _arguments(call: Any) -> str:
-    if call is Report:
-        return ""
-    kept = [each.replace(annotation=each.empty) for each in inspect.signature(call).parameters.values()]
-    return str(inspect.Signature([each for each in kept if each.name != "self"]))
+    return "\n".join([_INTRODUCTION, *_commands(), _SPECS, *_kinds()])
 
 
 def _commands() -> Iterator[str]:
@@ -138,6 +112,8 @@ def _values(field: dict[str, Any]) -> str:
         return f"`{field['const']}`"
     if field.get("type") in ("integer", "number"):
         low = f"{field['minimum']:,}" if "minimum" in field else f"above {field['exclusiveMinimum']:,}"
+        if not {"maximum", "exclusiveMaximum"} & set(field):
+            return f"{low} or more"
         high = f"{field['maximum']:,}" if "maximum" in field else f"below {field['exclusiveMaximum']:,}"
         return f"{low} to {high}"
     return {"string": "text", "boolean": "true or false"}[field["type"]]

@@ -1,6 +1,7 @@
 """The manual and the examples say what the code does."""
 
 import re
+from difflib import SequenceMatcher
 from importlib import import_module
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 from dcorlab.specs.kinds import KINDS, OFFERED, parse_spec
-from docs import reference
+from docs import reference, run_guides
 from examples import library
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -28,7 +29,9 @@ def test_every_example_and_preset_is_a_valid_spec(name):
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+    "page",
+    sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]),
+    ids=lambda page: f"{page.parent.name}/{page.name}",
 )
 def test_links_lead_to_files_and_headings(page):
     prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
@@ -46,15 +49,25 @@ def anchors(page):
     return [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_the_kind_that_the_architecture_page_adds_runs(tmp_path, monkeypatch, run_job):
+def test_the_kind_that_the_contributing_page_adds_runs(tmp_path, monkeypatch, run_job):
     (code,) = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"), re.DOTALL
+        r"```python\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text(encoding="utf-8"), re.DOTALL
     )
-    (tmp_path / "spread.py").write_text(code)
+    (tmp_path / "norms.py").write_text(code)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setitem(KINDS, "spread", import_module("spread").row)
+    monkeypatch.setitem(KINDS, "norms", import_module("norms").row)
     np.save(tmp_path / "a.npy", np.arange(1, 10)[:, None] * [3.0, 4.0])
-    assert run_job({"kind": "spread", "models": [tmp_path / "a.npy"]}).summary == {"a.npy": 25}
+    assert run_job({"kind": "norms", "models": [tmp_path / "a.npy"]}).summary == {"a.npy": 25}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", run_guides.PAGES, ids=lambda page: page.stem)
+def test_a_guide_prints_what_it_shows(page, tmp_path):
+    """Digits, and a word that hangs on them, may differ between machines."""
+    for shown, printed in zip(run_guides.shown_outputs(page), run_guides.run(page, tmp_path), strict=True):
+        if shown is not None:
+            words = (re.findall(r"[^\W\d]+", text) for text in (shown, printed))
+            assert printed and SequenceMatcher(None, *words, autojunk=False).ratio() > 0.7, printed
 
 
 def test_the_library_example_finds_the_papers_value_for_a_parabola():
