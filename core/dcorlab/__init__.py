@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dcorlab.analysis.neighbors import find_neighbors as find_neighbors
     from dcorlab.analysis.redundancy import measure_redundancy as measure_redundancy
     from dcorlab.client import Client as Client
+    from dcorlab.components.estimator import IndependentComponents as IndependentComponents
     from dcorlab.features.extraction import extract_features as extract_features
     from dcorlab.jobs.local import run as run
     from dcorlab.nn.dcor_loss import DCorLoss as DCorLoss
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from dcorlab.stats import independence_test as independence_test
     from dcorlab.stats import partial_distance_correlation as partial_distance_correlation
     from dcorlab.stats import similarity_matrix as similarity_matrix
+    from dcorlab.training.health import embedding_health as embedding_health
 
 __version__ = "0.1.0"
 
@@ -37,6 +39,7 @@ _HOMES = {
     "DCorLoss": "dcorlab.nn.dcor_loss",
     "DependenceGame": "dcorlab.nn.dependence_game",
     "DependenceNetworks": "dcorlab.nn.dependence_networks",
+    "IndependentComponents": "dcorlab.components.estimator",
     "Report": "dcorlab.results",
     "compare_features": "dcorlab.analysis.comparison",
     "compare_models": "dcorlab.analysis.comparison",
@@ -45,6 +48,7 @@ _HOMES = {
     "dimension_dependence": "dcorlab.stats",
     "distance_correlation": "dcorlab.stats",
     "distance_correlation_sq": "dcorlab.stats",
+    "embedding_health": "dcorlab.training.health",
     "extract_features": "dcorlab.features.extraction",
     "find_neighbors": "dcorlab.analysis.neighbors",
     "independence_test": "dcorlab.stats",

@@ -141,13 +141,13 @@ class Paired:
             return drawn.with_samples(drawn.samples.split_again())
         return drawn
 
-    def grouping_copies(self, *features: Array) -> Self:
+    def grouping_copies(self, *features: Array, metric: Any = "euclidean") -> Self:
         """If no groups were given, samples that repeat one another in `features` become groups."""
         if self.samples.groups is not None:
             return self
         columns = [column.codes for column in self.samples.labels.values()]
         classes = np.column_stack(columns) if columns else None
-        if (copies := stats.find_copies(*features, classes=classes)) is None:
+        if (copies := stats.find_copies(*features, classes=classes, metric=metric)) is None:
             return self
         groups = as_groups(copies)
         origin = f"since {len(self) - groups.max() - 1:,} samples are copies or near copies of another"

@@ -7,6 +7,7 @@ from typing import Any
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.specs.base import Spec
 from dcorlab.specs.compare import CompareSpec
+from dcorlab.specs.components import ComponentsSpec
 from dcorlab.specs.dependence import DependenceSpec
 from dcorlab.specs.diff import DiffSpec
 from dcorlab.specs.disentangle import DisentangleSpec
@@ -80,6 +81,13 @@ KINDS = {
             "How redundant is this embedding?",
             "How well each dimension follows from the others, linearly and beyond, and how many are in use.",
             {"dataset": "shapes4", "models": ["resnet18.a1_in1k"], "samples": 512},
+        ),
+        Kind(
+            ComponentsSpec,
+            "dcorlab.jobs.kinds.components:run",
+            "What are the independent factors in this embedding?",
+            "Components like those of PCA, but as independent as possible, with the samples at their ends.",
+            {"dataset": "shapes4", "models": ["resnet18.a1_in1k"], "samples": 1000, "n_components": 8},
         ),
         Kind(
             TrainSpec,
