@@ -6,9 +6,11 @@ import re
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from textwrap import fill
 from typing import Any
 
 PAGES = sorted(Path(__file__).with_name("guides").glob("*.md"))
+_WIDTH = 88
 _BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE)
 
 
@@ -34,7 +36,9 @@ def refresh(page: Path) -> None:
         outputs = iter(run(page.resolve(), Path(folder)))
 
     def with_output(block: re.Match[str]) -> str:
-        printed = next(outputs)
+        # Sentences are folded to fit the page; the rows of a table, with their runs of spaces, are not.
+        lines = (line if "  " in line else fill(line, _WIDTH) for line in next(outputs).splitlines())
+        printed = "".join(f"{line}\n" for line in lines)
         return block[0] if block[2] is None else f"```python\n{block[1]}```\n\n```text\n{printed}```\n"
 
     page.write_text(_BLOCK.sub(with_output, page.read_text(encoding="utf-8")), encoding="utf-8")

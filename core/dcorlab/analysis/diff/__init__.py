@@ -78,7 +78,7 @@ def diff(
     required = [Requirement.parse(text) for text in ([require] if isinstance(require, str) else require)]
     paired = Paired.of(
         [before, after],
-        ("before", "after") if names is None else names,
+        ("the old model", "the new model") if names is None else names,
         labels=labels,
         groups=groups,
         ids=ids,

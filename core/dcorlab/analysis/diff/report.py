@@ -56,8 +56,8 @@ def diff_report(
         "verdict": Text(title="Verdict", text=summary["verdict"]),
         "figures": Table(
             title="Before against after",
-            caption=f"Each figure is 1 if nothing changed, and each change in accuracy is 0. The verdict "
-            f"lets an index stay at a recall of {ENOUGH_RECALL:.0%}. The linear map is {MAP_FILE}.",
+            caption=f"Each figure is 1 if nothing changed, and each change in accuracy is 0. A recall of "
+            f"{ENOUGH_RECALL:.0%} is enough for an index to stay. The linear map is {MAP_FILE}.",
             method={**method, **shortcuts, "estimator": "unbiased dCor²", "similarity": "cosine"},
             columns=["figure", "value"],
             rows=[[_HEADINGS[name], figure] for name, figure in figures.items() if figure],

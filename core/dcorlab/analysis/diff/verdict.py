@@ -7,6 +7,7 @@ from dcorlab.analysis.diff.changes import Changes, ScoreChange
 from dcorlab.base.requirements import Requirement
 
 ENOUGH_RECALL = 0.9
+_TOLERABLE_RECALL = 0.8
 _NAMED_SLICES = 3
 
 
@@ -26,9 +27,10 @@ def verdict(
             [*lines, f"Nothing changed: {after} gives the features of {before}, up to rounding."]
         )
 
+    labels = "the labels" if label == "label" else repr(label)
     scores = [score for score in (changes.knn, changes.probe) if score]
     damaged = [each for each in changes.slices if each.is_damaged]
-    harms = [f"is worse at {label!r} than {before}"] * any(score.change.sign < 0 for score in scores)
+    harms = [f"is worse at {labels} than {before}"] * any(score.change.sign < 0 for score in scores)
     harms += [f"changed {damaged[0].column} = {damaged[0].value} more than the rest"] if damaged else []
     if harms:
         lines.append(f"Look before you ship: {after} {', and '.join(harms)}.")
@@ -38,7 +40,7 @@ def verdict(
         f"nearest neighbours; dCor² between the two models is {changes.layers[-1].similarity}."
     )
     if scores:
-        lines.append(f"On {label!r}, {'; '.join(map(_score, scores))}.")
+        lines.append(" ".join(f"Held-out {score.metric} on {labels} {_move(score)}." for score in scores))
     for each in damaged[:_NAMED_SLICES]:
         assert each.kept and each.gap
         lines.append(
@@ -62,7 +64,7 @@ def _gate(after: str, required: Sequence[Requirement], summary: Mapping[str, Any
     ]
     if failed:
         return f"Do not ship {after}: it fails {' and '.join(failed)}."
-    return f"{after} passes: it meets {' and '.join(map(str, required))}."
+    return f"Ship it: {after} meets {' and '.join(map(str, required))}."
 
 
 def _index(changes: Changes, before: str, after: str) -> str:
@@ -75,6 +77,8 @@ def _index(changes: Changes, before: str, after: str) -> str:
         )
         if drop_in.value >= ENOUGH_RECALL:
             return f"The old index can stay. {as_it_is}."
+        if drop_in.value >= max(_TOLERABLE_RECALL, changes.neighbors_kept.value):
+            return f"The old index can stay: a new one would change the results more. {as_it_is}."
     decision = (
         "The old index can stay only if queries go through a linear map."
         if aligned.value >= ENOUGH_RECALL
@@ -83,8 +87,8 @@ def _index(changes: Changes, before: str, after: str) -> str:
     return f"{decision} {as_it_is}; after a linear map, queries find {aligned.percent}."
 
 
-def _score(score: ScoreChange) -> str:
+def _move(score: ScoreChange) -> str:
     move = {1: "rises by", -1: "falls by", 0: "does not clearly change:"}[score.change.sign]
     size = -score.change if score.change.sign < 0 else score.change
     ends = f"from {score.before.value:.1%} to {score.after.value:.1%}"
-    return f"held-out {score.metric} {move} {size.points}, {ends}"
+    return f"{move} {size.points}, {ends}"

@@ -55,16 +55,17 @@ def _verdict(votes: Votes) -> str:
     sentences = []
     for name, found in list(votes.by_label.items())[:_LABELS_IN_VERDICT]:
         best, *rest = sorted(votes.models, key=lambda model: -found.accuracy(model).value)
+        label = "label" if name == "label" else repr(name)
         sentences.append(
-            f"The {found.k} nearest neighbours in {best} give the right {name!r} for "
+            f"The {found.k} nearest neighbours in {best} give the right {label} for "
             f"{found.accuracy(best).percent} of the samples; guessing gives {found.baseline:.1%}."
         )
         if rest:
             lead = found.difference(best, rest[0])
             standing = "is behind by" if lead.sign else "is not clearly behind: the gap is"
-            sentences.append(f"{rest[0]} {standing} {lead.points}.")
+            sentences[-1] += f" The next best, {rest[0]}, {standing} {lead.points}."
     sentences += [f"The accuracy on {name!r} is not measured: {why}." for name, why in votes.unscored.items()]
-    return " ".join(sentences) or "There are no labels to score. The gallery shows each sample's neighbours."
+    return "\n".join(sentences) or "There are no labels to score. The gallery shows each sample's neighbours."
 
 
 def _accuracies(votes: Votes, method: dict[str, Cell]) -> Table:
