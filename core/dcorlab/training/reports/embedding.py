@@ -173,8 +173,9 @@ def _gallery(
         for name, column in held_out.labels.items()
     }
     is_query = np.arange(len(queries) + len(bank)) < len(queries)
-    features, ids = {"encoder": torch.cat([queries, bank])}, (*held_out.ids, *references.ids)
+    both = Samples.of_rows(held_out.name, (*held_out.ids, *references.ids), labels, is_query)
+    features = {"encoder": torch.cat([queries, bank])}
     gallery, files = neighbor_gallery(
-        features, ids, labels, is_query, ~is_query, dataset=spec.dataset, k=spec.k, seed=spec.seed
+        features, both, is_query, ~is_query, dataset=spec.dataset, k=spec.k, seed=spec.seed
     )
-    return gallery.model_copy(update={"section": "Neighbours"}), files
+    return gallery.model_copy(update={"section": "Neighbours", "modality": "image"}), files
