@@ -28,11 +28,15 @@ def check_data(
     if samples is not None and not files:  # files may bring any column
         _check_columns(spec, samples)
     all_is_known = samples is not None or not spec.dataset_names()
-    is_labelled = (samples is not None and samples.labels) or any(file.label_columns for file in files)
+    has_own_labels = samples is not None and (samples.labels or samples.quantities or samples.unsettled)
+    is_labelled = has_own_labels or any(file.label_columns for file in files)
     if all_is_known and not is_labelled and _needs_labels(spec, has_own_targets):
         field, name = ("dataset", samples.name) if samples is not None else ("models", files[0].name)
         advice = "Use class folders or add a label table" if samples is not None else "Add a label column"
         raise SpecError.at(field, f"{name} has no labels, and this {spec.kind} job needs them. {advice}.")
+    if samples is not None and not files and _needs_labels(spec, has_own_targets) and hasattr(spec, "label"):
+        with blaming("label"):
+            samples.column_name()
     # A robustness job that is given its models trains none.
     if isinstance(spec, TrainingSpec) and not (spec.kind == "robustness" and getattr(spec, "models", None)):
         _check_batch(spec, samples)

@@ -63,6 +63,10 @@ def said(read):
     return " ".join(read.warnings)
 
 
+def left_out(read):
+    return read.facts["left out"]
+
+
 def workbook(**sheets):
     stream = io.BytesIO()
     with pd.ExcelWriter(stream, engine="openpyxl") as book:

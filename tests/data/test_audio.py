@@ -8,7 +8,7 @@ import soundfile
 from dcorlab.base.errors import InputError
 from dcorlab.data.folders import read_folder
 from dcorlab.data.previews import wav_of
-from tests.data.fixtures import encoded, held_out_ids, labels_of, picture, said, write
+from tests.data.fixtures import encoded, held_out_ids, labels_of, left_out, picture, said, write
 
 STEPS = np.random.default_rng(0).integers(-9000, 9000, 4000).astype("<i2")
 VALUES = STEPS / 2**15
@@ -56,15 +56,27 @@ def test_sounds_are_laid_out_as_pictures_are(tmp_path):
     assert held_out_ids(samples) == {path for path in CALLS if path.startswith("test")}
     assert (samples.group_codes("speaker").tolist(), samples.text(0)) == ([0, 1] * 4, "Call test/owl/a.wav")
     assert samples.facts["sounds"] == "0.25 to 0.5 s; 7 at 8,000 Hz, 1 at 16,000 Hz"
-    assert "cover.png" in said(samples)
+    assert "cover.png" in left_out(samples)
     assert wav_of(samples, 0) == wav()
     assert wav_of(samples, 0, seconds=0.125) == wav(STEPS[:1000])
+
+
+KINDS = {"ogg": ("OGG", "VORBIS"), "opus": ("OGG", "OPUS"), "mp3": ("MP3", None), "aiff": ("AIFF", "PCM_16")}
+LONG = {suffix: saved(np.tile(VALUES, 12), *kind) for suffix, kind in KINDS.items()}
+LONG["id3.mp3"] = b"ID3\3\0\0\0\0\1\0" + bytes(128) + LONG["mp3"]
+
+
+def test_whole_sounds_are_kept_in_every_format(tmp_path):
+    files = {f"a.{suffix}": content for suffix, content in LONG.items()}
+    samples = read_folder(write(tmp_path, files | {"untagged.mp3": LONG["mp3"].replace(b"Xing", bytes(4))}))
+    assert (len(samples), {len(samples.sound(at)[0]) for at in range(5)}) == (6, {48_000})
 
 
 def test_damaged_sounds_are_left_out_by_name(tmp_path):
     broken = {
         "cut.wav": wav()[:3000],
         "cut.flac": FORMS["deep.flac"][:3000],
+        **{f"cut.{suffix}": content[: len(content) * 2 // 3] for suffix, content in LONG.items()},
         "empty.wav": wav(STEPS[:0]),
         "page.wav": "<html>",
         "nan.wav": saved(VALUES * np.nan, "WAV", "FLOAT"),

@@ -1,5 +1,6 @@
 import io
 import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -122,13 +123,59 @@ def test_black_and_white_are_found(tmp_path, name):
     np.testing.assert_array_equal(np.asarray(images.image(images.ids.index(f"cat/{name}")))[..., 0], RAMP)
 
 
+def png_of_16_bits(values):
+    """Pillow cannot write colour of 16 bits. Each row is stored as its difference from the one above."""
+    rows = values.astype(">u2").view("u1").reshape(len(values), -1)
+    filtered = np.c_[np.full(len(rows), 2, "u1"), np.diff(rows, axis=0, prepend=np.zeros_like(rows[:1]))]
+    header = struct.pack(">IIBBBBB", *values.shape[1::-1], 16, {3: 2, 4: 6}[values.shape[2]], 0, 0, 0)
+    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(filtered.tobytes()), b"IEND"]
+    framed = (
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
+    )
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def tiff_of_16_bits(values, order, is_compressed):
+    content = values.astype(f"{order}u2").tobytes()
+    content = zlib.compress(content) if is_compressed else content
+    tags = {256: values.shape[1], 257: len(values), 258: 16, 259: 8 if is_compressed else 1, 262: 2, 273: 110}
+    tags |= {277: 3, 279: len(content)}
+    entries = b"".join(struct.pack(f"{order}HHIHxx", tag, 3, 1, value) for tag, value in tags.items())
+    return (
+        (b"II" if order == "<" else b"MM")
+        + struct.pack(f"{order}HIH", 42, 8, 8)
+        + entries
+        + bytes(4)
+        + content
+    )
+
+
+DEEP_COLOUR = {
+    "png": png_of_16_bits,
+    "alpha.png": lambda values: png_of_16_bits(np.dstack([values, np.full(values.shape[:2], 65535)])),
+    "tif": lambda values: tiff_of_16_bits(values, "<", False),
+    "big-endian.tif": lambda values: tiff_of_16_bits(values, ">", False),
+    "deflated.tif": lambda values: tiff_of_16_bits(values, ">", True),
+    "ppm": lambda values: b"P6 12 8 65535 " + values.astype(">u2").tobytes(),
+}
+
+
+@pytest.mark.parametrize("bits", [12, 16])
+@pytest.mark.parametrize("suffix", DEEP_COLOUR)
+def test_colour_of_12_or_16_bits_in_files_of_16(tmp_path, suffix, bits):
+    content = DEEP_COLOUR[suffix](np.rint(np.asarray(COLOUR) / 255 * (2**bits - 1)))
+    images = read_folder(write(tmp_path, {f"{number}.{suffix}": content for number in range(4)}))
+    np.testing.assert_array_equal(images.image(0), COLOUR)
+    assert images.warnings == ()
+
+
 def test_one_white_holds_for_a_whole_set_and_is_part_of_its_fingerprint(tmp_path):
     files = {
         f"{top}.png": encoded(Image.fromarray(np.array([[0, top]], "u2"))) for top in (1365, 2730, 4095, 819)
     }
     images = read_folder(write(tmp_path, files))
     assert [images.image(at).getpixel((1, 0))[0] for at in range(4)] == [85, 170, 255, 51]
-    assert "4,095 as white" in said(images)
+    assert "4,095 white" in images.facts["levels"]
 
     mixed = read_folder(write(tmp_path, {"full.png": SAVED["16.png"][0]}))
     assert "Nearly blank" in said(mixed)
@@ -179,8 +226,8 @@ def test_a_cut_pixel_cache_is_rebuilt(tmp_path, kept):
 
 
 @pytest.mark.parametrize("format", ["TIFF", "GIF"])
-def test_further_pages_are_missed_aloud(tmp_path, format):
+def test_further_pages_are_left_out(tmp_path, format):
     stack = encoded(GREY, format, save_all=True, append_images=[picture("next").convert("L")])
     images = read_folder(write(tmp_path, pets() | {"cat/-": stack}))
-    assert "first frame or page is read of 'cat/-'" in said(images)
+    assert images.facts["first frame or page only"] == "'cat/-'"
     assert images.image(0).tobytes() == GREY.convert("RGB").tobytes()

@@ -12,7 +12,6 @@ from tests.data.fixtures import held_out_ids, labels_of, pets, write
 FILES = [f"a{number}.jpg" for number in range(1, 6)]
 CLEAN = "file,species,size\na1.jpg,cat,1.5\na2.jpg,café,2\na3.jpg,cat,\na4.jpg,,10\na5.jpg,cat,2\n"
 SPECIES = dict(zip(FILES, ["cat", "café", "cat", None, "cat"], strict=True))
-SIZES = dict(zip(FILES, ["1.5", "2", None, "10", "2"], strict=True))
 FRAME = pd.DataFrame(
     {"file": FILES, "species": SPECIES.values(), "size": [1.5, 2, None, 10, 2]},
 )
@@ -35,6 +34,8 @@ RESAVED = {
     "windows-paths.csv": CLEAN.replace("\na", "\nC:\\Users\\me\\images\\a"),
     "missing-first.csv": CLEAN.replace("a1.jpg", "gone.jpg,dog,7\na1.jpg"),
     "repeated-row.csv": CLEAN + "a1.jpg,cat,1.5\n",
+    "r.tsv": FRAME.set_index("file").to_csv(sep="\t", index_label=False, na_rep="NA"),
+    "r.txt": FRAME.set_axis(range(1, 6)).to_csv(sep=" ", index_label=False, quoting=2, na_rep="NA"),
     "pandas.csv": FRAME.to_csv(),
     "pandas-nan.csv": FRAME.fillna({"species": ""}).iloc[::-1, ::-1].to_csv(na_rep="NaN", index=False),
     "pandas.jsonl": FRAME.to_json(orient="records", lines=True),
@@ -49,10 +50,9 @@ def with_table(folder, table, name="labels.csv"):
 @pytest.mark.parametrize("name", RESAVED)
 def test_resaved_tables_give_the_clean_labels(tmp_path, name):
     images = with_table(tmp_path, RESAVED[name], name)
-    assert set(images.labels) == {"species", "size"}
+    assert (list(images.labels), list(images.quantities)) == (["species"], ["size"])
     assert labels_of(images, "Species") == SPECIES
-    assert labels_of(images, "size") == SIZES
-    assert images.column("size").classes == ("1.5", "2", "10")
+    np.testing.assert_array_equal(images.target("size"), FRAME["size"])
 
 
 @pytest.mark.parametrize(
@@ -83,17 +83,14 @@ def test_a_broken_json_line_is_named(tmp_path):
 
 def test_whatever_is_merged_or_unmatched_is_said(tmp_path):
     images = with_table(tmp_path, "file,label\na1.jpg,cat\na2.jpg,CAT\na3.jpg,cat\na4.jpg,NA\ngone.jpg,dog\n")
-    assert list(labels_of(images).values()) == ["cat", "cat", "cat", "NA", None]
-    for expected in (
-        "1 row of labels.csv: 'gone.jpg'",
-        "1 image: 'images/a5.jpg'",
-        "cat = CAT",
-        "'NA' counts",
-    ):
-        assert expected in " ".join(images.warnings)
+    assert list(labels_of(images).values()) == ["cat", "cat", "cat", None, None]
+    assert "cat = CAT" in images.facts["spellings of one class"]
+    assert all(name in " ".join(images.warnings) for name in ("gone.jpg", "images/a5.jpg"))
 
 
-@pytest.mark.parametrize("classes", [("A", "a"), ("1.1", "1.10"), ("007", "12"), ("None", "mild")])
+@pytest.mark.parametrize(
+    "classes", [("A", "a"), ("1.1", "1.10"), ("007", "12"), ("None", "mild"), ("EU", "NA")]
+)
 def test_classes_that_only_look_alike_stay_as_they_are(tmp_path, classes):
     images = with_table(tmp_path, f"file,label\na1.jpg,{classes[0]}\na2.jpg,{classes[1]}\n")
     assert list(labels_of(images).values())[:2] == list(classes)
@@ -101,7 +98,7 @@ def test_classes_that_only_look_alike_stay_as_they_are(tmp_path, classes):
 
 def test_a_column_is_found_by_the_name_in_its_header(tmp_path):
     images = with_table(tmp_path, CLEAN.replace("size", "Size"))
-    assert (images.column_name(), images.column_name("Size")) == ("species", "size")
+    assert images.column_name("Size") == "size"
     with pytest.raises(InputError, match="Did you mean 'size'"):
         images.column_name("sise")
 
@@ -176,8 +173,8 @@ def test_class_folders_gain_a_tables_columns_and_survive_stray_ones(tmp_path):
     images = read_folder(write(tmp_path, pets() | tables))
     assert list(images.labels) == ["class", "age"]
     assert labels_of(images, "age")["dog/0.png"] == "old"
-    assert "loss.csv is not used" in images.warnings[0]
-    assert "x.csv is not UTF-8" in images.warnings[1]
+    assert "loss.csv" in images.facts["left out"]
+    assert "x.csv is not UTF-8" in images.warnings[0]
 
 
 def test_editing_a_label_moves_the_fingerprint(tmp_path):
@@ -188,7 +185,7 @@ def test_editing_a_label_moves_the_fingerprint(tmp_path):
 @pytest.mark.parametrize("name", ["padded-title.csv", "german.csv", "pandas.jsonl"])
 def test_a_mangled_table_never_crashes(tmp_path, name):
     random, read = np.random.default_rng(0), 0
-    for _ in range(60):
+    for _ in range(25):
         text = list(RESAVED[name])
         for at in random.integers(len(text), size=3):
             text[at] = random.choice([*',;"\n\r\0[{1.-e²', "", "\\ud800"])

@@ -73,13 +73,13 @@ def test_an_unlabelled_test_folder_is_not_used_as_the_split(tmp_path):
     images = read_folder(tmp_path)
     assert labels_of(images)["test/1.png"] is None
     assert {labels_of(images)[sample] for sample in held_out_ids(images)} >= {"cat", "dog"}
-    assert any("own split" in warning for warning in images.warnings)
+    assert images.has_seeded_split and "split not used" in images.facts
 
 
 def test_a_folder_beside_the_splits_is_named(tmp_path):
     images = read_folder(write(tmp_path, pets("train/") | pets("test/") | pets("extra/")))
     assert len(images) == 12
-    assert images.warnings == ("Left out 6 images beside the split folders, in 'extra'.",)
+    assert "extra" in images.facts["left out"]
 
 
 def test_flat_folder(tmp_path):
@@ -109,6 +109,21 @@ def test_clevr4(tmp_path):
     assert held_out_ids(images) == {"CLEVR_new_000004.png", "CLEVR_new_000005.png"}
 
 
+@pytest.mark.parametrize("name", ["list_attr_celeba.txt", "attributes.txt"])
+def test_celeba(tmp_path, name):
+    files = [f"00000{number}.jpg" for number in range(1, 6)]
+    rows = [f"{file} {1 if at % 2 else -1:2}  1 {1 if at < 3 else -1:2}" for at, file in enumerate(files)]
+    write(tmp_path, [f"img_align_celeba/{file}" for file in files])
+    images = read_folder(write(tmp_path, {f"Anno/{name}": "\r\n".join(["5", "Bald Young Smiling ", *rows])}))
+    assert list(labels_of(images, "Smiling").values()) == ["1", "1", "1", "-1", "-1"]
+    assert (list(images.labels), images.has_default_label) == (["bald", "young", "smiling"], False)
+    if name == "list_attr_celeba.txt":
+        parts = "".join(f"{file} {part}\n" for file, part in zip(files, "00120", strict=True))
+        assert held_out_ids(read_folder(write(tmp_path, {"Eval/list_eval_partition.txt": parts}))) == set(
+            files[2:4]
+        )
+
+
 def test_tiny_imagenet(tmp_path):
     training = {f"train/{wnid}/images/{wnid}_{n}.JPEG": wnid for wnid in ("n01", "n02") for n in range(2)}
     validation = {"val/images/val_0.JPEG": "n02", "val/images/val_1.JPEG": "n01"}
@@ -121,7 +136,7 @@ def test_tiny_imagenet(tmp_path):
     images = read_folder(tmp_path)
     assert labels_of(images) == training | validation
     assert held_out_ids(images) == set(validation)
-    assert "Left out 1 image with no label" in images.warnings[0]
+    assert "test_0.JPEG" in images.facts["left out"]
 
     write(folder, {"mine.csv": "file,text\nval_0.JPEG,A fish\n"})
     assert "mine.csv" in read_folder(folder).facts["left out"]
@@ -211,10 +226,7 @@ def test_each_version_of_a_file_is_decoded_once_and_moves_the_fingerprint(tmp_pa
 
 def test_a_preview_says_what_it_has_not_checked(tmp_path):
     images = read_folder(write(tmp_path, pets() | {"cat/bad.png": b""}), check_seconds=0)
-    assert (len(images), images.warnings) == (
-        7,
-        ("The first job will check the last 7 images, so counts may fall.",),
-    )
+    assert (len(images), "7 images" in images.facts["not checked yet"]) == (7, True)
 
 
 @pytest.mark.parametrize(

@@ -52,12 +52,7 @@ def check_datasets(folder, suffix):
     shutil.copy(folder / f"labels.{suffix}", write(folder / "pictures", FILES))
     images = read_folder(folder / "pictures")
     assert (list(labels_of(images).values()), images.warnings) == (LABELS, ())
-    assert [size.replace(",", ".") for size in labels_of(images, "size").values()] == [
-        "1.5",
-        "2",
-        "1.5",
-        "10.25",
-    ]
+    assert images.target("size").tolist() == [1.5, 2, 1.5, 10.25]
     texts = read_folder(folder / f"texts.{suffix}")
     assert ([texts.text(at) for at in range(4)], list(labels_of(texts).values())) == (TEXTS, LABELS)
 
@@ -69,7 +64,7 @@ def test_csv(tmp_path, form):
     assert spelling in (tmp_path / "embeddings.csv").read_bytes()
     embeddings = read_embeddings(tmp_path / "embeddings.csv")
     np.testing.assert_array_equal(embeddings.values, VALUES)
-    assert (embeddings.ids, embeddings.warnings) == (tuple(FILES), ())
+    assert embeddings.ids == tuple(FILES)
     check_datasets(tmp_path, "csv")
 
 

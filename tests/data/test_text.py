@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ from dcorlab.data.archives import unpack
 from dcorlab.data.catalogue import open_dataset
 from dcorlab.data.folders import read_folder
 from dcorlab.data.limits import Limits
-from dcorlab.specs.reading import ReadOptions
+from dcorlab.specs.reading import ReadOptions, split_options
 from tests.data.fixtures import labels_of, said, workbook, write, zipped
 
 TEXTS = ["Dull; slow; long, sadly. ", 'A "gem" | truly', "Two\nlines", "NA", "```py", " café, 3,5"]
@@ -51,6 +52,58 @@ def test_a_table_gives_its_sentences_to_the_letter(tmp_path, name):
     assert (list(samples.labels), labels_of(samples)) == (["label"], dict(zip("012345", LABELS, strict=True)))
 
 
+LINES = ['"Well, he said', "it rained all day", 'and stopped."', 'A "so-called" gem', '"Fine."', "the end"]
+MOODS = ["sad", "very glad"] * 3
+PAIRS = list(zip(LINES, MOODS, strict=True))
+TSV = "".join(f"{line}\t{mood}\n" for line, mood in PAIRS)
+SENTENCES, MOOD_LINES = "\n".join(LINES) + "\n\n", "\n".join(MOODS)
+KEYED = pd.DataFrame({"id": list("abcdef"), "text": LINES, "mood": MOODS})
+PUBLISHED = {
+    "bare quotes": {"a.tsv": "sentence\tlabel\n" + TSV},
+    "no header": {"a.tsv": TSV},
+    "no header in a .txt": {"labelled.txt": TSV},
+    "another name": {"a.tsv": "review\tmood\n" + TSV},
+    "R's row names": {"a.tsv": KEYED.set_index("id").to_csv(sep="\t", index_label=False, quoting=2)},
+    "R's spaces": {"a.txt": KEYED.set_index("id").to_csv(sep=" ", index_label=False, quoting=2)},
+    "two files": {"texts.txt": SENTENCES, "labels.txt": MOOD_LINES, "label_names.txt": "sad\nvery glad"},
+    "two files with other names": {"reviews.txt": SENTENCES, "moods.txt": MOOD_LINES},
+    "two files for each split": {
+        f"{split}_{kind}.txt": "\n".join(cells[rows])
+        for split, rows in [("train", slice(4)), ("val", slice(4, 6))]
+        for kind, cells in [("text", LINES), ("labels", MOODS)]
+    },
+    "labels with a header": {"a.csv": KEYED[["text"]].to_csv(), "y.csv": KEYED[["mood"]].to_csv(index=False)},
+    "labels by id": {
+        "a.csv": KEYED[["id", "text"]].to_csv(index=False),
+        "b.csv": KEYED[["id", "mood"]][::-1].to_csv(index=False),
+        "submission.csv": KEYED[["id"]].assign(label="sad").to_csv(index=False),
+    },
+    "pairs by split": {"a.json": json.dumps({"train": PAIRS[:4], "oos_test": PAIRS[4:]})},
+    "columns by split": {
+        "a.json": json.dumps({"train": KEYED[:4].to_dict("list"), "test": KEYED[4:].to_dict("list")})
+    },
+}
+
+
+@pytest.mark.parametrize("case", PUBLISHED)
+def test_published_text_is_read_as_it_is_or_with_the_option_that_the_refusal_shows(tmp_path, case):
+    try:
+        samples = read(tmp_path, PUBLISHED[case])
+    except InputError as refusal:
+        option = re.search(r"'(text=.*?)'", str(refusal))[1]
+        samples = read_folder(tmp_path, options=split_options(f"set?{option}")[1])
+    assert (texts(samples), list(labels_of(samples).values())) == (LINES, MOODS)
+    assert "split" not in case or texts(samples.split()[1]) == LINES[4:]
+
+
+def test_a_file_of_lines_stays_in_step_with_its_labels_or_is_refused(tmp_path):
+    assert texts(read(tmp_path, {"a.txt": SENTENCES})) == LINES
+    gapped = {"a.txt": "a\n\nb\nc\nd\ne\n", "labels.txt": "x\ny\nx\n\ny\nx"}
+    assert list(labels_of(read(tmp_path, gapped, text="a.txt")).values()) == ["x", "x", None, "y", "x"]
+    with pytest.raises(InputError, match=r"5 rows of labels, but a\.txt has 6"):
+        read(tmp_path, {"labels.txt": "x\ny\nx\ny\nx"}, text="a.txt")
+
+
 def test_a_lone_column_keeps_its_commas(tmp_path):
     lines = ["one, two", "three; four", "five, six", "seven, eight"]
     assert texts(read(tmp_path, {"a.csv": "\n".join(["text", *lines])})) == lines
@@ -75,11 +128,10 @@ def test_tables_named_for_splits(tmp_path, place):
 def test_options_name_the_column_the_table_and_the_split(tmp_path):
     frame = FRAME.rename(columns={"text": "review"}).assign(fold=[1, 1, 1, 2, 3, 3], key=list("abcdef"))
     files = {"a.csv": frame.to_csv(index=False), "copy.jsonl": frame.to_json(orient="records", lines=True)}
-    with pytest.raises(InputError, match=r"'review'.*option 'text'"):
+    with pytest.raises(InputError, match="'text=review'"):
         read(tmp_path, files)
-    assert "more than one of 'a.csv', 'copy.jsonl'" in said(read(tmp_path, files, text="Review"))
     samples = read(tmp_path, files, text="review", table="a.csv", split="fold", held_out=["3"], id="key")
-    assert (texts(samples), samples.split()[1].ids, samples.warnings) == (TEXTS, ("e", "f"), ())
+    assert (texts(samples), tuple(samples.split()[1].ids), samples.warnings) == (TEXTS, ("e", "f"), ())
     assert "copy.jsonl" in samples.facts["left out"]
     with pytest.raises(
         InputError, match=r"no 'labell' for the reading option 'labels'. Did you mean 'label'"
@@ -89,8 +141,8 @@ def test_options_name_the_column_the_table_and_the_split(tmp_path):
 
 def test_rows_without_text_are_named_and_keep_the_others_numbers(tmp_path):
     samples = read(tmp_path, {"a.csv": "text,label\na,x\n,y\nb,x\nc,y\nd,y\n"})
-    assert samples.ids == ("0", "2", "3", "4")
-    assert "'a.csv, line 3': no text" in said(samples)
+    assert tuple(samples.ids) == ("0", "2", "3", "4")
+    assert "a.csv, line 3" in said(samples)
 
 
 def test_an_unquoted_comma_is_refused(tmp_path):
@@ -118,7 +170,7 @@ def test_captions_follow_their_pictures(tmp_path):
 
     gapped = read(tmp_path, {"metadata.csv": rows[1:].to_csv(index=False) + "Another,bad,0.png\n"})
     assert gapped.text(0) == TEXTS[0]
-    assert "keeps its first caption" in said(gapped)
+    assert "1 more" in gapped.facts["captions"]
     assert gapped.content_fingerprint("image") == samples.content_fingerprint("image")
     with pytest.raises(InputError, match=r"no text for 1 sample: '5\.png'"):
         gapped.content_fingerprint("text")

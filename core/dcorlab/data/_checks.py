@@ -74,7 +74,7 @@ def check_files(
 
 def record_of(folder: Path, cache_dir: Path) -> Path:
     key = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:32]
-    return cache_dir / "image-checks" / f"{key}-v2.json"
+    return cache_dir / "image-checks" / f"{key}-v3.json"
 
 
 def _check(folder: Path, file: str, stamp: str, measure: Measure, limits: Limits) -> Check:

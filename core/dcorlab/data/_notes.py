@@ -21,7 +21,7 @@ class Notes:
         self.kept = {plain(column) for column in keep if column}  # columns that a job needs as they are
         self.warnings: list[str] = []
         self.facts: dict[str, str] = {}
-        self._left_out: dict[str, list[str]] = defaultdict(list)
+        self._left_out: dict[str, dict[str, None]] = defaultdict(dict)
         self.declared_classes: dict[str, Sequence[str]] = {}  # of the columns whose file lists them
         naming = [option for option, _ in options if option not in _NAMING_NOTHING]
         self._unmet = {(option, given): set[str]() for option in naming for given in self._given(option)}
@@ -49,12 +49,9 @@ class Notes:
         self.leave_out(list(ignored), "as the option 'ignore' says")
         return [name for name in names if name not in ignored]
 
-    def leave_out(self, names: Sequence[str], reason: str, *, warn: bool = False) -> None:
-        """With `warn`, the answer might have been another with them."""
-        if names := list(map(as_text, names)):
-            self._left_out[reason] += names
-            if warn:
-                self.warnings.append(f"Left out {some_of(names, 10)}: {reason}.")
+    def leave_out(self, names: Iterable[str], reason: str) -> None:
+        for name in names:
+            self._left_out[reason][as_text(name)] = None
 
     def require(self, *options: str) -> None:
         """Refuse these options if they have named nothing so far."""
@@ -68,7 +65,9 @@ class Notes:
         self.require(*(option for option, _ in self.options if option != "ignore"))
         if unmet := [given for _, given in self._unmet]:
             self.note("not there to ignore", some_of(unmet))
-        left_out = "; ".join(f"{some_of(names, 10)} ({reason})" for reason, names in self._left_out.items())
+        left_out = "; ".join(
+            f"{some_of(list(names), 10)} ({reason})" for reason, names in self._left_out.items()
+        )
         return self.facts | ({"left out": left_out} if left_out else {})
 
     def _given(self, option: str) -> list[str]:

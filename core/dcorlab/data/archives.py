@@ -8,7 +8,7 @@ import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -39,22 +39,35 @@ def unpack(archive: Path, folder: Path, limits: Limits) -> None:
 
     A table, known by its suffix, counts as an archive of itself.
     """
+    unpack_several({"": archive}, folder, limits)
+
+
+def unpack_several(archives: Mapping[str, Path], folder: Path, limits: Limits) -> None:
+    """As `unpack`, each under its key within `folder`. The limits hold for all of them together."""
     folder.mkdir(parents=True)
+    writer = _Writer(folder, limits)
     try:
-        _unpack(archive, _Writer(folder, limits))
+        for subfolder, archive in archives.items():
+            writer.subfolder = subfolder
+            _unpack(archive, writer)
     except BaseException:
         shutil.rmtree(folder)
         raise
 
 
 def unpack_once(fetch: Callable[[Path], Path], folder: Path, limits: Limits) -> Path:
-    """`folder`, which appears whole or not at all. `fetch` gets a scratch folder and returns the archive."""
+    """`fetch` gets a scratch folder and returns the archive."""
+    return made_once(folder, lambda draft: unpack(fetch(draft.parent), draft, limits))
+
+
+def made_once(folder: Path, make: Callable[[Path], object]) -> Path:
+    """`folder`, which appears whole or not at all. `make` creates a draft of it, within a scratch folder."""
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")), TemporaryDirectory(dir=folder.parent) as scratch:
             if not folder.exists():
-                unpack(fetch(Path(scratch)), Path(scratch, "files"), limits)
-                Path(scratch, "files").rename(folder)
+                make(draft := Path(scratch, "files"))
+                draft.rename(folder)
     return folder
 
 
@@ -63,6 +76,7 @@ class _Writer:
         self._folder = folder
         self._limits = limits
         self._made = {""}
+        self.subfolder = ""
         self._entries = self._bytes = 0
 
     def count(self, size: int, entries: int = 1) -> None:
@@ -82,6 +96,7 @@ class _Writer:
             raise InputError(f"The archive's entry {quoted(as_text(name))} is over {_DEEPEST} folders deep.")
         if not parts or any(map(is_litter, parts)):
             return None
+        parts = [*filter(None, self.subfolder.split("/")), *parts]
         for depth in range(1, len(parts)):
             if (parent := "/".join(parts[:depth])) not in self._made:
                 self._made.add(parent)

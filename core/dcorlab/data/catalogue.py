@@ -1,6 +1,5 @@
-"""Open a dataset by name: a user's folder, archive or table, or a built-in set."""
+"""Open a dataset by name: a user's folder, archive or table, one on the Hub, or a built-in set."""
 
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
@@ -8,11 +7,13 @@ from pkgutil import resolve_name
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.archives import unpack_once
 from dcorlab.data.built_in._downloaded import open_downloaded
+from dcorlab.data.files import version_of
 from dcorlab.data.folders import read_folder
+from dcorlab.data.hub import hub_folder, is_hub_dataset, pinned
 from dcorlab.data.limits import current_limits
 from dcorlab.data.samples import Samples
 from dcorlab.data.tables import TABLE_SUFFIXES
-from dcorlab.specs.reading import NO_OPTIONS, ReadOptions
+from dcorlab.specs.reading import NO_OPTIONS, ReadOptions, split_options
 
 BUILT_IN = {
     "shapes4": "Drawn images with independent shape, texture, colour and count; small enough for a CPU.",
@@ -30,7 +31,11 @@ def open_dataset(
     on_progress: Callable[[float], None] | None = None,
     options: ReadOptions = NO_OPTIONS,
 ) -> Samples:
-    """The samples in `folder`, which may be an archive or a table, or else the built-in set `name`."""
+    """The samples in `folder`, which may be an archive or a table, or else the set called `name`."""
+    if folder is None and is_hub_dataset(name):
+        folder = hub_folder(reference := split_options(name)[0], cache_dir)
+        samples = read_folder(folder, name, cache_dir, on_progress=on_progress, options=options)
+        return samples.noting(source=pinned(reference, folder))
     if folder is not None and folder.is_file() and folder.suffix.lower() not in TABLE_SUFFIXES:
         folder = _unpacked(folder, cache_dir)
     if folder is not None:
@@ -59,7 +64,4 @@ def open_built_in(name: str, cache_dir: Path) -> Samples | None:
 
 
 def _unpacked(archive: Path, cache_dir: Path) -> Path:
-    status = archive.stat()
-    version = ascii((archive.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-    folder = cache_dir / "unpacked" / hashlib.sha256(version.encode()).hexdigest()[:32]
-    return unpack_once(lambda _: archive, folder, current_limits())
+    return unpack_once(lambda _: archive, cache_dir / "unpacked" / version_of([archive]), current_limits())

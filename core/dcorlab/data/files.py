@@ -1,5 +1,6 @@
 """List a dataset's files, without the litter that systems and tools leave."""
 
+import hashlib
 import os
 import re
 import unicodedata
@@ -7,18 +8,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dcorlab.base.errors import InputError
+from dcorlab.base.folders import result_files
 from dcorlab.data.limits import Limits
 
 _LITTER = frozenset({"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "lost+found"})
 _DOCUMENT = re.compile(
     r"(readme|licen[cs]e|copying|citation|attributions?|credits|changelog|notice)(([\W_].*)?\.(txt|pdf|docx))?"
-    r"|.*\.(md|rst|html|py|ipynb|sh|log|cff|bib)|dataset_infos?\.json",
+    r"|.*\.(md|rst|html|py|ipynb|sh|log|cff|bib)"
+    r"|(dataset_infos?|dataset_dict|state)\.json|cache-[0-9a-f]+(_\d+_of_\d+)?\.arrow",
     re.IGNORECASE,
 )
 
 
 def is_document(path: str) -> bool:
-    """Whether this is written for people or is code, and so holds neither samples nor labels."""
+    """Whether this is prose, code or a tool's record, and so holds neither samples nor labels."""
     return bool(_DOCUMENT.fullmatch(path.rpartition("/")[2]))
 
 
@@ -44,15 +47,25 @@ def is_within(path: str | Path, roots: Sequence[Path]) -> bool:
     return any(real.is_relative_to(os.path.realpath(root)) for root in roots)
 
 
+def version_of(files: Sequence[Path]) -> str:
+    """A name that changes when one of the files is written to or replaced."""
+    stamps = [(file.resolve(), file.stat()) for file in files]
+    version = "".join(
+        ascii((path, each.st_size, each.st_mtime_ns, each.st_ctime_ns)) for path, each in stamps
+    )
+    return hashlib.sha256(version.encode()).hexdigest()[:32]
+
+
 def list_files(
     folder: Path, limits: Limits, roots: Sequence[Path] | None = None, passed_over: list[str] | None = None
 ) -> list[str]:
     """Paths relative to `folder`, in one order on every system. With `roots`, no link may leave them.
 
-    Litter and empty folders are added to `passed_over`.
+    Litter, empty folders and the files of a result that dcorlab saved there are added to `passed_over`.
     """
     passed_over = [] if passed_over is None else passed_over
     files: list[str] = []
+    results: set[str] = set()
     seen = 0
     pending: list[tuple[str, tuple[str, ...]]] = [("", (os.path.realpath(folder),))]
     while pending:
@@ -69,6 +82,8 @@ def list_files(
                     path = prefix + entry.name
                     if roots is not None and entry.is_symlink() and not is_within(entry.path, roots):
                         raise InputError(f"{as_text(path)!r} is a link that leads outside the data roots.")
+                    if entry.name in ("results.json", "provenance.json"):
+                        results.update(prefix + file for file in result_files(Path(entry.path).parent))
                     if entry.is_dir():
                         if (real := os.path.realpath(entry.path)) not in ancestors:  # links can form a loop
                             pending.append((f"{path}/", (*ancestors, real)))
@@ -79,4 +94,5 @@ def list_files(
             raise InputError(f"Cannot list the folder {where!r}: {error.strerror}.") from error
         if seen == earlier and prefix:
             passed_over.append(prefix)
-    return sorted(files, key=as_text)
+    passed_over += results
+    return sorted((file for file in files if file not in results), key=as_text)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -14,8 +15,36 @@ from dcorlab.base.errors import InputError
 from dcorlab.data._checks import DIGEST_LENGTH
 from dcorlab.data.audio import SOUND_SUFFIXES, read_sound
 from dcorlab.data.files import as_text
-from dcorlab.data.images.decoding import IMAGE_SUFFIXES, cause_of, decode
+from dcorlab.data.images.decoding import IMAGE_SUFFIXES, cause_of, decode, starts_like_an_image
 from dcorlab.data.images.levels import WHOLE_RANGE, Window
+
+_NEVER_IMAGES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".cls", ".xml", ".mat")
+
+
+class Listing(NamedTuple):
+    """A dataset's files, relative to its folder."""
+
+    folder: Path
+    noun: str  # "image" or "sound", whichever it has more of
+    files: list[str]  # of that kind
+    others: list[str]
+
+
+def sort_files(folder: Path, listed: Sequence[str]) -> Listing:
+    by_kind: dict[str, list[str]] = {"image": [], "sound": [], "": []}
+    for file in listed:
+        name = file.lower()
+        if name.endswith(SOUND_SUFFIXES):
+            by_kind["sound"].append(file)
+        elif name.endswith(IMAGE_SUFFIXES) or (
+            not name.endswith(_NEVER_IMAGES) and starts_like_an_image(folder / file)
+        ):
+            by_kind["image"].append(file)
+        else:
+            by_kind[""].append(file)
+    noun = max(("image", "sound"), key=lambda kind: len(by_kind[kind]))
+    files = by_kind.pop(noun)
+    return Listing(folder, noun, files, [file for some in by_kind.values() for file in some])
 
 
 def has_media_suffix(name: str) -> bool:

@@ -19,14 +19,13 @@ from safetensors import safe_open
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted, some_of
-from dcorlab.data.delimited import column_names
 from dcorlab.data.disk_arrays import BFLOAT16, DiskArray, Matrix, OpenFile, Scratch, blocks_of
 from dcorlab.data.embeddings._columns import VALUE_NAMES, Contents, ambiguous, may_be_dimensions
 from dcorlab.data.embeddings._ids import ID_NAMES
 from dcorlab.data.labels.classes import LABEL_NAMES
 from dcorlab.data.labels.split_names import split_word
 from dcorlab.data.media import has_media_suffix
-from dcorlab.data.tables import text_of
+from dcorlab.data.tables.cells import column_names, text_of
 
 _MOST_LAYERS = 500
 _PART_OF_THE_ROWS = re.compile(r"(arr|batch|chunk|part|shard|sample|img|image)[\W_]*\d+")

@@ -12,19 +12,19 @@ import numpy as np
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted
-from dcorlab.data.delimited import (
-    HEAD_ROWS,
-    Delimited,
-    Row,
-    column_names,
-    numbered_titles,
-    stated_header,
-    with_decimal_points,
-    with_row_names,
-)
 from dcorlab.data.disk_arrays import BLOCK_VALUES, Scratch
 from dcorlab.data.embeddings._columns import Contents, choose_dimensions, may_be_dimensions, numbered_series
 from dcorlab.data.embeddings._ids import ID_NAMES, is_id_name
+from dcorlab.data.tables.cells import (
+    HEAD_ROWS,
+    Row,
+    column_names,
+    has_decimal_commas,
+    numbered_titles,
+    stated_header,
+    with_row_names,
+)
+from dcorlab.data.tables.delimited import Delimited
 
 _FRACTION_WITH_UNIT = re.compile(r"[-+]?\d+[.,]\d+ ?[^\d.]{,3}")
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -90,7 +90,9 @@ def read_csv(path: Path, notes: Notes, scratch: Scratch) -> Contents:
         raise InputError(f"{name} has a header, but no rows.")
     if declared not in (None, len(values)):
         raise InputError(f"{name} has {len(values):,} rows, but its first line announces {declared:,}.")
-    columns = {title: list(with_decimal_points(texts, rows.separator)) for title, texts in columns.items()}
+    for title, texts in columns.items():
+        if has_decimal_commas(texts, rows.separator):
+            columns[title] = [text.replace(",", ".") for text in texts]
     if is_packed:
         notes.facts["values"] = f"the column {chosen[0]!r}"
     if is_packed or not header:

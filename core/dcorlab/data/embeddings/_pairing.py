@@ -181,10 +181,10 @@ def _order_by_position(file: Embeddings, lead: _Lead) -> np.ndarray:
             f"{file.name} has {counted(len(file), 'row')}, but {lead.name} has {len(lead):,}. "
             f"Without ids, the lengths must be equal.{advice}"
         )
-    if (other := lead.notes.get("other order")) and file.options.id != NONE:
+    if (order := lead.notes.get("order")) and file.options.id != NONE:
         raise InputError(
-            f"{file.name} has no ids, and its rows may follow the sorted names of {lead.name}, or {other}. "
-            "Add the file names as ids; the reading option 'id=none' confirms the sorted names."
+            f"{file.name} has no ids, and could be in another order than {lead.name}, which is {order}. "
+            "Add ids; the reading option 'id=none' confirms that order."
         )
     if not _has_class_folders(lead):
         return np.arange(len(file))

@@ -8,51 +8,51 @@ import numpy as np
 
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
-from dcorlab.data.delimited import column_names
 from dcorlab.data.disk_arrays import BLOCK_VALUES, Scratch
 from dcorlab.data.embeddings._columns import Contents, choose_dimensions, numbered_series
 from dcorlab.data.embeddings._csv import is_vector
 from dcorlab.data.embeddings._ids import ID_NAMES
 from dcorlab.data.labels.classes import LABEL_NAMES
-from dcorlab.data.tables import column_texts, open_parquet, parquet_cells, parquet_sizes
+from dcorlab.data.tables.arrow_files import open_arrow, plain_columns
+from dcorlab.data.tables.cells import column_names
 
 
 def read_parquet(path: Path, notes: Notes, scratch: Scratch) -> Contents:
     """Parquet cannot give scattered rows, so the dimensions are decoded once, into `scratch`."""
-    with open_parquet(path) as file:
-        schema, sizes, rows = file.schema_arrow, parquet_sizes(file), file.metadata.num_rows
-        spelled = dict(zip(column_names(schema.names, notes.name), schema.names, strict=True))
-        titles = notes.without_ignored(list(spelled))
-        depths = {title: _depth(schema.field(spelled[title]).type) for title in titles}
-        numeric = {title for title in titles if depths[title] == 0}
-        vectors = [title for title in titles if depths[title]]
-        cells = set(parquet_cells(file, notes, {*ID_NAMES, *LABEL_NAMES, *notes.kept}))
-        worded = [title for title in titles if spelled[title] in cells and title not in numeric]
+    file = open_arrow(path)
+    schema, rows = file.schema, file.rows
+    spelled = dict(zip(column_names(schema.names, notes.name), schema.names, strict=True))
+    titles = notes.without_ignored(list(spelled))
+    depths = {title: _depth(schema.field(spelled[title]).type) for title in titles}
+    numeric = {title for title in titles if depths[title] == 0}
+    vectors = [title for title in titles if depths[title]]
+    cells = set(plain_columns(file, notes, {*ID_NAMES, *LABEL_NAMES, *notes.kept}))
+    worded = [title for title in titles if spelled[title] in cells and title not in numeric]
 
-        def texts(titles: list[str]) -> dict[str, list[str]]:
-            notes.limits.check("embedding_values", rows * len(titles), notes.name)
-            return {title: column_texts(file.read([spelled[title]]).column(0)) for title in titles}
+    def texts(titles: list[str]) -> dict[str, list[str]]:
+        notes.limits.check("embedding_values", rows * len(titles), notes.name)
+        return {title: file.texts(spelled[title]) for title in titles}
 
-        def is_whole(title: str) -> bool:
-            return not np.any(_numbers(file.read([spelled[title]]).column(0).combine_chunks()) % 1 > 0)
+    def is_whole(title: str) -> bool:
+        return not any(np.any(_numbers(batch[0]) % 1 > 0) for batch in file.batches([spelled[title]], 2**16))
 
-        columns = {key: some for key, some in texts(worded).items() if not (some and is_vector(some[0]))}
-        opaque = [title for title in titles if depths[title] is None and title not in columns]
-        chosen = choose_dimensions(titles, numeric, vectors, opaque, is_whole, notes)
-        is_packed = bool(depths[chosen[0]])
-        skipped = set(chosen) | (numbered_series(sorted(numeric)) - notes.kept if is_packed else set())
-        columns |= texts([title for title in titles if title in numeric and title not in skipped])
-        columns = {title: columns[title] for title in titles if title in columns and title not in skipped}
+    columns = {key: some for key, some in texts(worded).items() if not (some and is_vector(some[0]))}
+    opaque = [title for title in titles if depths[title] is None and title not in columns]
+    chosen = choose_dimensions(titles, numeric, vectors, opaque, is_whole, notes)
+    is_packed = bool(depths[chosen[0]])
+    skipped = set(chosen) | (numbered_series(sorted(numeric)) - notes.kept if is_packed else set())
+    columns |= texts([title for title in titles if title in numeric and title not in skipped])
+    columns = {title: columns[title] for title in titles if title in columns and title not in skipped}
 
-        names = tuple(spelled[title] for title in chosen)
-        count = sum(sizes[name][0] for name in names)
-        notes.limits.check("unpacked_bytes", 4 * count, f"{notes.name}, once decoded,")
-        batches = file.iter_batches(max(1, BLOCK_VALUES * rows // max(1, count)), columns=names)
-        if is_packed:
-            notes.facts["values"] = f"the column {names[0]!r}"
-            return Contents(scratch.keep(_vectors(batches, f"{names[0]!r} of {notes.name}")), columns)
-        blocks = (np.stack([_numbers(batch.column(name)) for name in names]).T for batch in batches)
-        return Contents(scratch.keep(blocks), columns, names)
+    names = tuple(spelled[title] for title in chosen)
+    count = sum(file.values[name] for name in names)
+    notes.limits.check("unpacked_bytes", 4 * count, f"{notes.name}, once decoded,")
+    batches = file.batches(names, max(1, BLOCK_VALUES * rows // max(1, count)))
+    if is_packed:
+        notes.facts["values"] = f"the column {names[0]!r}"
+        return Contents(scratch.keep(_vectors(batches, f"{names[0]!r} of {notes.name}")), columns)
+    blocks = (np.stack([_numbers(batch.column(name)) for name in names]).T for batch in batches)
+    return Contents(scratch.keep(blocks), columns, names)
 
 
 def _depth(kind: Any) -> int | None:

@@ -26,7 +26,6 @@ class Embeddings:
     notes: Mapping[str, str] = field(default_factory=dict)  # the reader's part of `facts`
     has_saved_index: bool = False  # its ids are the index that pandas or R wrote, and no option says so
     options: ReadOptions = NO_OPTIONS
-    warnings: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.values)

@@ -1,17 +1,19 @@
 """Turn an image file, however it was saved, into upright 8-bit RGB."""
 
+import re
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from io import BytesIO
 from pathlib import Path
 from threading import Lock
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from dcorlab.base.errors import InputError
-from dcorlab.data.images.levels import Window, full_scale, used_range, window_for
+from dcorlab.data.images.levels import Picture, Window, used_range, window_for
 from dcorlab.data.limits import Limits, current_limits
 
 # Pillow knows more formats, but some of them start other programs or are never photographs.
@@ -49,18 +51,19 @@ def decode(file: Path | IO[bytes], at_least: int | None = None, window: Window |
 
     `window` is for a picture of more than 8 bits, and by default suits this picture alone.
     """
-    with _loaded(file, "it", current_limits(), at_least) as image:
-        return _to_rgb(image, at_least, window)
+    with _loaded(file, "it", current_limits(), at_least) as picture:
+        return _to_rgb(picture, at_least, window)
 
 
 def measure_image(stream: IO[bytes], subject: str, limits: Limits) -> tuple[float, ...]:
     """The lowest and highest share of the type's range, its `full_scale`, and 1 if it has further frames."""
-    with _loaded(stream, subject, limits, at_least=32) as image:
+    with _loaded(stream, subject, limits, at_least=32) as picture:
+        image = picture.image
         # A phone's JPEG may carry a preview or a depth map.
         is_animated = int(image.format != "MPO" and getattr(image, "is_animated", False))
-        if scale := full_scale(image):
-            return *used_range(image, scale), scale, is_animated
-        lows, highs = np.array(_to_rgb(image, 32, None).getextrema()).T.tolist()
+        if scale := picture.full_scale:
+            return *used_range(picture.values(), scale), scale, is_animated
+        lows, highs = np.array(_to_rgb(picture, 32, None).getextrema()).T.tolist()
         low = max(highs) if lows == highs else min(lows)  # one flat colour has no range
         return round(low / 255, 3), round(max(highs) / 255, 3), 0, is_animated
 
@@ -89,16 +92,14 @@ def thumbnail(image: Image.Image, size: int) -> bytes:
     return encoded.getvalue()
 
 
-def _open(file: Path | IO[bytes]) -> Image.Image:
+def _open(file: Path | IO[bytes]) -> ImageFile.ImageFile:
     """Read the header alone. The content decides the format, not the name."""
     Image.init()
     return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
 
 
 @contextmanager
-def _loaded(
-    file: Path | IO[bytes], subject: str, limits: Limits, at_least: int | None
-) -> Iterator[Image.Image]:
+def _loaded(file: Path | IO[bytes], subject: str, limits: Limits, at_least: int | None) -> Iterator[Picture]:
     if Image.MAX_IMAGE_PIXELS is not None:  # our own limit stands in for Pillow's
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.pixels)
     try:
@@ -111,9 +112,31 @@ def _loaded(
         if at_least:
             image.draft(None, (at_least, at_least))
         with _one_at_a_time() if at_least and image.width * image.height > _LARGE_PIXELS else nullcontext():
+            lower_bits = _lower_bits(file, image)
             image.load()
-            yield image
+            yield Picture(image, lower_bits)
             image.close()  # frees the pixels
+
+
+def _lower_bits(file: Path | IO[bytes], image: ImageFile.ImageFile) -> Image.Image | None:
+    """Of 16-bit colour. Told that the bytes are in the other order, Pillow keeps the lower ones."""
+
+    def swapped(tile: Any) -> Any:
+        if (tile.codec_name, tile.args) == ("ppm", ("RGB", 65535)):
+            return tile._replace(codec_name="raw", args="RGB;16L")
+        mode, *rest = tile.args if isinstance(tile.args, tuple) else [tile.args]
+        if not (match := re.fullmatch(r"(RGB[AX]?;16)([BLN])", str(mode))):
+            return None
+        is_little = match[2] == "L" or (match[2] == "N" and sys.byteorder == "little")
+        return tile._replace(args=(match[1] + ("B" if is_little else "L"), *rest))
+
+    if image.format not in ("PNG", "TIFF", "PPM") or not all(tiles := list(map(swapped, image.tile))):
+        return None
+    if image.format == "PPM":  # its own decoder would round
+        image.tile = [tile._replace(args="RGB;16B") for tile in tiles]
+    with _open(file) as lower:
+        lower.tile = tiles
+        return lower.copy()
 
 
 def _one_at_a_time() -> AbstractContextManager[bool]:
@@ -122,18 +145,24 @@ def _one_at_a_time() -> AbstractContextManager[bool]:
     return _ONE_LARGE_IMAGE
 
 
-def _to_rgb(image: Image.Image, at_least: int | None, window: Window | None) -> Image.Image:
-    scale = full_scale(image)
-    white_is_zero = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
+def _to_rgb(picture: Picture, at_least: int | None, window: Window | None) -> Image.Image:
+    scale, (width, height) = picture.full_scale, picture.image.size
+    white_is_zero = getattr(picture.image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
     # Before any step that copies the pixels. What is left is enough to smooth into a thumbnail.
-    if at_least and (step := min(image.size) // (4 * at_least)) > 1:
-        image = image.resize((image.width // step, image.height // step), Image.Resampling.NEAREST)
-    with suppress(Exception):  # damaged EXIF raises nearly every type, and the pixels are whole
-        ImageOps.exif_transpose(image, in_place=True)
+    if at_least and (step := min(width, height) // (4 * at_least)) > 1:
+        size = width // step, height // step
+        picture = Picture(*(part.resize(size, Image.Resampling.NEAREST) for part in picture if part))
+    for part in filter(None, picture):
+        with suppress(Exception):  # damaged EXIF raises nearly every type, and the pixels are whole
+            ImageOps.exif_transpose(part, in_place=True)
+    image = picture.image
     if scale:  # Pillow would clip at 255, and inverts only pictures of 8 bits or fewer
-        black, white = window or window_for(*used_range(image, scale))
-        shares = ((np.asarray(image, dtype=np.float32) / scale - black) / (white - black)).clip(0, 1)
+        values = picture.values()
+        black, white = window or window_for(*used_range(values, scale))
+        shares = ((values.astype(np.float32) / scale - black) / (white - black)).clip(0, 1)
         image = Image.fromarray(np.rint(255 * (1 - shares if white_is_zero else shares)).astype(np.uint8))
+        if picture.image.mode == "RGBA":
+            image.putalpha(picture.image.getchannel("A"))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
+from dcorlab.data._notes import Notes
 from dcorlab.data._wording import counted, some_of
 
 _DARK = 1 / 16
@@ -21,17 +22,30 @@ class Window(NamedTuple):
 WHOLE_RANGE = Window(0.0, 1.0)
 
 
-def full_scale(image: Image.Image) -> int:
-    """The largest value of the picture's type; 0 for 8 bits a channel, which need no window."""
-    if not image.mode.startswith(("I", "F")):
-        return 0
-    if getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample) == (12,):
-        return 4095
-    return {"F": 1, "I": 255 if image.format == "TIFF" else 65535}.get(image.mode, 65535)
+class Picture(NamedTuple):
+    """Pillow keeps only the upper 8 bits of 16-bit colour, so the lower ones are a second image."""
+
+    image: Image.Image
+    lower_bits: Image.Image | None = None
+
+    @property
+    def full_scale(self) -> int:
+        """The largest value of its type; 0 for 8 bits a channel, which need no window."""
+        image = self.image
+        if not image.mode.startswith(("I", "F")):
+            return 65535 if self.lower_bits else 0
+        if getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample) == (12,):
+            return 4095
+        return {"F": 1, "I": 255 if image.format == "TIFF" else 65535}.get(image.mode, 65535)
+
+    def values(self) -> np.ndarray:
+        """Without the alpha channel."""
+        if self.lower_bits is None:
+            return np.asarray(self.image)
+        return np.asarray(self.image)[..., :3].astype(np.uint16) << 8 | np.asarray(self.lower_bits)[..., :3]
 
 
-def used_range(image: Image.Image, scale: int) -> tuple[float, float]:
-    values = np.asarray(image)
+def used_range(values: np.ndarray, scale: int) -> tuple[float, float]:
     low, high = float(values.min()) / scale, float(values.max()) / scale
     if not 0 <= low <= high <= 1:
         raise ValueError(f"its values lie outside 0 to {scale}, so white is unknown; save it as 8 or 16 bits")
@@ -46,7 +60,7 @@ def window_for(low: float, high: float) -> Window:
     return Window(low, high) if high - low < _DARK * white else Window(0.0, white)
 
 
-def shared_window(measures: Mapping[str, tuple[float, ...]], warnings: list[str]) -> Window:
+def shared_window(measures: Mapping[str, tuple[float, ...]], notes: Notes) -> Window:
     """One window for all, so that a dim picture stays dimmer than a bright one.
 
     `measures` has each picture's lowest and highest share, and its `full_scale`.
@@ -55,9 +69,8 @@ def shared_window(measures: Mapping[str, tuple[float, ...]], warnings: list[str]
     window = window_for(min(each[0] for each in deep), max(each[1] for each in deep)) if deep else WHOLE_RANGE
     if window != WHOLE_RANGE:
         black, white = (f"{share * deep[0][2]:,.6g}" for share in window)
-        warnings.append(
-            f"{counted(len(deep), 'image')} of more than 8 bits fill little of their type's range, "
-            f"so {black} is taken as black and {white} as white."
+        notes.facts["levels"] = (
+            f"{black} is black and {white} white in {counted(len(deep), 'image')} of over 8 bits"
         )
     dark = [
         name
@@ -65,7 +78,7 @@ def shared_window(measures: Mapping[str, tuple[float, ...]], warnings: list[str]
         if low < high and ((high - low) / (window.white - window.black) if scale else high) < _DARK
     ]
     if dark:
-        warnings.append(
+        notes.warnings.append(
             f"Nearly blank, with under a sixteenth of the range from black to white: {some_of(dark)}. "
             "If that is not meant, save them over the whole range."
         )

@@ -1,19 +1,23 @@
-"""Well-known datasets whose layout is their own: Clevr-4, TinyImageNet and ImageNet's validation set."""
+"""Datasets with a layout of their own: Clevr-4, CelebA, TinyImageNet and ImageNet's validation set."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
-from dcorlab.data._wording import counted, quoted, some_of
-from dcorlab.data.delimited import Delimited, open_text
+from dcorlab.data._wording import quoted, some_of
 from dcorlab.data.files import as_text
 from dcorlab.data.labels.layouts import Layout
+from dcorlab.data.media import has_media_suffix
+from dcorlab.data.tables.cells import column_names
+from dcorlab.data.tables.delimited import Delimited, open_text
 
 _CLEVR_FACTORS = ("shape", "texture", "color", "count")
+_CELEBA_LISTS = ("list_attr_celeba.txt", "identity_celeba.txt", "list_eval_partition.txt")
 _IMAGENET_PREFIX = "ilsvrc2012_val_"
 
 
@@ -21,8 +25,11 @@ def published_layout(
     folder: Path, paths: Sequence[str], others: Sequence[str], notes: Notes
 ) -> Layout | None:
     """The layout that a file among `others` gives away by its name, if any."""
+    lists = [file for file in others if file.lower().rpartition("/")[2] in _CELEBA_LISTS]
+    beside = {file.lower().rpartition("/")[2]: folder / file for file in lists}
     readers: dict[str, Callable[[Path, str, Sequence[str]], Layout | None]] = {
         "clevr_4_annots.json": _clevr4,
+        "list_attr_celeba.txt": partial(_celeba, beside=beside),
         "val_annotations.txt": _tiny_imagenet,
         "loc_val_solution.csv": _imagenet,
         "ilsvrc2012_validation_ground_truth.txt": _imagenet_devkit,
@@ -34,11 +41,9 @@ def published_layout(
         if files and (path := folder / files[0]).exists():
             notes.limits.check("table_bytes", path.stat().st_size, as_text(files[0]))
             if layout := read(path, as_text(files[0]), paths):
-                notes.facts["annotations"] = as_text(files[0])
-                if left_out := [paths[at] for at in sorted(layout.ignored)]:
-                    notes.leave_out(left_out, "no label")
-                    count, example = counted(len(left_out), "image"), quoted(left_out[0])
-                    notes.warnings.append(f"Left out {count} with no label, such as {example}.")
+                layout.annotations = lists if files[0] in lists else files
+                notes.facts["annotations"] = ", ".join(map(as_text, layout.annotations))
+                notes.leave_out([paths[at] for at in sorted(layout.ignored)], "no label")
                 return layout
     return None
 
@@ -58,8 +63,36 @@ def _clevr4(file: Path, name: str, paths: Sequence[str]) -> Layout:
     rows = [notes.get(_stem(path), {}) for path in paths]
     layout = Layout("Clevr-4", {factor: [row.get(factor, "") for row in rows] for factor in _CLEVR_FACTORS})
     layout.held_out = np.array([row.get("split", "train") != "train" for row in rows])
-    layout.split_source = "held out: val"
+    layout.split_source, layout.default_label = "held out: val", _CLEVR_FACTORS[0]
     return _only_listed(layout, name, paths, [bool(row) for row in rows])
+
+
+def _celeba(file: Path, name: str, paths: Sequence[str], beside: Mapping[str, Path]) -> Layout:
+    """A count, the attributes' names, and a row for each picture. The split and identities lie beside it."""
+
+    def cells(table: str) -> dict[str, list[str]]:
+        rows = Delimited(beside[table], table, " ") if table in beside else ()
+        return {_stem(row.cells[0]): row.cells for row in rows}
+
+    stems, attributes = list(map(_stem, paths)), cells(file.name.lower())
+    header = next((row for row in attributes.values() if row[1:] and not has_media_suffix(row[0])), [])
+    if odd := [
+        attributes[stem][0] for stem in stems if len(attributes.get(stem, ["", *header])) != len(header) + 1
+    ]:
+        raise InputError(
+            f"In {name}, {quoted(odd[0])} has not one value for each of the {len(header)} names."
+        )
+
+    def column(rows: Mapping[str, list[str]], at: int) -> list[str]:
+        return ["".join(rows.get(stem, [])[at : at + 1]) for stem in stems]
+
+    titles = column_names(header, name)
+    layout = Layout("CelebA", {title: column(attributes, at) for at, title in enumerate(titles, start=1)})
+    if identities := cells("identity_celeba.txt"):
+        layout.columns["identity"] = column(identities, 1)
+    if parts := cells("list_eval_partition.txt"):
+        layout.held_out, layout.split_source = np.isin(column(parts, 1), ["1", "2"]), "held out: val, test"
+    return _only_listed(layout, name, paths, [stem in attributes for stem in stems])
 
 
 def _tiny_imagenet(file: Path, name: str, paths: Sequence[str]) -> Layout:

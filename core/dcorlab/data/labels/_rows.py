@@ -7,12 +7,20 @@ from dataclasses import dataclass
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted
-from dcorlab.data.delimited import Row, column_names, columns_of
 from dcorlab.data.files import folder_of
-from dcorlab.data.labels.layouts import split_word
 from dcorlab.data.labels.names import AMBIGUOUS, NOT_FOUND, ImageFinder
+from dcorlab.data.labels.split_names import split_word
 from dcorlab.data.media import has_media_suffix
 from dcorlab.data.tables import Table
+from dcorlab.data.tables.cells import (
+    HEAD_ROWS,
+    Row,
+    body_of,
+    column_names,
+    numbered_titles,
+    stated_header,
+    with_row_names,
+)
 
 _ROWS_TO_JUDGE_BY = 2000
 _IMAGE_COLUMN = re.compile(
@@ -25,7 +33,7 @@ class Matched:
     name: str
     lines: list[int]
     images: list[int]  # each row's picture or sound
-    columns: dict[str, list[str]]
+    columns: dict[str, Sequence[str]]
     unmatched: list[str]
     key: str  # the column that names them
 
@@ -34,7 +42,7 @@ def match_rows(
     table: Table, finder: ImageFinder, image_count: int, captions: Sequence[str], notes: Notes
 ) -> Matched | None:
     """The rows that name images, or None if this is some other table."""
-    name, rows, separator = table
+    name, rows, separator = table.name, list(table.rows), table.separator
     beside = folder_of(name)
     split = split_word(name[len(beside) :])
     # train.csv speaks of train/1.jpg, though test/1.jpg exists too.
@@ -46,10 +54,21 @@ def match_rows(
     if key is None:
         return None
     found = [finder.find(row.cell(key), near) if row.cell(key) and row.line else NOT_FOUND for row in rows]
-    if (first := next((index for index, image in enumerate(found) if image != NOT_FOUND), None)) is None:
+    if not (naming := [index for index, image in enumerate(found) if image != NOT_FOUND]):
         return None
     width = max(len(row.cells) for row in rows)
-    header = _find_header(name, rows[:first], key, min(2, width)) if rows[0].line else rows[0]
+    # A first line that counts the rows, as CelebA's does, is the number of the last picture too.
+    is_count = width > 1 == len(rows[0].cells) and naming[1:] and rows[0].cells[0].isdigit()
+    first = naming[1] if is_count and naming[0] == 0 else naming[0]
+    if not rows[0].line:
+        header: Row | None = rows[0]
+    elif notes.options.header:
+        header = stated_header(rows, name, notes.options)
+    else:
+        above = [with_row_names(row, rows[first:][:HEAD_ROWS], separator) for row in rows[:first]]
+        header = _find_header(name, above, key, min(2, width))
+    if header:
+        header = with_row_names(header, rows[first:][:HEAD_ROWS], separator)
     body = [(row, at) for row, at in zip(rows, found, strict=True) if not header or row.line > header.line]
     if unclear := next((row for row, image in body if image == AMBIGUOUS), None):
         raise InputError(
@@ -64,21 +83,20 @@ def match_rows(
 
     made_up = ["label" if max(widths) == 2 and at != key else "" for at in range(max(widths))]
     titles = column_names(header.cells, name) if header else made_up
-    columns = columns_of(name, matched, titles, key, separator)
-    columns = {title: columns[title] for title in notes.without_ignored(list(columns)) if title}
-    for at, title in enumerate(titles):
-        if title in captions and title in columns:
-            columns[title] = [row.exact[at] if row.cell(at) else "" for row in matched]
+    key_title = "".join(titles[key : key + 1]) or f"column {key + 1}"
+    titles[key : key + 1] = [key_title]
+    cells = body_of(name, matched, titles, separator, captions).columns
+    wanted = notes.without_ignored([title for title in cells if title not in ("", key_title)])
+    columns: dict[str, Sequence[str]] = {title: cells[title] for title in wanted}
     if split:
         columns.setdefault("split", [split] * len(matched))
     unmatched = [row.cell(key) or f"line {row.line}" for row, image in body if image == NOT_FOUND]
     images = [image for _, image in body if image != NOT_FOUND]
-    key_title = "".join(titles[key : key + 1]) or f"column {key + 1}"
     return Matched(name, [row.line for row in matched], images, columns, unmatched, key_title)
 
 
 def _named_column(rows: Sequence[Row], notes: Notes) -> int | None:
-    numbered = [f"column {at + 1}" for at in range(max(len(row.cells) for row in rows))]
+    numbered = numbered_titles(max(len(row.cells) for row in rows))
     for titles in (*(row.cells for row in rows[:10]), numbered):
         if named := notes.named("id", titles):
             return titles.index(named[0])
@@ -128,6 +146,6 @@ def _find_header(name: str, above: list[Row], key: int, fewest_cells: int) -> Ro
     if len(candidates) > 1:
         raise InputError(
             f"In {name}, line {candidates[0].line} or line {candidates[1].line} could be the header. "
-            "Call the column of image names 'file'."
+            "Call the column of image names 'file', or give the line in the reading option 'header'."
         )
     return candidates[0] if candidates else None

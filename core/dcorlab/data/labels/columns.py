@@ -37,7 +37,8 @@ class Columns:
     def of(cls, samples: Samples) -> Self:
         kinds = samples.labels, samples.quantities, samples.unsettled, samples.other_columns
         columns = cls(*map(dict, kinds))
-        columns.default_label = next(iter(columns.titles), None) if samples.has_default_label else None
+        if samples.has_default_label:
+            columns.default_label = samples.default_label or next(iter(columns.titles), None)
         return columns
 
     @property
@@ -48,9 +49,7 @@ class Columns:
     def as_fields(self) -> dict[str, Any]:
         """Keywords for `Samples`."""
         labels = dict(sorted(self.labels.items(), key=lambda item: item[0] != self.default_label))
-        fields = vars(self) | {"labels": labels}
-        default = fields.pop("default_label")
-        return fields | {"has_default_label": default == next(iter([*labels, *self.titles]), None)}
+        return vars(self) | {"labels": labels, "has_default_label": self.default_label is not None}
 
 
 def sort_columns(
@@ -72,7 +71,7 @@ def sort_columns(
                 columns.other_columns[title] = exact
         elif title in as_classes:
             columns.labels[title] = _classes(title, exact, numbers is not None, held_out, notes)
-        elif numbers is not None and _may_be_measurements(title, exact, numbers):
+        elif numbers is not None and may_be_measurements(title, exact, numbers):
             columns.other_columns[title] = exact
             columns.unsettled[title] = (
                 f"In {notes.name}, {quoted(title)} holds {len(numbers):,} different whole numbers. Add the "
@@ -97,7 +96,9 @@ def _default(columns: Columns, notes: Notes) -> str | None:
     declared = [title for title in varied if title in notes.declared_classes]
     if stated := notes.label_titles(titles) or [title for title in LABEL_NAMES if title in varied]:
         return stated[0]
-    likely = [title for title in varied if title not in SPLIT_NAMES and not _GROUP_NAME.fullmatch(title)]
+    likely = [
+        title for title in varied if title not in (*SPLIT_NAMES, "table") and not _GROUP_NAME.fullmatch(title)
+    ]
     candidates = declared or likely or titles
     return candidates[0] if len(candidates) == 1 else None
 
@@ -132,7 +133,7 @@ def _are_codes(texts: Collection[str]) -> bool:
     return len(set(map(float, given))) < len(given) and any(re.search(r"\.\d*[1-9]0+$", t) for t in given)
 
 
-def _may_be_measurements(title: str, exact: LabelColumn, numbers: np.ndarray) -> bool:
+def may_be_measurements(title: str, exact: LabelColumn, numbers: np.ndarray) -> bool:
     """Many whole numbers, unless the column's name makes them ids, classes, or classes counted from 0."""
     if len(numbers) <= _FEW_CLASSES or any(
         name.fullmatch(title) for name in (_ID_NAME, _GROUP_NAME, _CLASS_NAME)

@@ -9,14 +9,11 @@ from os.path import commonprefix
 import numpy as np
 
 from dcorlab.data._notes import Notes
-from dcorlab.data._wording import counted, some_of
 from dcorlab.data.files import folder_of
-from dcorlab.data.labels.classes import HELD_OUT_WORDS, TRAINING_WORDS
+from dcorlab.data.labels.split_names import HELD_OUT_WORDS, SPLIT_WORD, split_word
 from dcorlab.specs.reading import NONE
 
-_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(TRAINING_WORDS + HELD_OUT_WORDS)})(?:set|data)?(?![a-z])")
 _WRAPPERS = ("images", "audio")
-_RARELY_CLASSES = (*_WRAPPERS, "masks", "labels", "annotations", "thumbnails", "docs", "figures", "assets")
 # images_1 and images_2 divide a large set.
 PART = re.compile(
     r"(.*[\W_])?(images?|imgs?|photos?|audio|part|batch|shard|chunk|fold)[\W_]*\d+", re.IGNORECASE
@@ -28,12 +25,13 @@ class Layout:
     """What a dataset says of its files. Every list and array has one entry per file."""
 
     name: str
-    columns: dict[str, list[str]] = field(default_factory=dict)  # from tables; "" is unlabelled
+    columns: dict[str, Sequence[str]] = field(default_factory=dict)  # from tables; "" is unlabelled
     folders: list[str] | None = None  # each file's class folder
     subfolders: list[str] | None = None  # the folder below that, which may be a group
-    origins: dict[str, str] = field(default_factory=dict)  # the table of each column
     doubtful: set[str] = field(default_factory=set)  # columns that must not displace the class folders
-    texts: list[str] | None = None
+    default_label: str | None = None  # where the layout itself has one
+    annotations: Sequence[str] = ()  # the files that a published layout was read from
+    texts: Sequence[str] | None = None
     held_out: np.ndarray | None = None
     split_source: str = ""
     ignored: set[int] = field(default_factory=set)  # files that are no part of the dataset
@@ -44,7 +42,7 @@ def wrapping_folder(paths: Sequence[str]) -> str:
     return folder_of(commonprefix([min(paths), max(paths)]))  # noqa: RUF071 (cut back to a whole folder)
 
 
-def folder_layout(ids: Sequence[str], noun: str, notes: Notes) -> Layout:
+def folder_layout(ids: Sequence[str], notes: Notes) -> Layout:
     """Class folders or a flat folder, with or without split folders above or below them."""
     layout = Layout("flat folder")
     homes = [sample.rpartition("/")[0] for sample in ids]
@@ -60,11 +58,7 @@ def folder_layout(ids: Sequence[str], noun: str, notes: Notes) -> Layout:
             )
         if beside := {home: top for home, top in split_of.items() if top not in splits}:
             layout.ignored = {at for at, home in enumerate(homes) if home in beside}
-            tops = sorted(set(beside.values()))
-            notes.leave_out(tops, "beside the split folders")
-            notes.warnings.append(
-                f"Left out {counted(len(layout.ignored), noun)} beside the split folders, in {some_of(tops)}."
-            )
+            notes.leave_out(sorted(set(beside.values())), "beside the split folders")
             chains |= {home: [] for home in beside}
         layout.held_out = np.array([splits.get(split_of.get(home, ""), False) for home in homes])
         layout.split_source = f"held out: {', '.join(f'{top}/' for top in splits if splits[top])}"
@@ -77,32 +71,13 @@ def folder_layout(ids: Sequence[str], noun: str, notes: Notes) -> Layout:
     return layout
 
 
-def doubt_about_classes(layout: Layout) -> str:
-    """Why the class folders may be something else, if there is a reason."""
-    sizes = Counter(filter(None, layout.folders or ()))
+def has_two_levels(layout: Layout) -> bool:
+    """Whether the next level of folders could as well be the classes, as in photo/cat and sketch/cat."""
     below = _children(set(zip(layout.folders or (), layout.subfolders or (), strict=False)))
-    largest, size = sizes.most_common(1)[0] if sizes else ("", 0)
-    like_splits = [name for name in sizes if _SPLIT_WORD.search(name.lower())]
-    if len(shared := _shared(below.values())) > 1:
-        doubt = f"they share folders such as {some_of(shared)}"
-    elif len(below[largest]) > 1 and size > 0.7 * sizes.total():
-        doubt = f"most files lie in folders below {largest!r}, such as {some_of(sorted(below[largest]))}"
-    elif len(like_splits) > max(1, len(sizes) / 2) or any(len(below[name]) > 1 for name in like_splits):
-        doubt = f"{some_of(like_splits)} may be a split"
-    elif odd := [name for name in sizes if name.lower() in _RARELY_CLASSES or PART.fullmatch(name)]:
-        doubt = f"{some_of(odd)} may be no class"
-    else:
-        return ""
-    return (
-        f"The folders {some_of(list(sizes), 6)} are taken as the classes, though {doubt}. Settle it with the "
-        "reading option 'held_out', 'ignore' or 'labels' (which takes 'class' or 'subfolder')."
-    )
-
-
-def split_word(name: str) -> str:
-    """`train` for train_labels.csv; empty if `name` speaks of no split, or of several."""
-    words = _SPLIT_WORD.findall(name.lower())
-    return words[0] if len(words) == 1 and words != ["trainval"] else ""
+    sizes = Counter(layout.folders or ())
+    parents = [name for name, children in below.items() if len(children) > 1]
+    is_wrapper = any(split_word(name) or sizes[name] > 0.8 * sizes.total() for name in parents)
+    return is_wrapper or len(_shared(below.values())) > 1
 
 
 def _unwrap(chains: Collection[list[str]], wrappers: Collection[str] = ()) -> None:
@@ -132,10 +107,10 @@ def _find_splits(chains: Collection[list[str]], notes: Notes) -> tuple[int, dict
 
 def _split_folders(below: Mapping[str, set[str]]) -> dict[str, bool]:
     """Whether each split folder is held out; empty if they are classes, of which `train` may be one."""
-    found = {top: match for top in sorted(below) if (match := _SPLIT_WORD.search(top.lower()))}
+    found = {top: match for top in sorted(below) if (match := SPLIT_WORD.search(top.lower()))}
     held_out = {top: match[1] in HELD_OUT_WORDS for top, match in found.items()}
     # seg_train and seg_test, or train and test1, but not bullet_train and test_tube
-    rests = {_SPLIT_WORD.sub("", top.lower()) for top in found}
+    rests = {SPLIT_WORD.sub("", top.lower()) for top in found}
     if len(found) == len(below) > 1 and len(rests) == 1:
         return held_out
     are_alike = len({re.sub(r"[\W\d_]", "", rest) for rest in rests}) == 1

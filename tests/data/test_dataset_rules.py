@@ -1,4 +1,4 @@
-"""Each file, column and folder of a dataset is used or named, and an option settles each doubt."""
+"""Each file, column and folder of a dataset is used or named, and an option settles what is unclear."""
 
 import json
 
@@ -7,10 +7,12 @@ import pandas as pd
 import pytest
 
 from dcorlab.base.errors import InputError
-from dcorlab.data.embeddings import write_embeddings
+from dcorlab.data.embeddings import align, read_embeddings, write_embeddings
 from dcorlab.data.folders import read_folder
+from dcorlab.data.splits import SEEDED_SPLIT
+from dcorlab.results import Report
 from dcorlab.specs.reading import NO_OPTIONS, split_options
-from tests.data.fixtures import encoded, held_out_ids, labels_of, pets, picture, said, workbook, write
+from tests.data.fixtures import encoded, held_out_ids, labels_of, left_out, pets, picture, workbook, write
 
 PICTURE = encoded(picture())
 FLAT = {f"p{number}.png": ["cat", "dog"][number % 2] for number in range(6)}
@@ -47,27 +49,41 @@ def test_splits_below_the_classes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("files", "named", "query"),
+    ("files", "query"),
     [
-        (pets("lernen/") | pets("pruefen/"), "pruefen", "held_out=pruefen"),
-        (pets("photo/") | pets("sketch/"), "sketch", "labels=subfolder"),
-        (pets("images/") | pets("masks/"), "masks", "ignore=masks"),
-        (pets("set/") | {"paper/figure.png": PICTURE}, "paper", "ignore=paper/"),
-        (pets() | {"fox/1.dcm": b"DICM"}, "fox/1.dcm", "ignore=*.dcm"),
-        (pets() | {f"fox/{number}.pdf": b"%PDF" for number in range(3)}, "fox/*.pdf (3 files)", "ignore=fox"),
-        (pets() | {"fox/0.json": "{}"}, "fox/0.json", "ignore=fox"),
-        (pets() | {"fox/den.txt": "Words"}, "fox/den.txt", "ignore=fox"),
-        (pets("train/") | {f"rest/{n}.png": PICTURE for n in range(9)}, "may be a split", "ignore=rest"),
-        (pets() | {"more.zip": b"PK"}, "more.zip", "ignore=more.zip"),
-        (pets("a/b/") | {"preview.png": PICTURE}, "preview.png", "ignore=preview.png"),
-        (pets("train/all/") | pets("val/") | {"train/grid.png": PICTURE}, "grid.png", "ignore=grid.png"),
+        (pets("lernen/") | pets("pruefen/"), "held_out=pruefen"),
+        (pets("photo/") | pets("sketch/"), "labels=subfolder"),
+        (pets("images/") | pets("masks/"), "ignore=masks"),
+        (pets("set/") | {"paper/figure.png": PICTURE}, "ignore=paper/"),
+        (pets("train/") | {f"rest/{n}.png": PICTURE for n in range(9)}, "ignore=rest"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_doubt_is_named_and_an_option_settles_it(tmp_path, files, named, query):
-    assert named in said(read(tmp_path, files))
-    settled = read(tmp_path, files, query)
-    assert (settled.column().classes, settled.warnings) == (("cat", "dog"), ())
+def test_where_either_level_of_folders_may_be_the_classes_an_option_settles_it(tmp_path, files, query):
+    with pytest.raises(InputError, match="'class', 'subfolder'"):
+        read(tmp_path, files).column()
+    assert read(tmp_path, files, query).column().classes == ("cat", "dog")
+
+
+@pytest.mark.parametrize(
+    ("files", "named"),
+    [
+        ({f"fox/{number}.dcm": b"DICM" for number in range(3)}, "fox/*.dcm (3 files)"),
+        ({"fox/0.json": "{}"}, "fox/0.json"),
+        ({"fox/den.txt": "Words"}, "fox/den.txt"),
+        ({"more.zip": b"PK"}, "more.zip"),
+        ({"cat/0_mask.png": PICTURE}, "cat/0_mask.png"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_no_sample_is_listed(tmp_path, files, named):
+    samples = read(tmp_path, pets() | files)
+    assert (set(samples.ids), named in left_out(samples)) == (set(pets()), True)
+
+
+def test_a_result_saved_inside_the_dataset_is_no_class(tmp_path):
+    Report(results={}, summary={}, files={"preview.png": PICTURE}).save(write(tmp_path, pets()) / "out")
+    assert read_folder(tmp_path).column().classes == ("cat", "dog")
 
 
 def test_a_stray_picture_leaves_the_classes_apart(tmp_path):
@@ -82,10 +98,11 @@ def test_the_facts_account_for_everything(tmp_path):
         "samples": "6 (image)",
         "layout": "class folders and a label table",
         "labels": "'class' (2 classes: 'cat', 'dog'), 'age' (3 classes: '0', '1', '2')",
-        "split": "4 to train on, 2 held out (a seeded, stratified fifth is held out)",
+        "split": f"4 to train on, 2 held out ({SEEDED_SPLIT})",
         "tables": "ages.csv (6 rows, paired by 'file')",
-        "left out": "'.DS_Store', 'fox/' (hidden or empty); 'README.md' (not needed); 'unused' (empty)",
+        "left out": left_out(images),
     }
+    assert all(name in left_out(images) for name in (".DS_Store", "fox/", "README.md", "unused"))
 
 
 TABLES = {
@@ -126,7 +143,6 @@ UNREAD = {
 def test_labels_that_are_not_read_are_named(tmp_path, name):
     images = flat(tmp_path, {name: UNREAD[name]})
     assert not images.labels
-    assert name in said(images)
     assert name in images.facts["left out"]
 
 
@@ -138,12 +154,11 @@ def test_sheets_that_disagree_need_a_choice(tmp_path):
     assert not flat(tmp_path, book, "table=none").labels
 
 
-@pytest.mark.parametrize(("name", "default"), [("predictions.csv", "class"), ("eyes.csv", "label")])
-def test_a_table_that_contradicts_the_folders(tmp_path, name, default):
+@pytest.mark.parametrize("name", ["predictions.csv", "eyes.csv"])
+def test_a_table_that_contradicts_the_folders(tmp_path, name):
     table = pd.DataFrame({"file": list(pets()), "label": ["left", "right"] * 3}).to_csv(index=False)
     images = read(tmp_path, pets() | {name: table})
-    assert images.column_name() == default
-    assert f"'label' in {name} and the class folders disagree" in said(images)
+    assert images.default_label == ("class" if name == "predictions.csv" else None)
     assert read(tmp_path, {}, "labels=class").column_name() == "class"
     chosen = read(tmp_path, {}, f"table={name}")
     assert (chosen.column_name(), chosen.warnings) == ("label", ())
@@ -172,11 +187,10 @@ def test_folders_that_differ_in_case_merge_only_across_splits(tmp_path):
 
 def test_a_split_column_that_is_not_understood(tmp_path):
     table = {"a.csv": FRAME.assign(split=["fit"] * 4 + ["check"] * 2).to_csv(index=False)}
-    assert "'split' is not used as the split, since it holds 'check', 'fit'" in said(flat(tmp_path, table))
+    assert "'check', 'fit'" in flat(tmp_path, table).facts["split not used"]
     assert held_out_ids(flat(tmp_path, table, "held_out=check")) == {"p4.png", "p5.png"}
     table = {"a.csv": FRAME.assign(usage=["train"] * 4 + ["test"] * 2).to_csv(index=False)}
-    assert "'usage' looks like a split" in said(flat(tmp_path, table))
-    assert held_out_ids(flat(tmp_path, table, "split=usage")) == {"p4.png", "p5.png"}
+    assert held_out_ids(flat(tmp_path, table)) == {"p4.png", "p5.png"}
 
 
 def test_the_column_of_names_can_be_named(tmp_path):
@@ -216,6 +230,7 @@ SAME_LABELS = {
     "split.json": FRAME.to_json(orient="split"),
     "table.json": FRAME.to_json(orient="table"),
     "versioned.json": json.dumps({"version": 1, "data": RECORDS}),
+    "pairs-by-split.json": json.dumps({"train": list(FLAT.items())[:3], "val": list(FLAT.items())[3:]}),
     "by-split.json": json.dumps({"train": RECORDS[:3], "test": RECORDS[3:]}),
     "patients.csv": FRAME.assign(patient_id=[1, 2, 3] * 2, dx=FRAME.label).drop(columns="label").to_csv(),
     "quotes.tsv": "file\tlabel\ttext\n" + "".join(f'{file}\t{FLAT[file]}\t"so" cute\n' for file in FLAT),
@@ -234,13 +249,67 @@ def test_one_hot_columns_make_one_label(tmp_path):
     assert labels_of(samples) == kinds.to_dict()
 
 
+def table_of(folder, query="", **columns):
+    """Sixty sentences with these columns."""
+    frame = pd.DataFrame({"text": [f"Line {number}" for number in range(60)], **columns})
+    return read(folder, {"a.csv": frame.to_csv(index=False)}, query)
+
+
+RANDOM = np.random.default_rng(0)
+KINDS, SCORES, AGES = ["nv", "mel"] * 30, RANDOM.normal(size=60), 18 + np.arange(60) % 40
+
+
+def test_measurements_are_a_quantity(tmp_path):
+    scores = np.where(np.arange(60) == 7, np.nan, SCORES)
+    samples = table_of(tmp_path, site=KINDS, target=scores, dose=[0.5, 1, 2] * 20)
+    np.testing.assert_array_equal(samples.target(), scores)
+    assert samples.column("dose").classes == ("0.5", "1", "2")
+
+
+@pytest.mark.parametrize("title", ["age", "label", "target"])
+def test_many_whole_numbers_are_asked_about(tmp_path, title):
+    with pytest.raises(InputError, match=f"'quantities={title}'.*'labels={title}'"):
+        table_of(tmp_path, **{title: AGES}).target()
+    assert table_of(tmp_path, **{title: AGES}).group_codes(title).max() == 39
+    np.testing.assert_array_equal(table_of(tmp_path, f"quantities={title}", **{title: AGES}).target(), AGES)
+    assert len(table_of(tmp_path, f"labels={title}", **{title: AGES}).column().classes) == 40
+
+
+@pytest.mark.parametrize("columns", [{"label": AGES - 18}, {"class": AGES}, {"breed_id": AGES}])
+def test_many_numbered_classes_are_classes(tmp_path, columns):
+    assert len(table_of(tmp_path, **columns).column().classes) == 40
+
+
+def test_the_label_among_several_columns_is_asked_for(tmp_path):
+    columns = {"lesion": [f"L{number // 2}" for number in range(60)], "dx": KINDS}
+    samples = table_of(tmp_path, **columns)
+    with pytest.raises(InputError, match="'lesion', 'dx'"):
+        samples.column()
+    assert (len(samples.sample(10, seed=0)), samples.column("dx").classes) == (10, ("mel", "nv"))
+    assert table_of(tmp_path, "labels=dx", **columns).column_name() == "dx"
+    assert table_of(tmp_path, **columns, label=KINDS).column_name() == "label"
+
+
+def test_minus_one_is_unlabelled_only_where_nothing_to_train_on_has_it(tmp_path):
+    split = ["train"] * 40 + ["val"] * 10 + ["test"] * 10
+    hidden = table_of(tmp_path, label=[0, 1] * 25 + [-1] * 10, split=split)
+    assert (hidden.column().classes, hidden.column().class_of(55)) == (("0", "1"), None)
+    assert table_of(tmp_path, label=[-1, 1] * 30, split=split).column().classes == ("-1", "1")
+    assert not table_of(tmp_path, label=[-1] * 60).labels
+
+
 @pytest.mark.parametrize(
-    ("files", "named"),
+    "files",
     [
-        ({"p0_mask.png": PICTURE}, "p0_mask.png"),
-        ({"cats.txt": "\n".join(FLAT)}, "cats.txt"),
-        ({"labels.csv": FRAME.assign(is_valid=[False, True] * 3).to_csv()}, "is_valid"),
+        pets("train/", 2) | {"test/cat/0.png": PICTURE, "test/dog/0.png": PICTURE},
+        dict.fromkeys(FLAT, PICTURE) | {"labels.csv": FRAME[::-1].to_csv(index=False)},
     ],
+    ids=["splits", "table"],
 )
-def test_masks_bare_lists_and_split_flags_are_named(tmp_path, files, named):
-    assert named in said(flat(tmp_path, files))
+def test_an_array_without_ids_is_refused_where_two_orders_are_possible(tmp_path, files):
+    samples = read(tmp_path / "set", files)
+    np.save(file := tmp_path / "a.npy", values := RANDOM.normal(size=(6, 3)))
+    with pytest.raises(InputError, match="'id=none'"):
+        align([read_embeddings(file)], samples)
+    confirmed = read_embeddings(file, options=split_options("a?id=none")[1])
+    np.testing.assert_array_equal(align([confirmed], samples).values[0], values)

@@ -9,39 +9,19 @@ from dataclasses import dataclass
 from itertools import dropwhile, islice
 from pathlib import Path
 from statistics import mode
-from typing import NamedTuple, Self, TextIO
+from typing import Self, TextIO
 
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import plain
-from dcorlab.data._wording import quoted
-from dcorlab.data.files import as_text
-from dcorlab.specs.reading import NONE, ReadOptions
-
-HEAD_ROWS = 60  # by which a file's separator and header are judged
+from dcorlab.data.tables.cells import HEAD_ROWS, Row
 
 # Ties go to the earlier one: a row of decimal commas has about as many commas as separators.
 _SEPARATORS = ("\t", ";", ",", "|")
 _LONGEST_LINE = 2**26
 _NO_SEPARATOR = "\x1f"
+_QUOTED_NAMES = re.compile(r'"[^"]*"( "[^"]*")+\s*')  # as R writes them
 _NO_ROW = re.compile(r"```\w*|sep=.?")
 _SPACED_NUMBERS = re.compile(r" *[^\s,;|]+( +[-+]?[\d.]++(e[-+]?\d+)?){2,}+\s*", re.IGNORECASE)
-_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?", re.IGNORECASE)
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]  # stripped, without the empty ones at the end
-    exact: list[str]  # a space can matter to a language model
-
-    @classmethod
-    def of(cls, line: int, record: list[str]) -> Self:
-        cells = list(map(str.strip, record))
-        while cells and not cells[-1]:
-            cells.pop()
-        return cls(line, cells, cells if cells == record else record)
-
-    def cell(self, column: int) -> str:
-        return self.cells[column] if column < len(self.cells) else ""
 
 
 @contextmanager
@@ -69,8 +49,7 @@ class Delimited:
     @classmethod
     def open(cls, path: Path, name: str, default: str = ",", texts: Collection[str] = ()) -> Self:
         """Sentences hold every kind of separator, so a header that has one of `texts` decides alone."""
-        with open_text(path, name) as lines:
-            head = list(islice(filter(str.strip, lines), HEAD_ROWS))
+        head = _head(path, name)
         separator, is_padded = _beside_name(head, texts) or (_commonest_separator(head, default), True)
         is_quoted = separator not in "\t " or not _has_bare_quotes(path, name, separator, head)
         return cls(path, name, separator, is_quoted, is_padded)
@@ -96,65 +75,17 @@ class Delimited:
                 ) from error
 
 
-def stated_header(head: Sequence[Row], name: str, options: ReadOptions) -> Row | None:
-    """The row that the reading option 'header' names, if it names one."""
-    if options.header in (None, NONE):
-        return None
-    if header := next((row for row in head if str(row.line) == options.header), None):
-        return header
-    raise InputError(f"{name} has no row on line {options.header}, which the reading option 'header' names.")
+def is_table(path: Path, name: str, texts: Collection[str], only_tabs: bool) -> bool:
+    """Whether a file has a header with one of `texts`, or a separator as often in nearly every line."""
+    head, separators = _head(path, name), _SEPARATORS[:1] if only_tabs else _SEPARATORS
+    is_regular = any(_agreeing_lines(head, separator) >= 0.9 * len(head) for separator in separators)
+    is_quoted = not only_tabs and any(_QUOTED_NAMES.fullmatch(line) for line in head[:1])
+    return is_regular or is_quoted or _beside_name(head, texts) is not None
 
 
-def with_row_names(header: Row, body: Sequence[Row], separator: str) -> Row:
-    """R and CelebA give the first column no cell in the header. Then it gets an empty one."""
-    firsts = [row.cells[0] for row in body]
-    is_short = max((len(row.cells) for row in body), default=0) == len(header.cells) + 1
-    is_short &= 2 * sum(len(row.exact) > len(header.cells) for row in body) > len(body)
-    # A comma in every sentence or number makes the rows longer too.
-    are_names = separator != "," or firsts == [str(at + 1) for at in range(len(body))]
-    if is_short and are_names and len(set(firsts)) == len(body):
-        return Row.of(header.line, ["", *header.cells])
-    return header
-
-
-def numbered_titles(count: int) -> list[str]:
-    return [f"column {at + 1}" for at in range(count)]
-
-
-def column_names(header: Sequence[str], name: str) -> list[str]:
-    """Lower-case names. pandas' name for a saved index counts as no name."""
-    names = [plain(cell) for cell in header]
-    names = ["" if re.fullmatch(r"unnamed: [\d.]+|__index_level_\d+__", text) else text for text in names]
-    if repeated := [text for text, count in Counter(names).items() if text and count > 1]:
-        raise InputError(f"{name} has more than one column called {quoted(repeated[0])}. Rename one.")
-    return names
-
-
-def columns_of(
-    name: str, rows: Sequence[Row], titles: Sequence[str], key: int, separator: str
-) -> dict[str, list[str]]:
-    """The cells of every column but `key`. A saved index has the empty name."""
-    if wide := next((row for row in rows if len(row.cells) > len(titles)), None):
-        raise InputError(
-            f"{name}, line {wide.line} has {len(wide.cells)} cells, but the header names {len(titles)}. "
-            "Name every column, and put quotation marks around a value that holds the separator."
-        )
-    columns = {}
-    for at, title in enumerate(titles):
-        texts = [as_text(row.cell(at)) for row in rows]
-        is_index = not title and all(map(str.isdigit, texts)) and len(set(texts)) == len(texts)
-        if at != key:
-            columns[title or ("" if is_index else f"column {at + 1}")] = with_decimal_points(texts, separator)
-    return columns
-
-
-def with_decimal_points(texts: Sequence[str], separator: str) -> Sequence[str]:
-    """Rewrite a column of numbers that has decimal commas; return any other column as it is."""
-    others = (text for text in texts if text and not _DECIMAL_COMMA.fullmatch(text))
-    # Between commas, "1,2" may as well be two labels.
-    if separator != "," and any("," in t for t in texts) and all(t.lstrip("+-").isdigit() for t in others):
-        return [text.replace(",", ".") for text in texts]
-    return texts
+def _head(path: Path, name: str) -> list[str]:
+    with open_text(path, name) as lines:
+        return list(islice(filter(str.strip, lines), HEAD_ROWS))
 
 
 def _commonest_separator(head: Sequence[str], default: str) -> str:

@@ -1,0 +1,168 @@
+"""Pictures and sounds inside other files: Hugging Face's Parquet and Arrow, and WebDataset's shards.
+
+They are written out once, into the cache, and from there are checked and read like any other files.
+"""
+
+import hashlib
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from dcorlab.base.errors import InputError
+from dcorlab.base.home import default_home
+from dcorlab.data._notes import Notes
+from dcorlab.data._wording import quoted, some_of
+from dcorlab.data.archives import made_once, unpack_several
+from dcorlab.data.files import as_text, list_files, version_of
+from dcorlab.data.labels.layouts import Layout
+from dcorlab.data.labels.sidecars import add_sidecars
+from dcorlab.data.labels.split_names import HELD_OUT_WORDS, split_word
+from dcorlab.data.labels.tables import caption_titles
+from dcorlab.data.media import Listing, has_media_suffix, sort_files
+from dcorlab.data.tables import refusing_damage, split_of, stacked, table_files
+from dcorlab.data.tables.arrow_files import ARROW_SUFFIXES, arrow_rows, open_arrow
+from dcorlab.data.tables.cells import Body, body_of, column_names
+
+_SHARD = re.compile(r"\.(tar|tar\.gz|tgz)$", re.IGNORECASE)
+_USUAL_COLUMNS = ("image", "img", "audio", "jpg", "png")
+_SOUND_START = re.compile(rb"RIFF....WAVE|FORM....AIF|fLaC|OggS|ID3|\xff[\xe0-\xff]", re.DOTALL)
+_ROWS_AT_A_TIME = 16
+
+
+def extract(listing: Listing, cache_dir: Path | None, notes: Notes) -> tuple[Listing, Layout] | None:
+    """The pictures or sounds inside the listing's other files, if there are any."""
+    home = extracted_folder(listing.folder, cache_dir or default_home() / "cache")
+    tables = [file for file in listing.others if file.lower().endswith(ARROW_SUFFIXES)]
+    tables = [file for file in table_files(listing.others, notes) if file in tables] if tables else []
+    columns = {file: column for file in tables if (column := _media_column(listing.folder / file, notes))}
+    shards = [] if tables else list(filter(_SHARD.search, listing.others))
+    if columns:
+        found = _from_tables(listing.folder, columns, home, notes)
+    elif shards:
+        found = _from_shards(listing.folder, shards, home, notes)
+    else:
+        return None
+    notes.facts["read from"] = some_of(list(map(as_text, columns or shards)), 10)
+    unused = [file for file in (*listing.files, *listing.others) if file not in (*columns, *shards)]
+    notes.leave_out(unused, "not needed")
+    return found
+
+
+def extracted_folder(folder: Path, cache_dir: Path) -> Path:
+    """Where the cache keeps each version of what was extracted from the files in `folder`."""
+    return cache_dir / "extracted" / hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:32]
+
+
+def _from_shards(folder: Path, shards: Sequence[str], home: Path, notes: Notes) -> tuple[Listing, Layout]:
+    archives = {_SHARD.sub("", shard): folder / shard for shard in shards}
+    target = home / version_of(list(archives.values()))
+    made_once(target, lambda draft: unpack_several(archives, draft, notes.limits))
+    listing = sort_files(target, notes.without_ignored(list_files(target, notes.limits)))
+    if not listing.files:
+        raise InputError(f"{some_of(list(map(as_text, shards)))} in {notes.name} holds no images or sounds.")
+    add_sidecars(layout := Layout(""), listing, notes)
+    layout.name = "WebDataset shards"
+    named = notes.named("held_out", shards)
+    held_out = [shard for shard in shards if (shard in named if named else split_of(shard) in HELD_OUT_WORDS)]
+    if prefixes := tuple(f"{_SHARD.sub('', shard)}/" for shard in held_out):
+        layout.held_out = np.array([file.startswith(prefixes) for file in listing.files])
+        layout.split_source = f"held out: {some_of(held_out)}"
+    return listing, layout
+
+
+def _media_column(path: Path, notes: Notes) -> str | None:
+    """`datasets` stores a picture or a sound as its `bytes` and its `path`."""
+    with refusing_damage(path, as_text(path.name)):
+        fields = [field for field in open_arrow(path).schema if str(field.type).startswith("struct")]
+    found = [field.name for field in fields if field.type.get_field_index("bytes") >= 0]
+    if found and notes.options.id and (named := notes.named("id", found)):
+        return named[0]
+    found = [name for name in _USUAL_COLUMNS if name in found][:1] or found
+    if len(found) > 1:
+        raise InputError(
+            f"In {notes.name}, any of {some_of(found)} could hold the samples. "
+            f"Name one in the reading option 'id', as in 'id={found[0]}'."
+        )
+    return next(iter(found), None)
+
+
+def _from_tables(
+    folder: Path, columns: Mapping[str, str], home: Path, notes: Notes
+) -> tuple[Listing, Layout]:
+    """A sample is called by its split and its row in it, as in `train/0042.png`."""
+    _refuse_subsets(list(columns), notes)
+    places = {file: f"{split_of(file) or 'other'}/" for file in columns}
+    files = sorted(columns, key=places.__getitem__)
+    bodies = {
+        as_text(file): _other_columns(folder / file, as_text(file), columns[file], notes) for file in files
+    }
+    count = sum(len(body.lines) for body in bodies.values())
+    notes.limits.check("files", count, notes.name)
+
+    def write(draft: Path) -> None:
+        rows: Counter[str] = Counter()
+        size = 0
+        draft.mkdir()
+        for file in files:
+            (draft / places[file]).mkdir(exist_ok=True)
+            for content, suffix in _contents(folder, file, columns[file]):
+                notes.limits.check("unpacked_bytes", size := size + len(content), notes.name)
+                (draft / places[file] / f"{rows[places[file]]:0{len(str(count))}}{suffix}").write_bytes(
+                    content
+                )
+                rows[places[file]] += 1
+
+    choice = hashlib.sha256(ascii(list(columns.values())).encode()).hexdigest()[:8]
+    target = made_once(home / f"{version_of([folder / file for file in files])}-{choice}", write)
+    listed = list_files(target, notes.limits)
+    if len(listed) != count or not count:
+        raise InputError(
+            f"{notes.name} has {count:,} rows, and {target} holds {len(listed):,} files for them."
+        )
+    layout = Layout(
+        "Hugging Face dataset", {title: cells for title, cells in stacked(bodies, notes).items() if title}
+    )
+    return Listing(target, sort_files(target, listed).noun, listed, []), layout
+
+
+def _refuse_subsets(files: Sequence[str], notes: Notes) -> None:
+    """A repository may hold several versions of a dataset, each with its own splits."""
+    homes = defaultdict(set)
+    for file in filter(split_of, files):
+        homes[split_of(file)].add(
+            "/".join(part for part in PurePosixPath(file).parent.parts if not split_word(part))
+        )
+    if len(subsets := sorted(max(homes.values(), key=len, default=()))) > 1:
+        raise InputError(
+            f"{notes.name} holds the subsets {some_of(subsets, 10)}. "
+            f"Name one in the reading option 'table', as in 'table={subsets[-1]}'."
+        )
+
+
+def _other_columns(path: Path, name: str, media: str, notes: Notes) -> Body:
+    with refusing_damage(path, name):
+        rows = arrow_rows(path, name, notes, caption_titles(notes), used=[media])
+        body = body_of(name, rows, column_names(next(rows).exact, name), ",", caption_titles(notes))
+        return Body(np.arange(open_arrow(path).rows), body.columns)
+
+
+def _contents(folder: Path, file: str, column: str) -> Iterator[tuple[bytes, str]]:
+    """Each row's bytes, and a suffix that tells pictures from sounds. A missing one has no bytes."""
+    with refusing_damage(folder / file, as_text(file)):
+        for batch in open_arrow(folder / file).batches([column], _ROWS_AT_A_TIME):
+            for cell in batch[0].to_pylist():
+                content, path = (cell or {}).get("bytes"), (cell or {}).get("path") or ""
+                if content is None and path:
+                    raise InputError(
+                        f"{as_text(file)} holds only the path {quoted(path)}, and not the file. "
+                        "Save the dataset with save_to_disk, which puts the files inside."
+                    )
+                unnamed = ".wav" if _SOUND_START.match(content or b"") else ".png"
+                yield (
+                    content or b"",
+                    f".{path.rpartition('.')[2].lower()}" if has_media_suffix(path) else unnamed,
+                )

@@ -1,0 +1,115 @@
+"""Tables in JSON Lines, and in the shapes that a JSON document gives them."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from dcorlab.base.errors import InputError
+from dcorlab.data._notes import plain
+from dcorlab.data.labels.split_names import HELD_OUT_WORDS, TRAINING_WORDS, split_word
+from dcorlab.data.media import has_media_suffix
+from dcorlab.data.tables.cells import HEAD_ROWS, Row, check_width, numbered_titles, text_of
+from dcorlab.data.tables.delimited import open_text
+
+_FIRST = "\0"  # the key of the first value in a row that is a list
+_USUAL_TITLES = ("file", "text", "sentence", "label")
+_BETWEEN_VALUES = re.compile(r"(?:\s|```\w*)*+")
+# Numbers stay as they are written, since 1.10 may be a code.
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None)
+
+
+def json_rows(path: Path, name: str) -> Iterator[Row]:
+    first = list(islice(_values(path, name), 2))
+    is_document = len(first) == 1 and (name.lower().endswith(".json") or isinstance(first[0][1], list))
+    held = _records_of(first[0][1]) if is_document else []
+
+    def records() -> Iterator[tuple[int, dict[str, Any]]]:
+        for line, record in enumerate(held, start=1) if is_document else _values(path, name):
+            if not isinstance(record, dict):
+                raise InputError(f"{name}, line {line} is not a JSON object.")
+            yield line, record
+
+    keys: dict[str, None] = {}
+    for _, record in records():
+        keys |= dict.fromkeys(record)
+        check_width(len(keys), name)
+    titles = {key: plain(str(key)) for key in keys}
+    if _FIRST in titles:
+        firsts = [str(record.get(_FIRST)) for record in held[:HEAD_ROWS]]
+        are_sentences = 2 * sum(" " in cell and not has_media_suffix(cell) for cell in firsts) > len(firsts)
+        titles[_FIRST] = "text" if are_sentences else "file"
+    if columns := list(dict.fromkeys(titles.values())):
+        yield Row.of(0, columns)
+        for line, record in records():
+            cells = {titles[key]: json_text(value) for key, value in record.items()}
+            yield Row.of(line, [cells.get(title, "") for title in columns])
+
+
+def json_text(value: object) -> str:
+    return json.dumps(value) if isinstance(value, bool) else text_of(value)
+
+
+def _values(path: Path, name: str) -> Iterator[tuple[int, Any]]:
+    """Each value at the top of the file, with its line."""
+    line = 1
+    for text in _pieces(path, name):
+        start = end = 0
+        while (end := _BETWEEN_VALUES.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+            line, start = line + text.count("\n", start, end), end
+            try:
+                value, end = _DECODER.raw_decode(text, start)
+            except json.JSONDecodeError as error:
+                raise InputError(f"{name}, line {line} is not a whole JSON object ({error.msg}).") from error
+            yield line, value
+        line += text.count("\n", start)
+
+
+def _pieces(path: Path, name: str) -> Iterator[str]:
+    """The text, cut where one object ends and the next begins. Within a value, a comma would part them."""
+    piece, has_ended = "", False
+    with open_text(path, name) as lines:
+        for line in lines:
+            if has_ended and line.startswith("{"):
+                yield piece
+                piece = ""
+            piece += line
+            has_ended = line.rstrip().endswith("}") or (has_ended and line.isspace())
+    yield piece
+
+
+def _records_of(document: Any) -> list[Any]:
+    """Records or lists, also under a key or by split; `{file: label}`; `{file: record}`; or whole columns."""
+    import pandas as pd
+
+    if isinstance(document, dict):
+        lists = {key: each for key, each in document.items() if isinstance(each, list) and each}
+        nested = {key: each for key, each in lists.items() if isinstance(each[0], dict | list)}
+        if lists.keys() >= {"columns", "data"}:  # pandas' orient="split"
+            return pd.DataFrame(**document, dtype=object).reset_index(names="").to_dict("records")
+        splits = {
+            key: each for key, each in document.items() if split_word(key) and isinstance(each, dict | list)
+        }
+        if any(key.lower() in TRAINING_WORDS + HELD_OUT_WORDS for key in splits):
+            parts = (splits | nested).items()
+            return [
+                {"split": split_word(key) or key} | row for key, each in parts for row in _records_of(each)
+            ]
+        if len(lists) == len(nested) == 1:
+            return _records_of(*nested.values())
+        if all(isinstance(each, dict) or (isinstance(each, list) and each[1:]) for each in document.values()):
+            frame = pd.DataFrame(document, dtype=object)
+            frame = (
+                frame.T
+                if frame.shape[1] > len(frame) and document.keys().isdisjoint(_USUAL_TITLES)
+                else frame
+            )
+            return frame.reset_index(names="", drop=isinstance(frame.index, pd.RangeIndex)).to_dict("records")
+        document = list(map(list, document.items()))
+    if not document or any(isinstance(each, dict) for each in document):
+        return list(document)
+    rows = [each if isinstance(each, list) else [each] for each in document]
+    titles = [_FIRST, "label", *numbered_titles(max(map(len, rows)))[2:]]
+    return [dict(zip(titles, row, strict=False)) for row in rows]
