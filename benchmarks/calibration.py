@@ -3,19 +3,25 @@
 Words choose the rows whose names hold them all. Every trial has its own seed, so rows can be run apart.
 """
 
-import sys
+import argparse
+import warnings
+from collections import Counter
 from collections.abc import Callable
 from functools import cache, partial
 
 import torch
+from scipy.signal import lfilter
 from torch import Tensor
 
 from dcorlab import stats
+from dcorlab.base.errors import InputError
 from dcorlab.stats._probes import Probes
 
 TRIALS = 500
-GROUPS = 100
+GROUPS, BLOCKED_GROUPS = 100, 640
 _RESAMPLES = 39  # p ≤ 0.05 is then an exact 5% test
+
+Trial = Callable[[int], bool | dict[str, bool]]
 
 
 def normal(*shape: int) -> Tensor:
@@ -55,16 +61,70 @@ def covers(sizes: str, rho: float, seed: int) -> bool:
     return bool(low <= (true_value(rho) if rho else 0) <= high)
 
 
-def rejects_given(shape: str, d: int, effect: float, seed: int, width: int = 1, copies: int = 1) -> bool:
-    """x = f(z) + e and y = f(z) + effect × e + e′. 300 samples; z has d columns, and x and y have `width`."""
-    z, (noise, other) = normal(300, d), normal(2, 300, width)
-    first, second = normal(2, d, width).sign() / d**0.5
-    cause = z @ first if shape == "linear" else z.square() @ first + z.sin() @ second
-    groups = torch.arange(300).repeat(copies)
+def in_blocks(sizes: str, rho: float, block: int, whole: bool, seed: int) -> dict[str, bool]:
+    """`whole` adds two samples, so that blocks are left out in place of rows."""
+    x, y, groups = grouped_pair(BLOCKED_GROUPS, sizes, rho)
+    others = [normal(len(x), 2), normal(len(x), 2)] if whole else []
+    estimate = stats.estimate_similarity([x], [y, *others], groups=groups, block=block, seed=seed)[0, 0]
+    low, high = estimate.interval()
+    covered = {"coverage": bool(low <= (true_value(rho) if rho else 0) <= high)}
+    return (
+        covered
+        if rho
+        else covered | {"false rejections": bool(stats.chi_square_test(estimate).p_value <= 0.05)}
+    )
+
+
+def with_copies(share: float, noise: float, seed: int) -> dict[str, bool]:
+    """Unrelated samples of 16 columns. That share of their 100 rows comes three times, with that noise."""
+    rows = torch.cat([torch.arange(GROUPS), torch.arange(round(share * GROUPS)).repeat(2)])
+    x, y = normal(2, GROUPS, 16)[:, rows] + noise * normal(2, len(rows), 16)
+    with warnings.catch_warnings(action="ignore", category=stats.RepeatedRowsWarning):
+        low, high = stats.estimate_correlation(x, y).interval()
+        found, ignored = (
+            bool(stats.independence_test(x, y, _RESAMPLES, seed, groups=groups).p_value <= 0.05)
+            for groups in (None, range(len(rows)))
+        )
+    return {"coverage": bool(low <= 0 <= high), "false rejections": found, "as independent rows": ignored}
+
+
+def time_series(stretch: int, seed: int) -> dict[str, bool]:
+    """Unrelated series of 600 steps, whose correlation falls by 0.8 a step: to 0.1 in 10 steps."""
+    x, y = torch.from_numpy(lfilter([0.6], [1, -0.8], normal(2, 650, 4), axis=1))[:, 50:]
+    groups = torch.arange(600) // stretch
+    low, high = stats.estimate_correlation(x, y, groups=groups).interval()
+    test = stats.independence_test(x, y, 19, seed, groups=groups)
+    return {"coverage": bool(low <= 0 <= high), "false rejections": bool(test.p_value <= 0.05)}
+
+
+def _mixed(z: Tensor, width: int) -> Tensor:
+    return z @ normal(z.shape[1], width).sign() / z.shape[1] ** 0.5
+
+
+CONFOUNDERS: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "linear": _mixed,
+    "nonlinear": lambda z, width: _mixed(z.square(), width) + _mixed(z.sin(), width),
+    "square of a mixture": lambda z, width: _mixed(z, width).square(),
+    "sine of a mixture": lambda z, width: 2 * (2 * _mixed(z, width)).sin(),
+    "product of two mixtures": lambda z, width: 1.5 * _mixed(z, width) * _mixed(z, width),
+    "product of three columns": lambda z, width: 1.5 * z[:, :3].prod(dim=1, keepdim=True),
+    "checkerboard": lambda z, width: 1.5 * (3 * z[:, :2]).sin().prod(dim=1, keepdim=True).sign(),
+}
+
+
+def given(
+    shape: str, n: int, d: int, effect: float, seed: int, width: int = 1, copies: int = 1
+) -> dict[str, bool]:
+    """x = f(z) + e and y = f(z) + effect × e + e′. z has d columns, and x and y have `width`."""
+    z, (noise, other) = normal(n, d), normal(2, n, width)
+    cause, groups = CONFOUNDERS[shape](z, width), torch.arange(n).repeat(copies)
     sides = cause + noise, cause + effect * noise + other
     x, y = (side[groups] + 0.1 * normal(len(groups), width) for side in sides)
-    test = stats.independence_test(x, y, _RESAMPLES, seed, given=z[groups], groups=groups)
-    return bool(test.p_value <= 0.05)
+    try:
+        test = stats.independence_test(x, y, _RESAMPLES, seed, given=z[groups], groups=groups)
+    except InputError:
+        return {"rejections": False, "refusals": True}
+    return {"rejections": bool(test.p_value <= 0.05), "refusals": False}
 
 
 def invertible_copy(x: Tensor, kind: int) -> Tensor:
@@ -94,9 +154,21 @@ def says_knows(d: int, seed: int) -> bool:
     return probes.gain(first, second, both).clear or probes.gain(second, first, both).clear
 
 
-EFFECTS = {1: 0.4, 64: 0.5}  # by the columns of z
+CONDITIONS = [  # the confounder, the samples, and the columns of z
+    ("linear", 300, 1),
+    ("nonlinear", 300, 1),
+    ("nonlinear", 300, 6),
+    ("linear", 300, 64),
+    ("nonlinear", 300, 64),
+    ("square of a mixture", 300, 64),
+    ("square of a mixture", 500, 16),
+    ("sine of a mixture", 500, 16),
+    ("product of two mixtures", 500, 16),
+    ("product of three columns", 500, 16),
+    ("checkerboard", 300, 4),
+]
 SIZES = {"plain": "plain", "equal": "groups of 3", "unequal": "groups of 1 to 6"}
-ROWS: dict[str, Callable[[int], bool]] = {
+ROWS: dict[str, Trial] = {
     **{
         f"false rejections, {method}, {words}": partial(rejects, sizes, method)
         for method in ("permutation", "chi2")
@@ -108,28 +180,50 @@ ROWS: dict[str, Callable[[int], bool]] = {
         for sizes, words in SIZES.items()
     },
     **{
-        f"conditional {'power' if effect else 'level'}, {shape}, d={d}": partial(
-            rejects_given, shape, d, effect
+        f"blocks of {block}, ρ={rho}, {SIZES[sizes]}, leaving out {'blocks' if whole else 'rows'}": partial(
+            in_blocks, sizes, rho, block, whole
         )
-        for d in EFFECTS
-        for shape in ("linear", "nonlinear")
-        for effect in (0, EFFECTS[d])
+        for sizes, block, whole in (
+            ("plain", 160, False),
+            ("plain", 32, False),
+            ("plain", 32, True),
+            ("unequal", 224, False),
+        )
+        for rho in (0, 0.5)
     },
-    "conditional level, nonlinear, d=1, groups of 3": partial(rejects_given, "nonlinear", 1, 0, copies=3),
-    "conditional level, nonlinear, all 64 wide": partial(rejects_given, "nonlinear", 64, 0, width=64),
+    **{
+        f"copies of {share:.0%} of the rows, noise {noise}": partial(with_copies, share, noise)
+        for share, noise in ((1, 0), (0.1, 0), (1, 0.1), (0.1, 0.01))
+    },
+    **{f"time series, stretches of {stretch}": partial(time_series, stretch) for stretch in (1, 10, 50)},
+    **{
+        f"conditional {'power' if effect else 'level'}, {shape}, n={n}, d={d}": partial(
+            given, shape, n, d, effect
+        )
+        for shape, n, d in CONDITIONS
+        for effect in (0, 0.5)
+    },
+    "conditional level, nonlinear, d=1, groups of 3": partial(given, "nonlinear", 300, 1, 0, copies=3),
+    "conditional level, nonlinear, all 64 wide": partial(given, "nonlinear", 300, 64, 0, width=64),
     **{f"knows more, any copy, d={d}": partial(says_knows, d) for d in (16, 200)},
 }
 
 
-def share(trial: Callable[[int], bool], trials: int = TRIALS) -> float:
-    def seeded(seed: int) -> bool:
+def shares(trial: Trial, trials: int) -> str:
+    """How often each of a trial's outcomes came about."""
+    counts: Counter[str] = Counter()
+    for seed in range(trials):
         torch.manual_seed(seed)
-        return trial(seed)
-
-    return sum(map(seeded, range(trials))) / trials
+        outcome = trial(seed)
+        counts.update(outcome if isinstance(outcome, dict) else {"": outcome})
+    return ", ".join(f"{name} {count / trials:.1%}".strip() for name, count in counts.items())
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--trials", type=int, default=TRIALS)
+    arguments = parser.parse_args()
     for name, trial in ROWS.items():
-        if all(word in name for word in sys.argv[1:]):
-            print(f"| {name} | {share(trial):.1%} |", flush=True)
+        if all(word in name for word in arguments.words):
+            print(f"| {name} | {shares(trial, arguments.trials)} |", flush=True)

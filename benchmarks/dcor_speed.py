@@ -78,6 +78,43 @@ def heatmap(device: str) -> str:
     return f"12×12 layers, n={n:,}, d={d:,}: {ours:.2f} s; {beside}; with intervals {with_intervals:.2f} s"
 
 
+def cka_map(device: str) -> str:
+    from cka import cka_from_features
+
+    both = layers(24, 5000, 512, device)
+    xs, ys, found = both[:12], both[12:], []
+    ours = seconds(lambda: found.append(stats.similarity_matrix(xs, ys, "cka_linear")), 2, device != "cpu")
+    peer = seconds(lambda: found.append(cka_from_features(xs, ys)), 2, device != "cpu")
+    gap = (found[0] - found[-1]).abs().max()
+    return f"12×12 linear CKA, n=5,000, d=512: {ours:.2f} s; pytorch-cka {peer:.2f} s; {peer / ours:.1f}×; {gap:.0e} apart"
+
+
+def linear_cka(device: str) -> str:
+    x, y = layers(2, 40_000, 512, device)
+    ours = seconds(lambda: stats.similarity_matrix([x], [y], "cka_linear"))
+    products = seconds(lambda: (x.T @ x, x.T @ y, y.T @ y))
+    with_interval = seconds(
+        lambda: stats.estimate_similarity([x], [y], "cka_linear", groups=range(len(x))), 2
+    )
+    return (
+        f"linear CKA, n=40,000, d=512: {ours:.2f} s, {ours / products:.1f}× its three products' "
+        f"{products:.2f} s; with its interval {with_interval:.2f} s"
+    )
+
+
+def million(device: str) -> str:
+    x, y = layers(2, 1_000_000, 512, device)
+    work = partial(stats.estimate_correlation, x, y, groups=range(len(x)), block=stats.block_size(len(x)))
+    blocks, copies = (seconds(call, 1, warm_up=False) for call in (work, lambda: stats.find_copies(x, y)))
+    exact = seconds(
+        lambda: stats.estimate_correlation(x[:20_000], y[:20_000], groups=range(20_000)), 1, False
+    )
+    return (
+        f"one pair with its interval, n=1,000,000, d=512: {blocks:.1f} s in blocks, {blocks / exact:.1f}× the "
+        f"{exact:.1f} s of 20,000 exact rows; the search for copies {copies:.1f} s"
+    )
+
+
 def dimensions(device: str) -> str:
     n, d = (1024, 128) if device == "cpu" else (10_240, 512)
     (z,) = layers(1, n, d, device)
@@ -194,7 +231,20 @@ def _mebibytes(work: Callable[[], object], device: str) -> float:
 # Memory comes first, before the allocator has anything to reuse.
 ROWS = {
     row.__name__: row
-    for row in (memory, loss, pair, heatmap, dimensions, groups, columns, long_columns, permutations)
+    for row in (
+        memory,
+        loss,
+        pair,
+        heatmap,
+        cka_map,
+        linear_cka,
+        million,
+        dimensions,
+        groups,
+        columns,
+        long_columns,
+        permutations,
+    )
 }
 
 if __name__ == "__main__":

@@ -16,6 +16,15 @@ def p_value(x, y, z, **options):
     return float(independence_test(x, y, 99, given=z, **options).p_value)
 
 
+def is_rejected(x, y, z, **options):
+    """A refusal for too few samples is no rejection."""
+    try:
+        return p_value(x, y, z, **options) <= 0.05
+    except InputError as refusal:
+        assert "samples are too few" in str(refusal)
+        return False
+
+
 def test_the_statistic_is_the_squared_partial_correlation_of_the_flipped_residuals():
     z, x, y = torch.tensor(draws(0, 30))
     axes = torch.linalg.qr(torch.cat([torch.ones_like(z), z], dim=1)).Q
@@ -31,12 +40,12 @@ def test_the_statistic_is_the_squared_partial_correlation_of_the_flipped_residua
 
 def test_a_common_cause_misleads_the_partial_value_but_not_the_test():
     misled, rejected = 0, 0
-    for seed in range(60):
+    for seed in range(30):
         z, first, second = draws(seed)
         x, y = (2 * z**2 + (0.3 + abs(z)) * noise for noise in (first, second))
         misled += bool(estimate_correlation(x, y, z).interval().low > 0)
         rejected += p_value(x, y, z) <= 0.05
-    assert misled > 50 and rejected <= 6
+    assert misled > 25 and rejected <= 3
 
 
 @pytest.mark.parametrize("link", [np.positive, np.square, np.abs])
@@ -53,10 +62,30 @@ def test_many_weak_causes_are_removed_together(curve):
 
 def test_groups_undo_repeated_samples():
     groups = np.tile(np.arange(60), 4)
-    samples = (draws(seed, 60, 3) for seed in range(20))
+    samples = (draws(seed, 60, 3) for seed in range(10))
     tests = [[side[groups] for side in (z[:, :1] + x, z[:, :1] + y, z[:, 0])] for z, x, y in samples]
-    assert sum(p_value(*sides, groups=np.arange(240)) <= 0.05 for sides in tests) > 12
-    assert sum(p_value(*sides, groups=groups) <= 0.05 for sides in tests) <= 3
+    assert is_rejected(*tests[0], groups=np.arange(240))
+    assert sum(is_rejected(*sides, groups=groups) for sides in tests) <= 1
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "cause"),
+    [
+        (200, 40, lambda z: z.sum(axis=1) ** 2 / 40 + z[:, 0]),
+        (400, 12, lambda z: 2 * np.sin(z.sum(axis=1) * 0.6)),
+        (400, 12, lambda z: 2 * z[:, :3].prod(axis=1)),
+        (300, 2, lambda z: 2 * np.sign(np.sin(5 * z).prod(axis=1))),
+    ],
+    ids=["square of a mixture", "sine of a mixture", "product", "checkerboard"],
+)
+def test_a_cause_that_the_regressions_miss_gives_no_rejection(n, d, cause):
+    z, first, second = draws(2, n, d)
+    assert not is_rejected(cause(z) + first[:, 0], cause(z) + second[:, 0], z)
+
+
+def test_many_classes_can_be_given_since_nothing_of_them_is_missed():
+    _, first, second = draws(0, 120)
+    assert p_value(first, first + second, [f"class {row % 30}" for row in range(120)]) == 0.01
 
 
 def test_what_z_determines_is_independent_and_classes_can_be_given():

@@ -86,7 +86,12 @@ def test_the_kernels_match_the_oracle_in_the_interpreter():
     ],
     ids=["pair", "tile", "columns"],
 )
-def test_the_kernels_compile_for_hopper(kernel, constants, options, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("capability", "kibibytes"), [(80, 163), (89, 99), (90, 227)]
+)  # for one thread block
+def test_the_kernels_compile_within_each_gpus_shared_memory(
+    kernel, constants, options, capability, kibibytes, tmp_path, monkeypatch
+):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     types = {
         int: "i32",
@@ -105,9 +110,9 @@ def test_the_kernels_compile_for_hopper(kernel, constants, options, tmp_path, mo
         if kind.startswith("*") or name in ("x_width", "y_width", "d", "size")
     }
     source = triton.compiler.ASTSource(kernel, signature, constants, aligned)
-    compiled = triton.compile(source, triton.backends.compiler.GPUTarget("cuda", 90, 32), options)
-    assert compiled.asm["cubin"] and compiled.metadata.shared <= 227 * 1024
-    assert ("wgmma" in compiled.asm["ptx"]) == bool(options)
+    compiled = triton.compile(source, triton.backends.compiler.GPUTarget("cuda", capability, 32), options)
+    assert compiled.asm["cubin"] and compiled.metadata.shared <= kibibytes * 1024
+    assert (("wgmma" if capability == 90 else "mma.sync") in compiled.asm["ptx"]) == bool(options)
 
 
 @needs_a_gpu

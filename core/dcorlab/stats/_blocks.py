@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from dcorlab.base.allocator import reusing_memory
 from dcorlab.base.progress import progress_bar, reporting_to, steps
 from dcorlab.stats._cells import check_block
 from dcorlab.stats._clouds import Kernel, median_distance
@@ -81,7 +82,7 @@ def over_blocks(
     if len(blocks) == 1:  # setting a bar up would be felt in a training step
         return [on(blocks[0])], units
     found = []
-    with progress_bar("Blocks") as advance:
+    with progress_bar("Blocks") as advance, reusing_memory():
         for block, step in zip(blocks, steps(advance, [b.groups.n**2 for b in blocks]), strict=True):
             with reporting_to(step):
                 found.append(on(block))
@@ -110,7 +111,8 @@ def bandwidths(inputs: Inputs, kernel: Kernel) -> Units:
 def in_units(points: list[Tensor], scales: list[float], units: Units) -> list[Tensor]:
     if not units or units is scales:
         return points
-    return [sample * (scale / unit) for sample, scale, unit in zip(points, scales, units, strict=True)]
+    factors = [scale / unit for scale, unit in zip(scales, units, strict=True)]
+    return [p if isinstance(f, float) and f == 1 else p * f for p, f in zip(points, factors, strict=True)]
 
 
 def _within_budget(groups: Groups, block: int, count: int, seed: int) -> Tensor:

@@ -3,22 +3,34 @@
 It is the generalised covariance measure (Shah and Peters 2020) for many columns. One basis of functions of z
 is projected out of both sides, and the null distribution comes from flipping the signs of x's residuals,
 group by group, and projecting again (Hemerik, Goeman and Finos 2020).
+
+An effect of z that the basis misses looks like dependence. So a rejection stands only if there are enough
+samples to have seen such an effect, a richer learner does not explain it, and z predicts nothing of the rest.
 """
+
+import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from dcorlab.base.errors import InputError
+from dcorlab.base.progress import progress_bar
+from dcorlab.stats._confounding import learned_functions, predicts
 from dcorlab.stats._ridge import standardized
 
 ASSUMPTIONS = (
-    "Samples, or their groups, are independent. How the mean and the spread of x or of y depend on z is "
-    "captured by smooth functions of single columns of z, of distances in z and of its linear predictions "
-    "of x and y, and by products of its leading components. Confounding that these miss, as by interactions "
-    "among dozens of columns, causes false rejections: no test of conditional independence is valid "
-    "for every distribution."
+    "Samples, or their groups, are independent. z acts on x and y through smooth functions of its columns, "
+    "of distances or of a few mixtures of its columns, or through products of up to three. No test of "
+    "conditional independence holds for every distribution: an effect that oscillates quickly across many "
+    "columns looks like noise at any practical sample size."
 )
 MIN_UNITS = 20
+
+_LEVEL = 0.05
+# A mixture of z's columns that makes x and y correlate by r shows in this many rows a column, divided by r.
+_ROWS_PER_COLUMN = 10
+_WAY_OUT = "Add samples, or condition on fewer columns, such as z's leading principal components."
 
 _COMPONENTS = 128
 _KNOTS = torch.tensor([0.1, 0.3, 0.5, 0.7, 0.9], dtype=torch.float64)
@@ -36,16 +48,59 @@ def conditional_statistics(
     units, random = int(codes.max()) + 1, torch.Generator().manual_seed(seed)
     if units < MIN_UNITS:
         raise InputError(f"A conditional test needs {MIN_UNITS} independent samples, but there are {units}.")
+    signs = torch.randint(2, (resamples + 1, units), generator=random, dtype=torch.int8) * 2 - 1
+    signs[0] = 1
+    with torch.autocast("cpu", enabled=False), progress_bar("Regressions") as advance:
+        x, y = _leading(x), _leading(y)
+        basis = _fitted_basis(z, torch.cat([x, y], dim=1), units, random)
+        advance(0.2)
+        test = _residual_test(x, y, basis, signs, codes, random)
+        advance(0.5)
+        if test.rejects and len(z.unique(dim=0)) > basis.axes.shape[1]:  # else it holds every function of z
+            _check_size(test, basis, units)
+            target = standardized(x @ test.of_x[: x.shape[1]] + y @ test.of_y[: y.shape[1]])
+            if (functions := learned_functions(basis.whitened, target, codes, random)) is not None:
+                basis.add_if_room(functions)
+                test = _residual_test(x, y, basis, signs, codes, random)
+            advance(0.8)
+            if test.rejects:
+                _check_size(test, basis, units)
+                if predicts(basis.whitened, test.shared, basis.project, codes, random):
+                    raise InputError(
+                        f"z still predicts what x and y share after the regressions: {units:,} independent "
+                        f"samples are too few to learn how it acts on them. {_WAY_OUT}"
+                    )
+    return test.values[0], test.values[1:]
+
+
+class _ResidualTest(NamedTuple):
+    values: Tensor  # as the rows are, then under each flip
+    # The mixtures of each side's residuals that are most related, their sum [n], and their correlation.
+    of_x: Tensor
+    of_y: Tensor
+    shared: Tensor
+    correlation: float
+
+    @property
+    def rejects(self) -> bool:
+        return bool((self.values >= self.values[0]).sum() <= _LEVEL * len(self.values))
+
+
+def _fitted_basis(z: Tensor, values: Tensor, units: int, random: torch.Generator) -> "_Basis":
     basis = _Basis(z, units, random)
-    x, y = _leading(x), _leading(y)
-    both = torch.cat([x, y], dim=1)
-    basis.add_indices(both)
+    basis.add_indices(values)
     if z.shape[1] <= basis.room:
-        basis.offer(basis.shared_curve(z, both), both, evidence=2)
-    basis.offer(_products(z, basis.room), both, evidence=3)
+        basis.offer(basis.shared_curve(z, values), values, evidence=2)
+    basis.offer(_products(z, basis.room), values, evidence=3)
     for sharpness in 1, 3:
-        basis.offer(_bumps(z, basis.room // 3, sharpness, random), both, evidence=2)
-    basis.learn(both, share=0.9)
+        basis.offer(_bumps(z, basis.room // 3, sharpness, random), values, evidence=2)
+    basis.learn(values, share=0.9)
+    return basis
+
+
+def _residual_test(
+    x: Tensor, y: Tensor, basis: "_Basis", signs: Tensor, codes: Tensor, random: torch.Generator
+) -> _ResidualTest:
     # A function of a residual is a function of x and z, so it too is unrelated to y under the null.
     shapes = [_nonlinear(basis.scaled_residuals(side), random) for side in (x, y)]
     basis.learn(torch.cat(shapes, dim=1), share=1.0)
@@ -53,10 +108,21 @@ def conditional_statistics(
         torch.cat([basis.residuals(side), basis.residuals(shape) * 0.7], dim=1)
         for side, shape in zip((x, y), shapes, strict=True)
     )
-    signs = torch.randint(2, (resamples + 1, units), generator=random, dtype=torch.int8) * 2 - 1
-    signs[0] = 1
+    left, _, right = torch.linalg.svd(x.T @ y, full_matrices=False)
+    first, second = standardized(x @ left[:, 0]), standardized(y @ right[0])
     values = _flipped_correlations(x, y, basis.axes, signs, codes)
-    return values[0], values[1:]
+    return _ResidualTest(values, left[:, 0], right[0], first + second, float((first * second).mean()))
+
+
+def _check_size(test: _ResidualTest, basis: "_Basis", units: int) -> None:
+    rank = basis.whitened.shape[1]
+    needed = math.ceil(_ROWS_PER_COLUMN * (rank - 1) / max(test.correlation, 1e-9))
+    if units < needed:
+        raise InputError(
+            f"What the regressions on z leave of x and y is related (r = {test.correlation:.2f}), but "
+            f"{units:,} independent samples are too few to tell that from an effect of z's {rank} columns "
+            f"which they missed. It takes about {needed:,}. {_WAY_OUT}"
+        )
 
 
 class _Basis:
@@ -64,12 +130,13 @@ class _Basis:
 
     def __init__(self, z: Tensor, units: int, random: torch.Generator) -> None:
         self.axes = torch.full((len(z), 1), len(z) ** -0.5, dtype=z.dtype)
+        self._units = units
         self._add(z)
         rank = self.axes.shape[1] - 1
         if 2 * rank > units:
             raise InputError(
                 f"z has {rank} independent columns, so the test needs {2 * rank} independent samples, but "
-                f"there are {units}. Add samples, or condition on z's leading principal components."
+                f"there are {units}. {_WAY_OUT}"
             )
         self._linear, self._limit = self.axes, rank + min((units - rank) * 2 // 3, _MAX_BASIS)
         self._curves = _splines(torch.cat([z, z.norm(dim=1, keepdim=True)], dim=1))
@@ -82,6 +149,15 @@ class _Basis:
     def room(self) -> int:
         return max(self._limit - self.axes.shape[1], 0)
 
+    @property
+    def whitened(self) -> Tensor:
+        return self._linear[:, 1:] * len(self._linear) ** 0.5
+
+    def add_if_room(self, functions: Tensor) -> None:
+        """A quarter of the samples must be left for the test."""
+        if self.axes.shape[1] + functions.shape[1] <= 0.75 * self._units:
+            self._add(functions)
+
     def add_indices(self, values: Tensor) -> None:
         """Also offer curves in each column's linear prediction, for a z that acts through its mixtures."""
         if self._linear.shape[1] > 2:
@@ -90,7 +166,7 @@ class _Basis:
     def shared_curve(self, z: Tensor, values: Tensor) -> Tensor:
         """[n, d]: the one curve that explains most of `values` when it is applied to every column of z."""
         pooled = torch.linalg.svd(_splines(z.reshape(-1, 1))[0].T, full_matrices=False).U
-        shapes, left = self._project(pooled.T.view(-1, *z.shape)), self.residuals(values)
+        shapes, left = self.project(pooled.T.view(-1, *z.shape)), self.residuals(values)
 
         def solve(gram: Tensor, moments: Tensor) -> Tensor:
             return torch.linalg.pinv(gram, atol=1e-12, rtol=1e-9, hermitian=True) @ moments
@@ -141,7 +217,7 @@ class _Basis:
 
     def residuals(self, values: Tensor) -> Tensor:
         """Standardized; zero for a column that z determines."""
-        left = self._project(values)
+        left = self.project(values)
         return standardized(left * (left.square().sum(dim=0) > 1e-11 * values.square().sum(dim=0)))
 
     def scaled_residuals(self, values: Tensor) -> Tensor:
@@ -149,12 +225,12 @@ class _Basis:
         kept = (1 - self.axes.square().sum(dim=1, keepdim=True)).clamp(min=1e-6)
         return standardized(self.residuals(values) / kept.sqrt())
 
-    def _project(self, values: Tensor) -> Tensor:
+    def project(self, values: Tensor) -> Tensor:
         return values - self.axes @ (self.axes.T @ values)
 
     def _add(self, functions: Tensor) -> None:
         scaled = functions / functions.norm(dim=0).clamp(min=1e-300)
-        axes, sizes, _ = torch.linalg.svd(self._project(self._project(scaled)), full_matrices=False)
+        axes, sizes, _ = torch.linalg.svd(self.project(self.project(scaled)), full_matrices=False)
         self.axes = torch.cat([self.axes, axes[:, sizes > 1e-6]], dim=1)
 
 
