@@ -15,7 +15,6 @@ from torch import Tensor
 
 from dcorlab import stats
 from dcorlab.base.errors import InputError
-from dcorlab.stats._probes import Probes
 
 TRIALS = 500
 GROUPS, BLOCKED_GROUPS = 100, 640
@@ -148,7 +147,7 @@ def says_knows(d: int, seed: int) -> bool:
     x[:, :4] += (3 if d < 100 else 5) * torch.eye(4)[labels]
     x = x @ torch.linalg.qr(normal(d, d)).Q
     y = invertible_copy(x, seed % 5)
-    probes = Probes(labels, seed=seed)
+    probes = stats.Probes(labels, seed=seed)
     first, second = probes.probe(x), probes.probe(y)
     both = probes.both(first, second)
     return probes.gain(first, second, both).clear or probes.gain(second, first, both).clear

@@ -86,7 +86,10 @@ def cka_map(device: str) -> str:
     ours = seconds(lambda: found.append(stats.similarity_matrix(xs, ys, "cka_linear")), 2, device != "cpu")
     peer = seconds(lambda: found.append(cka_from_features(xs, ys)), 2, device != "cpu")
     gap = (found[0] - found[-1]).abs().max()
-    return f"12×12 linear CKA, n=5,000, d=512: {ours:.2f} s; pytorch-cka {peer:.2f} s; {peer / ours:.1f}×; {gap:.0e} apart"
+    return (
+        f"12×12 linear CKA, n=5,000, d=512: {ours:.2f} s; pytorch-cka {peer:.2f} s; "
+        f"{peer / ours:.1f}×; {gap:.0e} apart"
+    )
 
 
 def linear_cka(device: str) -> str:
@@ -110,8 +113,8 @@ def million(device: str) -> str:
         lambda: stats.estimate_correlation(x[:20_000], y[:20_000], groups=range(20_000)), 1, False
     )
     return (
-        f"one pair with its interval, n=1,000,000, d=512: {blocks:.1f} s in blocks, {blocks / exact:.1f}× the "
-        f"{exact:.1f} s of 20,000 exact rows; the search for copies {copies:.1f} s"
+        f"one pair with its interval, n=1,000,000, d=512: {blocks:.1f} s in blocks, {blocks / exact:.1f}× "
+        f"the {exact:.1f} s of 20,000 exact rows; the search for copies {copies:.1f} s"
     )
 
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from dcorlab.base.errors import InputError
-from dcorlab.stats._batch import batch_correlation, batch_covariances, group_codes
-from dcorlab.stats._samples import Labels, Sample, as_matrix
+from dcorlab.stats import Labels, Sample, as_matrix
+from dcorlab.stats.batch import batch_correlation, batch_covariances, group_codes
 
 # Dynamo would trace the backward pass as if no second derivative could follow, and then give a wrong one.
 torch.compiler.allow_in_graph(batch_covariances)

@@ -34,10 +34,10 @@ from dcorlab.stats._jackknife import (
 )
 from dcorlab.stats._metrics import refuse_distance_matrix
 from dcorlab.stats._pairing import pair_by_index
-from dcorlab.stats._probes import HeldOutPredictions, held_out_predictions, probe_score
+from dcorlab.stats._probes import PROBE_ROWS, HeldOutPredictions, Probes, held_out_predictions, probe_score
 from dcorlab.stats._ridge import standardized
 from dcorlab.stats._samples import INTERVAL_ROWS, UNBIASED_ROWS, Labels, Sample, as_matrix
-from dcorlab.stats._scores import Score, difference_of_shares, share_of
+from dcorlab.stats._scores import Score, difference_of_shares, ratio_of_sums, share_of
 from dcorlab.stats._similarity import (
     shuffled_similarity,
     similarity_and_shuffled,
@@ -49,6 +49,7 @@ from dcorlab.stats._tiles import float32_products_are_rounded
 __all__ = [
     "EXACT_ROWS",
     "INTERVAL_ROWS",
+    "PROBE_ROWS",
     "UNBIASED_ROWS",
     "Estimate",
     "FastPath",
@@ -58,6 +59,7 @@ __all__ = [
     "Labels",
     "Measure",
     "Metric",
+    "Probes",
     "RepeatedRowsWarning",
     "Sample",
     "Score",
@@ -86,6 +88,7 @@ __all__ = [
     "partial_distance_correlation",
     "partial_distance_covariance",
     "probe_score",
+    "ratio_of_sums",
     "refuse_distance_matrix",
     "repeated_rows",
     "share_of",

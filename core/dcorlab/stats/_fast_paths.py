@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from dcorlab.stats import _gpu
-from dcorlab.stats._batch import batch_covariances
 from dcorlab.stats._clouds import Cloud
 from dcorlab.stats._correlation import distance_correlation_sq
 from dcorlab.stats._covariance import sweep
@@ -17,6 +16,7 @@ from dcorlab.stats._independence import similarity_test
 from dcorlab.stats._similarity import similarity_matrix
 from dcorlab.stats._sweep import correlations
 from dcorlab.stats._tiles import u_centring
+from dcorlab.stats.batch import batch_covariances
 
 
 class FastPath(NamedTuple):

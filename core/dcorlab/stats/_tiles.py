@@ -158,6 +158,3 @@ def float32_products_are_rounded(device: torch.device) -> bool:
     """
     backend = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
     return backend.matmul.fp32_precision in ("tf32", "bf16")
-
-
-_float32_products_are_rounded = float32_products_are_rounded  # TEMPORARY
