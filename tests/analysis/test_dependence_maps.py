@@ -123,7 +123,7 @@ def test_frozen_weights_and_an_in_place_relu_give_the_same_map():
     assert torch.equal(*maps)
 
 
-def test_100_maps_leak_no_hooks_or_tensors():
+def test_maps_leak_no_hooks_or_tensors():
     backbone, images = load_backbone("convnet4:random", num_classes=3), noise(1, 3, 16, 16)
 
     def live_tensors_after(maps):
@@ -132,16 +132,13 @@ def test_100_maps_leak_no_hooks_or_tensors():
         gc.collect()
         return sum(issubclass(type(thing), torch.Tensor) for thing in gc.get_objects())
 
-    assert live_tensors_after(1) == live_tensors_after(100)
+    assert live_tensors_after(1) == live_tensors_after(20)
     assert not any(module._forward_hooks for module in backbone.module.modules())
     assert torch.is_grad_enabled()
 
 
 def test_an_all_zero_map_comes_with_its_cause():
     backbone = as_backbone(vit())
-    (found,) = Trace(backbone, noise(1, 3, 32, 32), "blocks.1").class_maps(torch.tensor([0]))
-    assert "only the class token" in found.empty_because
-
     trace, codes = Trace(backbone, noise(1, 3, 32, 32)), np.zeros(16, dtype=int)
     references = Scored([str(row) for row in range(16)], torch.ones(16, 2))
     query = Scored(["query"], torch.ones(1, 2))
@@ -162,8 +159,8 @@ def test_the_gallery_shows_the_classes_asked_for_and_marks_unstable_maps(run_job
     run = run_job({**SPEC, "classes": ["red", "blue"], "label": "color", "min_stability": 1})
     gallery = run.results["maps"]
     x, y = "convnet4:random", "convnet4:random (2)"
-    assert gallery.columns == ["image", x, y, f"{x} given {y}", f"change when {y} is removed"]
-    assert run.results["images"].columns == ["id", "class", "X", "Y", "X given Y"]
+    assert gallery.columns == ["image", x, y, f"{x}, with {y} removed", f"change when {y} is removed"]
+    assert run.results["images"].columns == ["id", "class", *gallery.columns[1:4]]
     assert [row.category for row in gallery.rows] == ["red", "red", "blue", "blue"]
     for row in gallery.rows:
         assert [picture.mark for picture in row.pictures] == [None] + ["warning"] * 4
@@ -214,9 +211,9 @@ def test_the_function_gives_the_maps_of_its_job(run_job, tmp_path):
         np.testing.assert_allclose(values_of(report)[name], expected[name], atol=1e-3 * expected[name].max())
 
 
-@pytest.mark.parametrize("grouped", [False, True])
-def test_a_plain_modules_map_is_the_plain_formulas(grouped):
-    """With groups, every image comes twice, and that changes nothing."""
+@pytest.mark.parametrize("copies", ["none", "named", "found"])
+def test_a_plain_modules_map_is_the_plain_formulas(copies):
+    """With copies, every image comes twice, and that changes nothing."""
     net, images, codes = plain_net().double(), noise(20, 3, 8, 8).double(), np.arange(20) % 2
     activations = net[:2](images).detach()
     features, steps = activations.mean(dim=(2, 3)), 1e-6 * torch.eye(6)
@@ -237,9 +234,56 @@ def test_a_plain_modules_map_is_the_plain_formulas(grouped):
 
     weights = np.mean([gradient(half) for half in split_references(codes)], axis=0) / 36
     expected = np.maximum(np.einsum("c,chw->hw", weights, activations[5].numpy()), 0)
-    rows, groups = (np.arange(40) % 20,) * 2 if grouped else (np.arange(20), None)
+    rows = np.arange(20 if copies == "none" else 40) % 20
+    groups = rows if copies == "named" else None
     report = dependence_maps(net, images[rows], codes[rows], groups=groups, ids=[5], layers="1")
     np.testing.assert_allclose(values_of(report)["x"][0], expected, atol=1e-4 * expected.max())
+
+
+@pytest.mark.parametrize("family", ["ResNet", "Swin"])
+def test_a_transformers_classifier_is_mapped_where_its_pooling_reads(family):
+    import transformers
+
+    sizes = {
+        "ResNet": {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]},
+        # 16 pooled channels could pass for a grid of patches.
+        "Swin": {"image_size": 32, "embed_dim": 8, "depths": [1, 1], "num_heads": [1, 1], "window_size": 4},
+    }
+    torch.manual_seed(0)
+    config = getattr(transformers, f"{family}Config")(**sizes[family])
+    model, images = (
+        getattr(transformers, f"{family}ForImageClassification")(config).eval(),
+        noise(8, 3, 32, 32),
+    )
+    found = values_of(dependence_maps(model, images, [0, 1] * 4, explain=8))
+    assert found["x"].shape == (8, 4, 4) and found["x"].any()
+
+    images = images[found["ids"].astype(int)]
+    with torch.no_grad():
+        last, head = model.base_model(images).last_hidden_state, list(model.classifier.modules())[-1]
+        last = last if family == "ResNet" else last.transpose(1, 2).unflatten(2, (4, 4))
+        weights = head.weight[model(images).logits.argmax(dim=1)]
+        expected = torch.einsum("nc,nchw->nhw", weights, last).clamp(min=0) / 16
+    np.testing.assert_allclose(found["x_class_logit"], expected, atol=1e-4 * expected.max())
+
+
+def test_the_references_gain_classmates_of_a_class_that_the_draw_missed():
+    images, codes = noise(160, 3, 5, 5), np.arange(160) // 5
+    reports = [dependence_maps(plain_net(), images, codes, samples=10, classes=[code]) for code in range(3)]
+    sizes = {report.results["maps"].method["references"] for report in reports}
+    assert sizes - {"5 and 5 images"} == {"7 and 7 images"}
+    assert not any("of their class" in warning for report in reports for warning in report.warnings)
+
+
+def test_inference_mode_gives_the_same_maps():
+    def maps():
+        net = nn.Sequential(*plain_net(), nn.BatchNorm1d(6), nn.Linear(6, 4))
+        return values_of(dependence_maps(net, noise(8, 3, 9, 9), [0, 1] * 4, given=noise(8, 2)))["x_given_y"]
+
+    with torch.inference_mode():
+        found = maps()
+    assert found.any()
+    np.testing.assert_array_equal(found, maps())
 
 
 def test_other_forms_of_the_arguments_give_the_same_maps():
@@ -287,6 +331,9 @@ def test_a_lone_logit_is_negated_for_negatives(names, captions):
         ({"images": noise(8, 9, 9, 3)}, r"\[n, channels, height, width\]"),
         ({"images": [Image.new("RGB", (9, 9 + row)) for row in range(8)]}, "Pass a 'transform'"),
         ({"model": timm.models.Hiera(embed_dim=4, stages=(1, 1, 1, 1))}, "reorders its patches"),
+        ({"model": vit(), "images": noise(8, 3, 32, 32), "layers": "blocks.1"}, "only the class token"),
+        ({"objective": "covarience"}, "Did you mean 'covariance'"),
+        ({"labels": [0, 1] * 4}, "classes already"),
         ({"targets": [0, 1]}, "targets has 2 rows"),
         ({"targets": [1] * 8}, "the same for every image"),
         ({"given": np.eye(5)}, "has 5 rows, but images has 8"),

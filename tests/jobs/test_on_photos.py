@@ -14,7 +14,7 @@ from dcorlab.analysis.dependence_maps.scores import Scored, scored_maps, split_r
 from dcorlab.analysis.gradcam import Trace
 from dcorlab.data.catalogue import open_dataset
 from dcorlab.data.embeddings import read_embeddings
-from dcorlab.features.extraction import image_features
+from dcorlab.features.datasets import dataset_features
 from dcorlab.jobs.targets import TEXT_ENCODERS
 from dcorlab.models.backbones import load_backbone
 from dcorlab.models.class_names import encode_text, in_words
@@ -102,7 +102,7 @@ def test_the_default_map_favours_the_labelled_half(photos, targets):
     resnet = load_backbone(RESNET)
     known, shown = np.flatnonzero(~photos.held_out), np.flatnonzero(photos.held_out)
     references = photos.select(known)
-    (features,) = image_features(resnet, references, [("embedding", "auto")]).values()
+    (features,) = dataset_features(resnet, references, [("embedding", "auto")]).values()
     scored, halves = Scored(references.ids, targets[known]), split_references(references.column().codes)
     inputs = {row: resnet.preprocessing(photos.image(row)) for row in shown}
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from dcorlab.base.errors import InputError
-from dcorlab.features.extraction import evaluating
-from dcorlab.models.backbones import Backbone, aspect_of
+from dcorlab.models.layouts import aspect_of
+from dcorlab.models.modules import Backbone, evaluating
 from dcorlab.models.taps import first_tensor, tap
 
 Weighting = Literal["gradcam", "hirescam"]

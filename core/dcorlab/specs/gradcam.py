@@ -21,15 +21,15 @@ class GradcamSpec(AnalysisSpec):
     models: list[Reference] = Field(
         min_length=1,
         max_length=2,
-        description="X, and the Y to remove from it: timm names, Hugging Face ids, ids of training jobs or "
-        "uploaded weights.",
+        description="The model to look into and, if you like, a second one to remove from it: timm names, "
+        "Hugging Face ids, ids of training jobs or uploaded weights.",
     )
     samples: int = Field(
         512,
         ge=8,
         le=MAX_REFERENCES,
-        description="Images in the two references together, drawn evenly from the classes. "
-        "Four or more per class make maps stable.",
+        description="How many images each map is scored against, drawn evenly from the classes. "
+        "More make the maps more stable; take at least four for each class.",
     )
     batch_size: int = Field(16, ge=1, le=4096, description="Images per forward pass.")
     images: int = Field(
@@ -50,16 +50,25 @@ class GradcamSpec(AnalysisSpec):
     targets: TargetsName = "minilm"
     objective: Literal["covariance", "correlation"] = Field(
         "covariance",
-        description="The score: distance covariance or correlation with the targets, and its partial form.",
+        description="What a map explains: the features' distance covariance with the labels, or their "
+        "distance correlation.",
     )
     weighting: Literal["gradcam", "hirescam"] = Field(
-        "gradcam", description="`gradcam` averages the gradient over positions; `hirescam` does not."
+        "gradcam",
+        description="`gradcam` averages the gradient over positions. `hirescam` does not, and suits "
+        "earlier layers.",
     )
     layers: list[Name | None] | None = Field(
-        None, max_length=2, description="The target layer of each model; by default it is found for you."
+        None,
+        max_length=2,
+        description="The layer that each model's maps are drawn from; by default its last map.",
     )
     min_stability: float = Field(
-        0.5, ge=-1, le=1, description="Mark a map whose two references' maps correlate less than this."
+        0.5,
+        ge=-1,
+        le=1,
+        description="Each map is drawn twice, from different images. Mark it as unstable if the "
+        "two correlate less than this.",
     )
 
     @model_validator(mode="after")

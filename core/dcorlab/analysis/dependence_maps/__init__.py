@@ -1,41 +1,34 @@
 """Where in an image a model's dependence on the labels comes from."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, get_args
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from dcorlab.analysis.arguments import (
-    Features,
-    as_groups,
-    as_layers,
-    check_fields,
-    check_rows,
-    describe_classes,
-    final_layer,
-    model_names,
-)
-from dcorlab.analysis.dependence_maps._arguments import image_count, model_inputs, read_targets
-from dcorlab.analysis.dependence_maps.question import Question, Side
-from dcorlab.analysis.dependence_maps.report import Removed, maps_report
-from dcorlab.base.errors import InputError
-from dcorlab.base.progress import Progress, progress_bar
-from dcorlab.data.samples import UNLABELLED, Samples
-from dcorlab.features.extraction import extract_features, in_order
-from dcorlab.models.backbones import EMBEDDING, Backbone, as_backbone
+from dcorlab.analysis.dependence_maps.inputs import labelled_images
+from dcorlab.analysis.dependence_maps.mapped_model import MappedModel, Transform
+from dcorlab.analysis.dependence_maps.maps import Scoring, find_maps
+from dcorlab.analysis.dependence_maps.report import maps_report
+from dcorlab.analysis.dependence_maps.scores import Objective
+from dcorlab.analysis.dependence_maps.selection import choose_images
+from dcorlab.analysis.gradcam import Weighting
+from dcorlab.analysis.paired import Features, model_names
+from dcorlab.base.errors import InputError, check_between, check_choice
+from dcorlab.base.progress import Progress, progress_bar, steps
+from dcorlab.data.samples import Samples
+from dcorlab.features.sources import ModelFeatures
+from dcorlab.models.backbones import as_backbone
+from dcorlab.models.modules import Backbone
 from dcorlab.results import Report
-from dcorlab.specs.gradcam import MAX_REFERENCES, GradcamSpec
-
-Transform = Callable[[Image.Image], Tensor]
 
 
 @torch.inference_mode(False)
 def dependence_maps(
-    model: nn.Module,
-    images: Tensor | Sequence[Image.Image],
+    model: nn.Module | Backbone | ModelFeatures,
+    images: Tensor | Sequence[Image.Image] | Samples,
     targets: Any,
     given: nn.Module | Features = None,
     *,
@@ -43,9 +36,17 @@ def dependence_maps(
     groups: Any = None,
     names: Sequence[str] | str | None = None,
     explain: int = 24,
+    classes: Sequence[str | int] = (),
+    ids: Sequence[str | int] = (),
+    samples: int | None = 4096,
     transform: Transform | Sequence[Transform | None] | None = None,
+    layers: Sequence[str | None] | str | None = None,
+    objective: Objective = "covariance",
+    weighting: Weighting = "gradcam",
+    min_stability: float = 0.5,
+    batch_size: int = 16,
+    seed: int = 0,
     progress: Progress | None = None,
-    **fields: Any,
 ) -> Report:
     """Draw Grad-CAM maps of a model's dependence on the targets, alone and with another model removed.
 
@@ -56,14 +57,21 @@ def dependence_maps(
         targets: [n] classes, as words or integers, which become one-hot vectors; or your own [n, d] vectors.
         given: A second module, or its [n, ...] features, to remove from the first.
         labels: [n] classes that go with vector targets, to balance the references and to name the rows.
-        groups: [n] values that are equal for images that are not independent.
+        groups: [n] values that are equal for images that are not independent. By default, copies are found.
         names: One for each model.
-        explain: How many images get maps; the `images` of a job. `ids` names them by row number instead.
+        explain: How many images get maps, evenly from the classes; the `images` of a job.
+        classes: Explain images of these classes only.
+        ids: Explain exactly these images, by row number.
+        samples: The most images in the two references together. None takes all.
         transform: From a picture to a model's input, or one for each model. By default the model's own
             preprocessing if it declares one, and otherwise the pixels in 0 to 1.
+        layers: The layer to draw the first model's maps from, or one for each. None finds it.
+        objective: The score: distance `covariance` or `correlation` with the targets.
+        weighting: `gradcam` averages the gradient over positions; `hirescam` does not.
+        min_stability: Mark a map whose two references' maps correlate less than this.
+        batch_size: Images in one forward pass.
+        seed: Decides which images are explained, and which are references.
         progress: Called with the share that is done, in place of a progress bar.
-        **fields: Those of a `gradcam` job: `layers`, `objective`, `weighting`, `classes`, `ids`, `samples`,
-            `min_stability`, `batch_size`, `seed`.
 
     Returns:
         The report of a `gradcam` job. `results["maps"]` is the gallery, and `files["maps.npz"]` its values.
@@ -73,67 +81,56 @@ def dependence_maps(
     >>> [row.label for row in report.results["maps"].rows]
     ['cat', 'dog']
     """
-    if not isinstance(model, nn.Module | Backbone):
+    check_choice("objective", objective, get_args(Objective))
+    check_choice("weighting", weighting, get_args(Weighting))
+    check_between("explain", explain, 1)
+    check_between("batch_size", batch_size, 1)
+    check_between("min_stability", min_stability, -1.0, 1.0)
+    networks = [_as_network(each) for each in (model, given) if _is_network(each)]
+    if not _is_network(model):
         raise InputError(
             f"model must be a torch module, not {type(model).__name__}. For a name, use dcorlab.run."
         )
-    backbones = [as_backbone(each) for each in (model, given) if isinstance(each, nn.Module | Backbone)]
-    spec = _spec(fields, explain, len(backbones))
-    names = _names(names, backbones, 1 + (given is not None))
-    n, warnings = image_count(images), list[str]()
-    vectors, column, kind = read_targets(targets, labels, n, warnings)
-    ids, rows = tuple(map(str, range(n))), np.arange(n)
-    population = Samples("images", ids, {"label": column}, np.zeros(n, dtype=bool), None, rows)
-    drawn = population.sample(spec.samples, spec.seed)
-    references = drawn.select(np.flatnonzero(drawn.column().codes != UNLABELLED))
-    if len(references) < len(drawn):
-        warnings.append(f"{len(drawn) - len(references):,} samples have no label and are left out.")
-    question = Question.ask(
-        spec, population, references, lambda samples: vectors[samples.positions], kind, as_groups(groups, n)
-    )
+    names = _names(names, networks, 1 + (given is not None))
+    removed = {names[-1]: given} if len(networks) < len(names) else {}
+    everyone, vectors = labelled_images(images, targets, labels, groups, removed)
+    wanted = [np.atleast_1d(each).astype(str).tolist() for each in (classes, ids)]
+    references, queries = choose_images(everyone, samples, explain, wanted[0], wanted[1], seed)
 
-    removed = None
-    if given is not None and len(backbones) == 1:
-        layers = as_layers(given, names[1])
-        values = layers[final_layer(layers)]
-        check_rows(names[1], len(values), n, "images")
-        removed = Removed(names[1], lambda samples: values[samples.positions])
-    transforms = transform if isinstance(transform, Sequence) else [transform] * len(backbones)
-    if len(transforms) != len(backbones):
-        raise InputError(f"'transform' needs one function, or one for each of the {len(backbones)} models.")
-    sides = [
-        Side.prepare(name, *model_inputs(backbone, images, own), layer, question.queries)
-        for name, backbone, own, layer in zip(
-            names, backbones, transforms, spec.layers or [None] * 2, strict=False
-        )
+    layers = [layers, None][: len(networks)] if isinstance(layers, str | None) else layers
+    transforms = transform if isinstance(transform, Sequence) else [transform] * len(networks)
+    for keyword, values in {"layers": layers, "transform": transforms}.items():
+        if len(values) != len(networks):
+            raise InputError(f"{keyword!r} needs one value, or one for each of the {len(networks)} models.")
+    models = [
+        MappedModel.prepare(name, network, images, own, layer, queries.samples)
+        for name, network, own, layer in zip(names, networks, transforms, layers, strict=False)
     ]
     with progress_bar("Drawing maps", progress) as advance:
-        features = []
-        for side in sides:
-            batches = (
-                side.inputs(references.select(part)) for part in in_order(len(references), spec.batch_size)
-            )
-            features.append(extract_features(side.backbone, batches, [EMBEDDING]))
-            advance(0.7 * len(features) / len(sides))
-        embeddings = [found[EMBEDDING] for found in features]
-        report = maps_report(question, sides, embeddings, lambda done: advance(0.7 + 0.3 * done), removed)
-
-    report.describe("images", {"samples": f"{n:,}", "targets": kind, "labels": describe_classes(column)})
-    for side, found in zip(sides, features, strict=True):
-        report.describe(side.name, found.facts)
-    report.warn(*warnings)
+        *reading, mapping = steps(advance, [len(references)] * len(models) + [3 * len(queries) * len(models)])
+        features = [
+            each.embed(references, batch_size, step) for each, step in zip(models, reading, strict=True)
+        ]
+        features += [each.embedding() for each in references.models]
+        references = references.grouping_copies(*features)
+        scoring = Scoring(vectors, objective, weighting, seed)
+        found = find_maps(models, names, references, queries, features, scoring, batch_size, mapping)
+    report = references.describe(maps_report(found, min_stability))
+    for each in models:
+        report.describe(each.name, each.facts)
     return report
 
 
-def _spec(fields: dict[str, Any], explain: int, models: int) -> GradcamSpec:
-    if isinstance(fields.get("layers"), str):
-        fields["layers"] = [fields["layers"], None][:models]
-    for name in fields.keys() & {"ids", "classes"}:
-        fields[name] = np.atleast_1d(fields[name]).astype(str).tolist()
-    fields["samples"] = fields.get("samples") or MAX_REFERENCES
-    return check_fields(GradcamSpec, fields, models, dataset="images", images=explain)
+def _is_network(given: Any) -> bool:
+    return isinstance(given, nn.Module | Backbone | ModelFeatures)
 
 
-def _names(names: Sequence[str] | str | None, backbones: list[Backbone], count: int) -> list[str]:
-    own = [*(backbone.name for backbone in backbones), "the given features"][:count]
+def _as_network(given: Any) -> Backbone | ModelFeatures:
+    return given if isinstance(given, ModelFeatures) else as_backbone(given)
+
+
+def _names(
+    names: Sequence[str] | str | None, networks: Sequence[Backbone | ModelFeatures], count: int
+) -> list[str]:
+    own = [*(network.name for network in networks), "the given features"][:count]
     return model_names(own if names is None and len(set(own)) == count else names, count)

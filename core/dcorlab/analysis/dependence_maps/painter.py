@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from dcorlab.analysis.gradcam import Map, map_correlation
@@ -32,17 +31,17 @@ class MapPainter:
             caption = f"All zero: {found.empty_because}."
         elif found.stability is not None:
             caption = f"{'unstable' if self.is_unstable(found) else 'stability'} {found.stability:.2f}"
-        doubtful = bool(found.empty_because) or self.is_unstable(found)
-        return self._overlaid(pixels, heat_overlay(pixels, found.scaled), caption, doubtful)
+        is_marked = bool(found.empty_because) or self.is_unstable(found)
+        return self._overlaid(pixels, heat_overlay(pixels, found.scaled), caption, is_marked)
 
     def difference(self, pixels: Tensor, partial: Map, plain: Map) -> Picture:
         """Each map is scaled to a peak of 1, and their difference to the full range of colours."""
         change = partial.scaled - plain.scaled
         largest = change.abs().max().item()
         caption = f"up to {largest:.0%} of the peak; r = {map_correlation(partial.values, plain.values):.2f}"
-        doubtful = any(found.empty_because or self.is_unstable(found) for found in (partial, plain))
+        is_marked = any(found.empty_because or self.is_unstable(found) for found in (partial, plain))
         return self._overlaid(
-            pixels, signed_overlay(pixels, change / max(largest, _SAME_MAP)), caption, doubtful
+            pixels, signed_overlay(pixels, change / max(largest, _SAME_MAP)), caption, is_marked
         )
 
     def is_unstable(self, found: Map) -> bool:
@@ -74,9 +73,6 @@ class MapPainter:
             rows=rows,
         )
 
-    def stacked(self, column: str) -> np.ndarray:
-        return torch.stack([found.values for found in self.columns[column]]).numpy()
-
     def _plain_file(self, pixels: Tensor) -> str:
         """Named by its content, so that every map of one picture shares it."""
         path = f"maps/plain-{hashlib.sha256(pixels.cpu().float().numpy().tobytes()).hexdigest()[:16]}.jpg"
@@ -84,7 +80,7 @@ class MapPainter:
             self.files[path] = picture_bytes(enlarged(pixels))
         return path
 
-    def _overlaid(self, pixels: Tensor, overlay: Tensor, caption: str, doubtful: bool) -> Picture:
+    def _overlaid(self, pixels: Tensor, overlay: Tensor, caption: str, is_marked: bool) -> Picture:
         plain, path = self._plain_file(pixels), f"maps/{len(self.files):04d}.jpg"
         self.files[path] = picture_bytes(overlay)
-        return Picture(path=path, caption=caption, plain=plain, mark="warning" if doubtful else None)
+        return Picture(path=path, caption=caption, plain=plain, mark="warning" if is_marked else None)

@@ -15,7 +15,7 @@ from torch import Tensor
 from dcorlab import stats
 from dcorlab.analysis.gradcam import Map, Trace, Weighting, map_correlation
 from dcorlab.base.errors import InputError
-from dcorlab.data.samples import balanced_order
+from dcorlab.data.splits import balanced_order
 
 Objective = Literal["covariance", "correlation"]
 
