@@ -8,8 +8,9 @@ from PIL import Image
 from timm.data import create_transform, resolve_model_data_config
 
 import dcorlab
+from dcorlab import stats
 from dcorlab.data.images.shapes4 import shapes4
-from dcorlab.features.extraction import shuffled_batches
+from dcorlab.features.datasets import shuffled_batches
 from dcorlab.models.backbones import load_backbone
 from dcorlab.specs.kinds import parse_spec
 from tests.stats import oracle
@@ -103,10 +104,22 @@ def test_files_of_embeddings_need_no_dataset(run_job, embeddings, measure):
     assert matrix.p_values == [[pytest.approx(0.001)]]
 
 
+@pytest.mark.parametrize("given", ["label", "z.npy"])
+def test_given_names_a_column_or_a_model(run_job, embeddings, tmp_path, given):
+    (x, y, z), labels = oracle.dependent(40), np.array(list("abcd") * 10)
+    np.savez(tmp_path / "x.npz", embeddings=x, label=labels)
+    files = embeddings(y=y, z=z)
+    spec = {"kind": "compare", "models": [str(tmp_path / "x.npz"), files[0]], "permutations": 0}
+    run = run_job({**spec, "given": given if given == "label" else files[1]})
+    expected = stats.partial_distance_correlation(x, y, labels if given == "label" else z).item()
+    assert run.results["partial"].values == [[pytest.approx(expected, abs=1e-6)]]
+    assert run.results["similarity"].values == [[pytest.approx(oracle.dcor_sq(x, y))]]
+
+
 def test_every_row_of_a_long_file_is_used_with_the_chi_square_test(run_job, embeddings):
-    x, y, _ = oracle.dependent(2100)
+    x, y, _ = oracle.dependent(1100)
     matrix = run_job({"kind": "compare", "models": embeddings(x=x, y=y)}).results["similarity"]
-    assert matrix.method["n"] == 2100 and "chi-square" in matrix.method["p_values"]
+    assert matrix.method["n"] == 1100 and "chi-square" in matrix.method["p_values"]
     assert matrix.p_values[0][0] < 1e-20
 
 
@@ -171,6 +184,8 @@ def test_a_bad_spec_is_refused_before_it_is_queued(change, message):
     ("change", "message"),
     [
         ({"layers": [[], ["layer5"]]}, "no layer 'layer5'. Did you mean"),
+        ({"given": "colour"}, r"neither a label column \(.*color"),
+        ({"given": "length"}, "length of texts"),
         ({"measure": "mutual_knn", "k": 40}, "at most 32"),
     ],
 )
@@ -189,3 +204,34 @@ def test_any_two_modules_over_a_loader():
     frame = dcorlab.compare_models(first, second, loader, layers=(["1", "2"], ["2"])).to_frame()
     with torch.no_grad():
         assert frame.loc["1", "2"] == pytest.approx(oracle.dcor_sq(first[:2](rows), second(rows)), abs=1e-5)
+
+
+@pytest.mark.slow
+def test_tokens_are_rows_and_their_texts_are_groups(run_job, tmp_path):
+    from transformers import AutoModel, AutoTokenizer
+
+    name, words = (
+        "distilbert/distilgpt2",
+        ["the", "tide", "left", "a", "red", "boat", "on", "the", "sand", "by", "noon"],
+    )
+    texts = [" ".join(words[start : start + 2 + start % 4]) for start in range(8)]
+    (tmp_path / "t.csv").write_text("\n".join(["text", *texts]))
+    spec = {"kind": "compare", "dataset": str(tmp_path / "t.csv"), "models": [name], "given": "length"}
+    run = run_job({**spec, "pooling": "tokens", "layers": [["h.0", "h.3"]], "permutations": 0})
+
+    model, tokenizer = AutoModel.from_pretrained(name), AutoTokenizer.from_pretrained(name)
+    with torch.no_grad():
+        passes = [
+            model(**tokenizer(tokenizer.bos_token + text, return_tensors="pt"), output_hidden_states=True)
+            for text in texts
+        ]
+    x, y = (torch.cat([each.hidden_states[depth][0, 1:] for each in passes]) for depth in (1, 4))
+    groups = np.repeat(range(8), [each.last_hidden_state.shape[1] - 1 for each in passes])
+    lengths = np.array([len(text) for text in texts], float)[groups]
+    assert (run.summary["n"], run.results["similarity"].method["groups"]) == (len(x), 8)
+    expected = stats.distance_correlation_sq(x, y, groups=groups).item()
+    assert run.summary["max_similarity"] == pytest.approx(expected, abs=1e-4)
+    expected = stats.partial_distance_correlation(x, y, lengths, groups=groups).item()
+    assert run.summary["partial"]["max_similarity"] == pytest.approx(expected, abs=1e-4)
+    cosine = run.results["changes"].column("cosine")[0].value
+    assert cosine == pytest.approx(torch.cosine_similarity(x, y).mean().item(), abs=1e-4)

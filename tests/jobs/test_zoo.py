@@ -48,8 +48,13 @@ def test_adding_a_model_to_a_large_zoo_measures_its_cells_alone(run_job, embeddi
     values = {f"m{seed}": oracle.dependent(20, seed=seed)[0] for seed in range(18)}
     files, blocks = embeddings(**values), []
     run_job({"kind": "compare", "models": files[1:]})
-    measure = zoo.measure
-    monkeypatch.setattr(zoo, "measure", lambda xs, ys, how: blocks.append({*xs, *ys}) or measure(xs, ys, how))
+    measure = zoo.measure_layers
+
+    def noting(xs, ys, *rest):
+        blocks.append({layer.name for layer in xs + ys})
+        return measure(xs, ys, *rest)
+
+    monkeypatch.setattr(zoo, "measure_layers", noting)
     found = run_job({"kind": "compare", "models": files}).results["similarity"]
     assert blocks and all("m0.npy" in names and len(names) <= 16 for names in blocks)
     ordered = [values[name.removesuffix(".npy")] for name in found.rows]
@@ -71,9 +76,9 @@ def test_models_that_fail_are_reported_and_the_others_finish(run_job):
 
 def finish(spec, folder, parts=()):
     """On a machine of its own, with an empty store."""
-    (folder / "cache").mkdir(parents=True)
+    for name in ("cache", "out"):
+        (folder / name).mkdir(parents=True)
     host = LocalHost(folder / "out", folder / "cache")
-    host.begin(spec)
     host.find_parts = lambda: list(parts)
     return execute(spec, host)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dcorlab.base.errors import InputError
+from dcorlab.specs.measures import MEASURES
 
 if TYPE_CHECKING:
     from dcorlab.results import Matrix
@@ -24,10 +25,13 @@ def compare(
     samples: Annotated[
         int | None, typer.Option(help="At most this many samples.", show_default="2000, or every row")
     ] = None,
-    measure: Annotated[
-        str, typer.Option(help="dcor, cka_linear, cka_rbf, mutual_knn, procrustes, svcca, pwcca or rsa.")
-    ] = "dcor",
-    pooling: Annotated[str, typer.Option(help="auto, mean, max, last or flatten.")] = "auto",
+    measure: Annotated[str, typer.Option(help=f"One of {', '.join(MEASURES)}.")] = "dcor",
+    metric: Annotated[str, typer.Option(help="euclidean, cosine, or precomputed distances.")] = "euclidean",
+    pooling: Annotated[str, typer.Option(help="auto, mean, max, last, tokens or flatten.")] = "auto",
+    given: Annotated[
+        str | None, typer.Option(help="Also compare with this removed: a label column, a model, or length.")
+    ] = None,
+    exact: Annotated[bool, typer.Option("--exact", help="Use every pair, also past 20,000 rows.")] = False,
     seed: int = 0,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep results and features here.")] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the matrix as CSV.")] = None,
@@ -46,9 +50,9 @@ def compare(
         for name in (first, second):
             if not Path(split_options(name)[0]).expanduser().is_file():
                 raise InputError(f"There is no file {name!r}. To run a model, give its samples with --data.")
-    given: dict[str, Any] = {"kind": "compare", "dataset": data, "models": [first, second], "seed": seed}
-    given |= {"measure": measure, "pooling": pooling} | ({} if samples is None else {"samples": samples})
-    (spec,) = expand(given)
+    fields: dict[str, Any] = {"kind": "compare", "dataset": data, "models": [first, second], "seed": seed}
+    fields |= {"measure": measure, "metric": metric, "pooling": pooling, "given": given, "exact": exact}
+    (spec,) = expand(fields if samples is None else fields | {"samples": samples})
 
     with TemporaryDirectory() as scratch, display.progress_bar() as update:
         from dcorlab.jobs.local import run
@@ -63,7 +67,12 @@ def compare(
     if as_json:
         display.print_json(results)
     else:
-        _print_matrix(similarity)
+        for result in results.values():
+            if isinstance(result, Text) and result.level == "info":
+                display.notes.print(result.text)
+        for result in (similarity, results.get("partial")):
+            if isinstance(result, Matrix):
+                _print_matrix(result)
     if csv:
         from dcorlab.results.export import to_csv
 

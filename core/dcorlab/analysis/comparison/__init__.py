@@ -1,46 +1,78 @@
 """How alike models are: layer by layer for one or two, and model by model for more."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, SequentialSampler
 
-from dcorlab.analysis.arguments import Arguments, Features, check_fields, final_layer, pick_layers
-from dcorlab.analysis.comparison.batches import batches_of, narrowed
-from dcorlab.analysis.comparison.heatmap import one_of_each_group
-from dcorlab.analysis.comparison.report import by_model, check_samples, comparison_report, describe_pooling
-from dcorlab.base.errors import InputError
-from dcorlab.base.progress import Progress, progress_bar
+from dcorlab.analysis.columns import as_groups
+from dcorlab.analysis.comparison.findings import compare_sides
+from dcorlab.analysis.comparison.given import paired_with_given, read_given, with_given_known
+from dcorlab.analysis.comparison.heatmap import Settings
+from dcorlab.analysis.comparison.reading import Reading
+from dcorlab.analysis.comparison.report import comparison_report, shortcuts
+from dcorlab.analysis.failures import report_failures
+from dcorlab.analysis.paired import Features
+from dcorlab.base.errors import InputError, check_between
+from dcorlab.base.progress import Progress, progress_bar, steps
 from dcorlab.features.extraction import extract_together
+from dcorlab.features.store import FeatureStore
 from dcorlab.results import Matrix, Report
-from dcorlab.specs.compare import CompareSpec
-from dcorlab.stats import RepeatedRowsWarning
+from dcorlab.specs.measures import measure_named
 
 
 def compare_features(
     a: Features,
     b: Features = None,
     *more: Features,
+    given: Any = None,
     groups: Any = None,
     names: Sequence[str] | str | None = None,
+    layers: Sequence[Sequence[str] | None] | None = None,
+    measure: str | Sequence[str] = "dcor",
+    metric: str | Sequence[str] = "euclidean",
+    k: int = 10,
+    pooling: str = "auto",
+    flatten_batch: int = 128,
+    permutations: int = 999,
+    samples: int | None = None,
+    exact: bool = False,
+    seed: int = 0,
+    cache: str | PathLike[str] | None = None,
     progress: Progress | None = None,
-    **fields: Any,
 ) -> Report:
     """Compare two models' features layer by layer, or more model by model, with intervals and p-values.
 
     Args:
-        a, b, *more: Each an [n, ...] array, tensor or frame, or a mapping of layer names to those. Row i is
-            the same sample everywhere. Without `b`, the layers of `a` are compared with each other. With
-            `more`, each model is read at its `embedding` or else its last layer, unless `layers` says others.
+        a: An [n, ...] array, tensor, frame or memory map, or a mapping of layer names to those. Row i is the
+            same sample everywhere, but frames with ids pair by their index.
+        b: Likewise. Without it, the layers of `a` are compared with each other.
+        *more: Further models. Each is then read at its `embedding`, or else its last layer.
+        given: Adds the map of partial dCor² with this removed from both sides: [n] classes (words or
+            integers), [n] floats, or another model's features.
         groups: [n] values that are equal for samples that are not independent, such as crops of one photo.
+            By default, copies and near copies are found and grouped.
         names: One for each model.
+        layers: For each model, the names of the layers to use, or None.
+        measure: The name of a similarity measure, or a list for a map of each.
+        metric: `euclidean`, `cosine`, or `precomputed` for a matrix of distances; one, or one for each model.
+        k: Neighbours of each sample, for the measures that use them.
+        pooling: `flatten` averages the measure over shuffled batches, as Zhen et al. do with whole feature
+            maps. To pool maps or tokens, pass `pooling` to `extract_features`.
+        flatten_batch: Samples in each of those batches.
+        permutations: How many are behind the p-values; 0 gives none.
+        samples: Use at most this many rows. None uses all.
+        exact: Use every pair of rows, also past 20,000 rows, where shuffled blocks are the default.
+        seed: Decides the draw, the blocks and the permutations.
+        cache: A folder that keeps the cells of more than 16 models, so that one more is measured alone.
         progress: Called with the share that is done, in place of a progress bar.
-        **fields: Those of a `compare` job: `measure` (one or a list), `layers`, `k`, `permutations`,
-            `samples`, `seed`.
 
     Returns:
         The report of a `compare` job: the map is `results["similarity"]`.
@@ -51,37 +83,35 @@ def compare_features(
                early  late
     embedding    1.0   0.1
     """
+    measures = [
+        measure_named(name) for name in dict.fromkeys([measure] if isinstance(measure, str) else measure)
+    ]
+    if not measures:
+        raise InputError("Name at least one measure.")
+    check_between("k", k, 1)
+    check_between("permutations", permutations, 0)
     models = [a] if b is None and not more else [a, b, *more]
-    spec = check_fields(CompareSpec, fields, len(models))
-    if spec.pooling not in ("auto", "flatten") and any(map(_has_positions, models)):
-        raise InputError(
-            f"Which axes to pool cannot be told from an array. Pool the features first, or pass "
-            f"pooling={spec.pooling!r} to extract_features."
-        )
-    given = Arguments.read(models, names, groups=groups).sample(spec.samples, spec.seed)
-    check_samples(spec, len(given), given.groups)
-    if spec.pooling == "flatten" and given.groups is not None:
-        given = given.select(one_of_each_group(given.groups, spec.seed))
+    neighbors = k if any(each.uses_k for each in measures) else 0
+    reading = Reading.checked(models, layers, metric, pooling, flatten_batch, neighbors, exact, seed)
+    paired = with_given_known(paired_with_given(models, names, groups, given), given).unseen()
+    paired, batches = reading.choose_rows(paired, samples)
 
-    sides = []
-    for (name, layers), wanted in zip(given.models.items(), spec.layers_by_model, strict=True):
-        chosen = pick_layers(layers, wanted or ([final_layer(layers)] if spec.is_zoo else list(layers)), name)
-        if spec.is_zoo and len(layers) > 1:
-            given.facts[name]["layer used"] = ", ".join(chosen)
-        if spec.pooling == "flatten":
-            batches = batches_of(spec, len(given))
-            parts = [{layer: values[rows] for layer, values in chosen.items()} for rows in batches]
-            chosen = narrowed(zip(batches, parts, strict=True), spec, len(given))
-        sides.append(by_model(name, chosen) if spec.is_zoo else chosen)
-    if spec.is_zoo:
-        sides = [{name: values for side in sides for name, values in side.items()}]
-
-    pooling = describe_pooling([given.facts[name] for name in given.models])
-    with progress_bar("Comparing", progress) as advance:
-        report = comparison_report(
-            spec, list(given.models), sides[0], sides[-1], given.groups, pooling, advance
-        )
-    return given.describe(report)
+    runs_networks = not all(model.source.is_file for model in paired.models)
+    with progress_bar("Comparing", progress) as advance, TemporaryDirectory() as folder:
+        extracting, comparing = steps(advance, [5, 1] if runs_networks else [1, 8])
+        sides = reading.read(paired, batches, Path(folder), extracting)
+        paired = sides.paired
+        settings = Settings(measures[0], k, permutations, seed, exact, sides.rows)
+        partial = None
+        if given is not None:
+            partial = replace(settings, measure=measure_named("dcor"), given=read_given(paired, given))
+        store = FeatureStore(Path(cache).expanduser()) if cache else None
+        found = compare_sides(sides, settings, measures, partial, store, comparing)
+    report = comparison_report(found)
+    report.summary["measure"] = measure if isinstance(measure, str) else list(measure)
+    if len(models) > 2:
+        report_failures(report, sides.failed)
+    return paired.with_samples(paired.samples.noting(**shortcuts(found))).describe(report)
 
 
 def compare_models(
@@ -95,27 +125,43 @@ def compare_models(
     measure: str = "dcor",
     k: int = 10,
     permutations: int = 999,
+    exact: bool = False,
     seed: int = 0,
     groups: Any = None,
     names: Sequence[str] | None = None,
-    **reading: Any,
+    forward: Callable[[Any, Any], Any] | None = None,
+    mask: Callable[[Any], Any] | None = None,
+    axes: Any = None,
+    precision: Any = "float32",
 ) -> Matrix:
     """Every block of `first` against every block of `second`, with intervals and p-values.
 
     Both models read each batch in one pass, so rows are paired whatever order `loader` gives. All features
-    are held in memory, and compared on the first model's device.
+    are held in memory, and compared on the first model's device. What a report would warn of, such as a
+    constant layer, is a `UserWarning`.
 
     Args:
-        first, second: Any modules.
+        first: Any module.
+        second: Another, or the same.
         loader: Batches, as for `extract_features`.
         second_loader: The same samples in the same order, if `second` needs other preprocessing.
         layers: The names of each model's layers, or None for its blocks.
-        pooling: As for `extract_features`.
-        measure, k, permutations, seed: As in a `compare` job. For several measures, use `compare_features`.
+        pooling: As for `extract_features`. With `tokens`, each token is a row and its text is its group.
+        measure: The name of one similarity measure. For several, use `compare_features`.
+        k: Neighbours of each sample, for the measures that use them.
+        permutations: How many are behind the p-values; 0 gives none.
+        exact: Use every pair of rows, also past 20,000 rows.
+        seed: Decides the blocks and the permutations.
         groups: [n] values in the loader's order that are equal for samples that are not independent. For a
-            loader that shuffles, a function that gives them for a batch.
+            loader that shuffles, a function that gives them for a batch. By default, copies are found.
         names: The two models' names; by default those of their classes.
-        **reading: `forward`, `mask`, `axes` and `precision`, as for `extract_features`.
+        forward: `forward(model, batch)` calls a model, for any other kind of batch or call.
+        mask: `mask(batch)` gives [n, positions], true at real ones. By default, the `attention_mask`.
+        axes: Letters such as `NHWC`, or a mapping of layer to those, where nothing declares them.
+        precision: `bfloat16` or `float16` runs the models under autocast.
+
+    Returns:
+        The map.
 
     >>> model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2))
     >>> compare_models(model, model, [torch.randn(50, 4)]).to_frame().shape
@@ -123,44 +169,51 @@ def compare_models(
     """
     if not isinstance(measure, str):
         raise InputError("compare_models gives one map. For several measures, use compare_features.")
-    fields: dict[str, Any] = {"measure": measure, "k": k, "permutations": permutations, "seed": seed}
-    check_fields(CompareSpec, fields)
+    measure_named(measure)  # before any model runs
     if callable(groups):
-        loader = recorded = _NotingGroups(loader, groups)
+        loader = _NotingGroups(loader, groups)
+        groups = loader.groups
     elif groups is not None and _shuffles(loader):
         raise InputError(
             "loader shuffles, so 'groups' would not line up. Pass a function of a batch instead."
         )
     loaders = [loader] if second_loader is None else [loader, second_loader]
-    sides = extract_together([first, second], loaders, layers=list(layers), pooling=pooling, **reading)
+    xs, ys = extract_together(
+        [first, second], loaders, layers, pooling, forward=forward, mask=mask, axes=axes, precision=precision
+    )
     device = next(first.parameters(), torch.empty(0)).device
-    xs, ys = ({name: values.to(device) for name, values in side.items()} for side in sides)
-    report = compare_features(xs, ys, groups=recorded.groups if callable(groups) else groups, **fields)
+    for side in (xs, ys):
+        side.update({name: values.to(device) for name, values in side.items()})
+    if (texts := xs.groups) is not None:
+        groups = texts if groups is None else as_groups(groups)[texts]
+    report = compare_features(
+        xs,
+        ys,
+        groups=groups,
+        names=names or [xs.name, ys.name + " (2)" * (ys.name == xs.name)],
+        measure=measure,
+        k=k,
+        permutations=permutations,
+        exact=exact,
+        seed=seed,
+    )
     for warning in report.warnings:
-        if "'groups'" in warning:
-            warnings.warn(warning, RepeatedRowsWarning, stacklevel=2)
-
+        warnings.warn(warning, stacklevel=2)
     matrix = report.results["similarity"]
     assert isinstance(matrix, Matrix)
-    matrix.row_title, matrix.column_title = names or (side.name for side in sides)
-    matrix.method["models"] = f"{matrix.row_title}, {matrix.column_title}"
-    matrix.method["pooling"] = describe_pooling([side.facts for side in sides])
-    matrix.distances = None
-    return matrix
+    return matrix.model_copy(update={"distances": None})
 
 
-@dataclass
 class _NotingGroups:
     """A loader that notes the groups of each batch of its latest pass."""
 
-    loader: Iterable[Any]
-    groups_of: Callable[[Any], Any]
-    groups: list[Any] = field(default_factory=list)
+    def __init__(self, loader: Iterable[Any], groups_of: Callable[[Any], Any]) -> None:
+        self._loader, self._groups_of, self.groups = loader, groups_of, list[Any]()
 
     def __iter__(self) -> Iterator[Any]:
-        self.groups = []
-        for batch in self.loader:
-            self.groups.extend(self.groups_of(batch))
+        self.groups.clear()
+        for batch in self._loader:
+            self.groups.extend(self._groups_of(batch))
             yield batch
 
 
@@ -171,8 +224,3 @@ def _shuffles(loader: Iterable[Any]) -> bool:
             getattr(loader.batch_sampler, "sampler", loader.sampler), SequentialSampler | list | range
         )
     )
-
-
-def _has_positions(features: Features) -> bool:
-    layers = features.values() if isinstance(features, Mapping) else [features]
-    return any(getattr(values, "ndim", 2) > 2 for values in layers)

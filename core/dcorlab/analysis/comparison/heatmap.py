@@ -10,50 +10,62 @@ import torch
 from torch import Tensor
 
 from dcorlab import stats
-from dcorlab.analysis.arguments import Layers, row_count
-from dcorlab.stats import _alignment
-from dcorlab.stats._independence import _CHI_SQUARE_GROUPS, PERMUTED_ROWS, chi_square_p_values
-from dcorlab.stats._jackknife import INTERVAL_ROWS
-from dcorlab.stats._samples import standardize_lists
+from dcorlab.analysis.comparison.layers import Layer, Sampling
+from dcorlab.base.progress import Progress, reporting_to, steps
+from dcorlab.results.measurement import Measurement, measured
+from dcorlab.specs.measures import SimilarityMeasure
 
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    measure: Any = "dcor"
-    k: int = 10
-    permutations: int = 999
-    seed: int = 0
-    groups: np.ndarray | None = None
-    batches: Sequence[Tensor] | None = None  # the rows of disjoint batches, to average the measure over
-
-    @property
-    def has_intervals(self) -> bool:
-        return self.measure not in _alignment.MEASURES
-
-    def units(self, n: int) -> int:
-        """How many of `n` samples are independent."""
-        return n if self.groups is None else int(self.groups.max()) + 1
+    measure: SimilarityMeasure
+    k: int
+    permutations: int
+    seed: int
+    exact: bool
+    rows: Sampling
+    given: Layer | None = None  # makes the values partial
 
 
 class Lead(NamedTuple):
-    """A row's two most similar columns, and their paired difference with its interval."""
+    """A row's two most similar columns, and their paired difference."""
 
     best: int
     second: int
-    difference: list[float | None]
+    difference: Measurement | float
 
 
 @dataclass(frozen=True, eq=False)
 class Heatmap:
     """Tensors of [rows, columns] on the CPU."""
 
+    settings: Settings
+    block: int | None
     values: Tensor
     shuffled: Tensor  # what unrelated samples score
     low: Tensor | None = None  # None with four samples, and for measures that have no interval
     high: Tensor | None = None
     p_values: Tensor | None = None
-    test: str = ""
+    is_permuted: bool = False  # else the p-values are the chi-square test's
     leads: dict[int, Lead] = field(default_factory=dict)
+    estimate: stats.Estimate | None = None  # not of a map that was made in parts
+
+    @property
+    def label(self) -> str:
+        return "partial " * bool(self.settings.given) + self.settings.measure.label
+
+    @property
+    def shortcut(self) -> str | None:
+        """What stood in for all pairs of rows, if anything."""
+        measure, rows = self.settings.measure, self.settings.rows
+        return measure.describe_shortcut(
+            len(rows.groups) if measure.has_intervals else rows.units, self.block
+        )
+
+    def cell(self, row: int, column: int) -> Any:
+        """A `Measurement`, or a float if there is no interval."""
+        parts = self.values, self.low, self.high
+        return measured(*(None if each is None else each[row, column].item() for each in parts))
 
 
 class Measured(NamedTuple):
@@ -61,95 +73,115 @@ class Measured(NamedTuple):
     shuffled: Tensor
     estimate: stats.Estimate | None = None
     test: stats.IndependenceTest | None = None
+    block: int | None = None
+
+    def cells(self, measure: SimilarityMeasure) -> list[Tensor]:
+        """The values, the shuffled values and any intervals' ends, within the measure's range."""
+        lowest = 0.0 if measure.chance == "k/n" else -1.0
+        parts = [self.values, self.shuffled, *(self.estimate.interval() if self.estimate else ())]
+        return [each.clamp(lowest, 1).cpu() for each in parts]
 
 
-def compare_layers(xs: Layers, ys: Layers, settings: Settings) -> Heatmap:
-    """Pass one mapping twice to compare its layers with each other."""
-    values, shuffled, estimate, test = measure(xs, ys, settings)
-    heatmap = Heatmap(values.cpu(), shuffled.cpu())
-    if estimate:
-        low, high = estimate.interval()
-        heatmap = replace(heatmap, low=low.cpu(), high=high.cpu())
-    if test:
-        how = f"{settings.permutations} permutations shared by all cells (max-T)"
-        heatmap = replace(heatmap, p_values=test.p_value.cpu(), test=how)
-    return completed(heatmap, settings, row_count(xs), xs is ys, partial(lead_interval, estimate))
-
-
-def lead_interval(estimate: stats.Estimate | None, row: int, top: list[int]) -> list[float]:
-    """Of the paired difference between two cells of a row."""
-    assert estimate
-    return [end.item() for end in (estimate[row, top[0]] - estimate[row, top[1]]).interval()]
-
-
-def completed(
-    heatmap: Heatmap,
-    settings: Settings,
-    n: int,
-    within: bool,
-    interval_of: Callable[[int, list[int]], list[float]],
+def compare_layers(
+    xs: Sequence[Layer], ys: Sequence[Layer], settings: Settings, progress: Progress
 ) -> Heatmap:
-    """With each row's lead and, if rows were not permuted, the chi-square test where the measure has one."""
-    has_chi_square = settings.has_intervals and settings.measure != "mutual_knn" and not settings.batches
-    if settings.permutations and heatmap.p_values is None and has_chi_square:
-        p_values = chi_square_p_values(heatmap.values, settings.units(n))
-        heatmap = replace(heatmap, p_values=p_values, test="chi-square, Bonferroni over all cells")
+    """Pass one list twice to compare its layers with each other."""
+    found = measure_layers(xs, ys, settings, progress)
+    heatmap = Heatmap(settings, found.block, *found.cells(settings.measure), estimate=found.estimate)  # type: ignore[arg-type, misc]
+    if test := found.test or chi_square_test(found, settings):
+        heatmap = replace(heatmap, p_values=test.p_value.cpu(), is_permuted=found.test is not None)
+    return with_leads(heatmap, xs is ys, partial(paired_difference, found.estimate))
+
+
+def chi_square_test(found: Measured, settings: Settings) -> stats.IndependenceTest | None:
+    is_wanted = settings.permutations and not (settings.given or settings.rows.batches)
+    return (
+        stats.chi_square_test(found.estimate)
+        if is_wanted and found.estimate and settings.measure.has_chi_square
+        else None
+    )
+
+
+def paired_difference(estimate: stats.Estimate | None, row: int, top: list[int]) -> Measurement:
+    assert estimate
+    return Measurement.of(estimate[row, top[0]] - estimate[row, top[1]])
+
+
+def with_leads(
+    heatmap: Heatmap, within: bool, difference: Callable[[int, list[int]], Measurement]
+) -> Heatmap:
     candidates = heatmap.values.clone().fill_diagonal_(-torch.inf) if within else heatmap.values
-    if candidates.shape[1] - within < 2:
+    if candidates.shape[1] - within < 2 or heatmap.settings.given:
         return heatmap
     leads = {}
     for row, top in enumerate(candidates.topk(2).indices.tolist()):
         lead = (candidates[row, top[0]] - candidates[row, top[1]]).item()
-        ends = (None, None) if heatmap.low is None else interval_of(row, top)
-        leads[row] = Lead(top[0], top[1], [lead, *ends])
+        leads[row] = Lead(top[0], top[1], lead if heatmap.low is None else difference(row, top))
     return replace(heatmap, leads=leads)
 
 
-def measure(xs: Layers, ys: Layers, settings: Settings) -> Measured:
-    if settings.batches:
-        return _mean_over_batches(xs, ys, settings, settings.batches)
-    n, groups = row_count(xs), settings.groups
-    if not settings.has_intervals:
-        if groups is not None:
-            xs, ys = _rows(xs, ys, one_of_each_group(groups, settings.seed))
-        samples, left, right = standardize_lists(xs, ys)
-        return Measured(
-            *_alignment.alignment_and_shuffled(samples.points, left, right, settings.measure, settings.seed)
-        )
+def measure_layers(
+    xs: Sequence[Layer],
+    ys: Sequence[Layer],
+    settings: Settings,
+    progress: Progress = lambda done: None,
+    values_only: bool = False,
+) -> Measured:
+    if settings.rows.batches:
+        return _mean_over_batches(xs, ys, settings, progress, values_only)
+    measure, rows, own_ys = settings.measure, settings.rows, () if xs is ys else ys
+    # A partial value needs every layer against every other, and against what is removed.
+    left, right = ([*xs, *own_ys, settings.given], ()) if settings.given else (xs, own_ys)
+    arrays = [each.read() for each in left], [each.read() for each in right] or None
+    options: dict[str, Any] = {"measure": measure.name, "groups": rows.groups}
+    options["metric"] = [each.metric for each in (*left, *right)]
+    block = None if settings.exact else stats.similarity_block(*arrays, **options)
+    options |= {"k": settings.k, "block": block, "seed": settings.seed}
 
-    # Rows as their own groups spare each call its search for repeats: the report has that warning.
-    options: dict[str, Any] = {"k": settings.k, "groups": np.arange(n) if groups is None else groups}
-    estimate, test = None, None
-    if settings.units(n) >= INTERVAL_ROWS:
-        estimate = stats.estimate_similarity(xs, ys, settings.measure, **options)
-    values = estimate.value if estimate else stats.similarity_matrix(xs, ys, settings.measure, **options)
-    if settings.permutations and (n <= PERMUTED_ROWS or settings.units(n) < _CHI_SQUARE_GROUPS):
-        test = stats.similarity_test(
-            xs, ys, settings.measure, permutations=settings.permutations, seed=settings.seed, **options
-        )
-    chance = settings.k / (settings.units(n) - 1) if settings.measure == "mutual_knn" else 0.0
-    return Measured(values, torch.full_like(values, chance), estimate, test)
+    permutes = settings.permutations and stats.needs_permutations(len(rows.groups), rows.units)
+    is_tested = bool(permutes and measure.has_intervals and not (settings.given or values_only))
+    estimating, testing = steps(progress, [1, 5 * is_tested])
+    estimate, test, shuffled = None, None, None
+    with reporting_to(estimating):
+        if settings.given or (
+            measure.has_intervals and rows.units >= stats.INTERVAL_ROWS and not values_only
+        ):
+            estimate = stats.estimate_similarity(*arrays, **options)
+            if settings.given:
+                places: Any = torch.arange(len(left) - 1)
+                estimate = estimate.partial(places[: len(xs), None], places[None, -len(ys) :], len(left) - 1)
+            values = estimate.value
+        elif values_only:
+            values = stats.similarity_matrix(*arrays, **options)
+        else:
+            values, shuffled = stats.similarity_and_shuffled(*arrays, **options)
+    if shuffled is None:
+        is_zero = measure.chance == "zero" or values_only
+        shuffled = torch.zeros_like(values) if is_zero else stats.shuffled_similarity(*arrays, **options)
+    if is_tested:
+        with reporting_to(testing):
+            test = stats.similarity_test(*arrays, permutations=settings.permutations, **options)
+    return Measured(values, shuffled.to(values), estimate, test, block)
 
 
-def one_of_each_group(groups: np.ndarray, seed: int) -> np.ndarray:
-    """A seeded row of each group, in order."""
-    order = np.random.default_rng([seed, 1]).permutation(len(groups))  # not the draw that made the split
-    return np.sort(order[np.unique(groups[order], return_index=True)[1]])
-
-
-def _mean_over_batches(xs: Layers, ys: Layers, settings: Settings, batches: Sequence[Tensor]) -> Measured:
-    n = row_count(xs)
+def _mean_over_batches(
+    xs: Sequence[Layer], ys: Sequence[Layer], settings: Settings, progress: Progress, values_only: bool
+) -> Measured:
+    batches, n = settings.rows.batches or (), settings.rows.units
     parts: list[Measured] = []
     tested: Tensor | None = None
     for index, rows in enumerate(batches):
-        part = measure(
-            *_rows(xs, ys, rows), replace(settings, seed=settings.seed + index, groups=None, batches=None)
+        left, given = [each.select(rows) for each in xs], settings.given and settings.given.select(rows)
+        own = replace(settings, seed=settings.seed + index, rows=Sampling(np.arange(len(rows))), given=given)
+        part = measure_layers(
+            left, left if ys is xs else [each.select(rows) for each in ys], own, values_only=values_only
         )
         if part.test and part.test.permuted is not None:
             # Permuting within every batch gives the null distribution of their mean.
             share = torch.cat([part.test.statistic[None], part.test.permuted]) * len(rows) / n
             tested = share if tested is None else tested + share
         parts.append(Measured(part.values * len(rows) / n, part.shuffled * len(rows) / n, part.estimate))
+        progress(len(parts) / len(batches))
     estimates = [part.estimate for part in parts if part.estimate]
     return Measured(
         torch.stack([part.values for part in parts]).sum(dim=0),
@@ -157,8 +189,3 @@ def _mean_over_batches(xs: Layers, ys: Layers, settings: Settings, batches: Sequ
         stats.mean_of_batches(estimates) if len(estimates) == len(parts) else None,
         None if tested is None else stats.IndependenceTest.from_permutations(tested[0], tested[1:]),
     )
-
-
-def _rows(xs: Layers, ys: Layers, rows: Tensor | np.ndarray) -> tuple[Layers, Layers]:
-    left = {name: values[rows] for name, values in xs.items()}
-    return left, left if ys is xs else {name: values[rows] for name, values in ys.items()}

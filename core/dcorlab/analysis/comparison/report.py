@@ -1,177 +1,262 @@
-"""From models' layers to the report of a comparison. The function and the job both end here."""
+"""A comparison's numbers as maps, tables and a summary."""
 
-import random
-from collections.abc import Mapping, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from dcorlab.analysis.arguments import Layers, note_groups, row_count
-from dcorlab.analysis.comparison import _agreement
-from dcorlab.analysis.comparison._shown import Axes, Shown
-from dcorlab.analysis.comparison.batches import batches_of
-from dcorlab.analysis.comparison.families import Families
-from dcorlab.analysis.comparison.heatmap import Settings, compare_layers
-from dcorlab.analysis.comparison.zoo import AT_ONCE, compare_in_blocks
-from dcorlab.base.errors import InputError
-from dcorlab.base.progress import Progress
-from dcorlab.features.store import FeatureStore
-from dcorlab.results import Cell, PairDistances, Report, Result, Text
-from dcorlab.specs.compare import CompareSpec
-from dcorlab.stats._alignment import check_rsa_rows
+from dcorlab.analysis.comparison.agreement import agreement_tables, saturation_warnings
+from dcorlab.analysis.comparison.findings import Comparison
+from dcorlab.analysis.comparison.heatmap import Heatmap
+from dcorlab.analysis.comparison.sensitivity import Sensitivity
+from dcorlab.analysis.comparison.verdict import reservations, verdict
+from dcorlab.analysis.comparison.zoo import AT_ONCE
+from dcorlab.results import Cell, Curves, Matrix, Measurement, Report, Result, Series, Table, Text
 
 _DISTANCES = "pair_distances.json"
-_PAIRS = 1000
-_ENTRIES_AT_ONCE = 2**22
 
 
-def check_samples(spec: CompareSpec, n: int, groups: np.ndarray | None) -> None:
-    """Refuse what `n` samples cannot give, before any model runs."""
-    units, word = (n, "samples") if groups is None else (len(np.unique(groups)), "groups")
-    if units < 4:
-        raise InputError(f"A comparison needs at least 4 {word}, and there are {units}.")
-    if "mutual_knn" in spec.measures and spec.k > units - 2:
-        raise InputError(f"'k' is {spec.k}, but with {units} {word} it can be at most {units - 2}.")
-    if "rsa" in spec.measures and spec.pooling != "flatten":
-        check_rsa_rows(units)
+def comparison_report(found: Comparison) -> Report:
+    sides, first, families = found.sides, found.maps[0], found.families
+    # A small map keeps the order that the models were given in, and has a clustered one beside it.
+    order = families.order if families and len(sides.models) > AT_ONCE else None
+    summary, own = _summary(found), _results_of(found, first, order)
+    results: dict[str, Result] = {"similarity": own.pop("similarity")}
+    results["similarity"].caption = " ".join([*reservations(found), results["similarity"].caption])
+    results["verdict"] = Text(title="Verdict", text=summary["verdict"])
+    if found.partial:
+        results["partial"] = _similarity(found, found.partial, order)
+    if found.changes:
+        results |= _changes(found)
+    if families:
+        if not order and len(sides.xs) > 3:
+            change = {"title": "Model similarity, clustered", "section": "Clusters"}
+            results["clustered"] = _similarity(found, first, families.order).model_copy(update=change)
+        results["zoo"] = families.picture([each.name for each in sides.xs], _method(found, first))
+    results |= own
+    if found.sensitivity:
+        results["sensitivity"] = _sensitivity(found, found.sensitivity)
+    if len(found.maps) > 1 and len(found.cells):
+        results |= agreement_tables(found, _method(found))
+    for heatmap in found.maps[1:]:
+        for name, result in _results_of(found, heatmap, order).items():
+            results[f"{name}/{heatmap.settings.measure.name}"] = result.model_copy(
+                update={"section": heatmap.label}
+            )
 
-
-def describe_pooling(facts: Sequence[Mapping[str, str]]) -> str:
-    """From the facts of how each model was read."""
-    ways = list(dict.fromkeys(of_model.get("pooling", "as given") for of_model in facts))
-    return " / ".join(ways) if len(ways) < 3 else "each model's own"
-
-
-def by_model(name: str, layers: Layers) -> dict[str, Tensor]:
-    """A model's layers as rows of a map of models."""
-    return {name if len(layers) == 1 else f"{name}: {layer}": values for layer, values in layers.items()}
-
-
-def comparison_report(
-    spec: CompareSpec,
-    names: Sequence[str],
-    xs: Layers,
-    ys: Layers,
-    groups: np.ndarray | None,
-    pooling: str,
-    progress: Progress,
-    store: FeatureStore | None = None,
-) -> Report:
-    """`xs` and `ys` are two models' layers. One model's, or those `by_model` of more, are passed twice."""
-    n, zoo = row_count(xs), len(spec.models) > 2
-    constant = _constant(xs)
-    axes = Axes(
-        names,
-        "model" if zoo else "layer",
-        list(xs),
-        list(ys),
-        xs is ys,
-        constant,
-        constant if xs is ys else _constant(ys),
+    report = Report(
+        results=results, summary=summary, files={_DISTANCES: found.distances.model_dump_json().encode()}
     )
-    context: dict[str, Cell] = {"n": n, "pooling": pooling}
-    context["models"] = f"{len(names)} models" if len(names) > 3 else ", ".join(names)
-    if groups is not None:
-        context["groups"] = len(np.unique(groups))
-    batches = batches_of(spec, n) if spec.pooling == "flatten" else None
-    if batches:
-        thinned = "" if groups is None else ", with one sample of each group"
-        context["batches"] = f"mean over shuffled batches of {spec.flatten_batch}{thinned}"
-
-    maps: list[Shown] = []
-
-    def advance(share: float) -> None:
-        progress((len(maps) + share) / len(spec.measures))
-
-    for measure in spec.measures:
-        settings = Settings(measure, spec.k, spec.permutations, spec.seed, groups, batches)
-        if len(names) > AT_ONCE:
-            heatmap = compare_in_blocks(xs, settings, advance, store)
-        else:
-            rows = dict(xs)
-            heatmap = compare_layers(rows, rows if xs is ys else ys, settings)
-        advance(1)
-        maps.append(Shown(heatmap, settings, axes, context))
-
-    distances = _pair_distances(xs, ys, batches or [torch.arange(n)], spec.seed)
-    report = _assemble(spec, maps, {_DISTANCES: distances.model_dump_json().encode()})
-    for owner, layers in ((names[0], axes.constant_rows), (names[-1], axes.constant_columns)):
-        named = layers if zoo else [f"{layer} of {owner}" for layer in layers]
-        report.warn(*(f"{name} is the same for every sample, so its cells are 0." for name in named))
-    report.warn(*_agreement.saturation_warnings(maps))
-    last = [axes.rows[-1]] if not zoo else list(islice(xs, AT_ONCE // 2))
-    note_groups(report, groups, [xs[name] for name in last] + ([] if xs is ys else [ys[axes.columns[-1]]]))
+    report.warn(
+        *(f"{layer.title} is the same for every sample, so its cells are 0." for layer in found.constant),
+        *saturation_warnings(found),
+    )
     return report
 
 
-def _assemble(spec: CompareSpec, maps: list[Shown], files: dict[str, bytes]) -> Report:
-    first, axes = maps[0], maps[0].axes
-    summary: dict[str, Any] = {"measure": spec.measure, "n": first.context["n"], **first.summary()}
-    families = Families.of(first.heatmap.values) if axes.unit == "model" else None
-    # A small map keeps the order that the models were given in, and has a clustered one beside it.
-    order = families.order if families and len(axes.models) > AT_ONCE else None
-    compared = len(maps) > 1 and len(axes.cells) > 0
-    summary["verdict"] = first.verdict() + (f" {_agreement.agreement_verdict(maps)}" if compared else "")
-
-    own = _results_of(first, order)
-    results: dict[str, Result] = {"similarity": own.pop("similarity")}
-    results["verdict"] = Text(title="Verdict", text=summary["verdict"])
-    if families:
-        if not order and len(axes.rows) > 3:
-            change = {"title": "Model similarity, clustered", "distances": _DISTANCES}
-            results["clustered"] = first.similarity(families.order).model_copy(update=change)
-        results["zoo"] = families.picture(axes.rows, first.method)
-        summary |= {"models": len(axes.models), "failed": {}}
-        summary["clusters"] = [[axes.rows[row] for row in rows] for rows in families.clusters]
-    results |= own
-    if compared:
-        results["measures"] = _agreement.measures_table(maps)
-        if (disagreement := _agreement.disagreement_table(maps)).rows:
-            results["disagreement"] = disagreement
-        summary["measures"] = {shown.settings.measure: shown.summary() for shown in maps}
-    for shown in maps[1:]:
-        for name, result in _results_of(shown, order).items():
-            results[f"{name}/{shown.settings.measure}"] = result.model_copy(
-                update={"section": shown.words.name}
-            )
-    return Report(results=results, summary=summary, files=files)
+def shortcuts(found: Comparison) -> dict[str, str]:
+    """For "What was read": what stood in for all pairs of rows."""
+    maps = [each for each in (*found.maps, found.partial) if each and each.shortcut]
+    return {f"{each.label} from": f"{each.shortcut}; 'exact' uses every pair" for each in maps}
 
 
-def _results_of(shown: Shown, order: list[int] | None) -> dict[str, Result]:
-    results: dict[str, Result] = {
-        "similarity": shown.similarity(order).model_copy(update={"distances": _DISTANCES})
+def _summary(found: Comparison) -> dict[str, Any]:
+    sides, first, check = found.sides, found.maps[0], found.sensitivity
+    summary: dict[str, Any] = {
+        "measure": first.settings.measure.name,
+        "n": len(sides.paired),
+        **_figures(found, first),
     }
-    if not shown.settings.has_intervals:
-        results["shuffled"] = shown.shuffled(order)
-    if closest := shown.closest():
-        results["closest"] = closest
+    summary["exact"] = not shortcuts(found) and len(sides.rows.batches or ()) < 2
+    summary["without_influential_rows"] = check and check.without_rows
+    summary["standardized"] = check and check.standardized
+    if len(found.maps) > 1:
+        summary["measures"] = {each.settings.measure.name: _figures(found, each) for each in found.maps}
+    if found.partial:
+        summary["partial"] = _figures(found, found.partial)
+    if found.families:
+        summary["models"] = len(sides.models)
+        summary["clusters"] = [[sides.xs[row].name for row in rows] for rows in found.families.clusters]
+    return summary | {"verdict": verdict(found)}
+
+
+def _figures(found: Comparison, heatmap: Heatmap) -> dict[str, Any]:
+    if not len(found.cells):
+        return {}
+    values, (row, column) = found.of_cells(heatmap.values), found.highest(heatmap)
+    figures: dict[str, Any] = {
+        "mean_similarity": values.mean().item(),
+        "max_similarity": values.max().item(),
+        "most_similar": f"{found.sides.xs[row].name} / {found.sides.ys[column].name}",
+    }
+    if not heatmap.settings.measure.has_intervals:
+        figures["shuffled"] = found.of_cells(heatmap.shuffled).mean().item()
+    elif len(values) == 1 and isinstance(cell := heatmap.cell(0, 0), Measurement):
+        figures["interval"] = [cell.low, cell.high]
+    return figures
+
+
+def _method(found: Comparison, heatmap: Heatmap | None = None) -> dict[str, Cell]:
+    sides, rows, samples = found.sides, found.sides.rows, found.sides.paired.samples
+    method: dict[str, Cell] = {"n": len(samples), "pooling": sides.pooling}
+    method["models"] = f"{len(sides.models)} models" if len(sides.models) > 3 else ", ".join(sides.models)
+    if samples.groups is not None:
+        method["groups"] = samples.units
+    if rows.batches:
+        method |= {"n": rows.units, "batches": f"mean over {len(rows.batches):,} shuffled batches"}
+    if (metrics := " / ".join(dict.fromkeys(each.metric for each in sides.xs + sides.ys))) != "euclidean":
+        method["metric"] = metrics
+    if heatmap is None:
+        return method
+
+    settings, measure = heatmap.settings, heatmap.settings.measure
+    method = {"estimator": measure.estimator, **method}
+    if settings.given:
+        method |= {"estimator": "partial distance correlation", "removed": settings.given.title}
+    if measure.uses_k:
+        method["k"] = settings.k
+    if not measure.has_intervals:
+        method["n"] = rows.units  # one sample of each group
+    if heatmap.shortcut and measure.shortcut == "sample":
+        method["n"] = min(rows.units, measure.sample_rows)
+    elif heatmap.shortcut:
+        method["block" if measure.shortcut == "blocks" else "queries"] = heatmap.block
+    return method
+
+
+def _results_of(found: Comparison, heatmap: Heatmap, order: list[int] | None) -> dict[str, Result]:
+    results: dict[str, Result] = {"similarity": _similarity(found, heatmap, order)}
+    if not heatmap.settings.measure.has_intervals:
+        caption = "What each cell scores when one side's samples are shuffled, so that the two are unrelated."
+        results["shuffled"] = _matrix(found, heatmap, order, {"values": heatmap.shuffled}).model_copy(
+            update={"title": "With shuffled samples", "caption": caption}
+        )
+    if heatmap.leads:
+        results["closest"] = _closest(found, heatmap)
     return results
 
 
-def _constant(layers: Layers) -> list[str]:
-    return [name for name, values in layers.items() if (values == values[0]).all()]
+def _similarity(found: Comparison, heatmap: Heatmap, order: Sequence[int] | None) -> Matrix:
+    cells = {"values": heatmap.values, "low": heatmap.low, "high": heatmap.high, "p_values": heatmap.p_values}
+    matrix, settings = _matrix(found, heatmap, order, cells), heatmap.settings
+    if not settings.measure.has_intervals:
+        matrix.method["interval"] = "none: read each value beside its shuffled one"
+    else:
+        matrix.method["interval"] = "none: too few samples" if heatmap.low is None else "95%, jackknife"
+    if heatmap.p_values is not None:
+        permuted = f"{settings.permutations} permutations shared by all cells (max-T)"
+        matrix.method["p_values"] = (
+            permuted if heatmap.is_permuted else "chi-square, Bonferroni over all cells"
+        )
+    if settings.given:
+        matrix.title += f", with {settings.given.title} removed"
+        matrix.caption = (
+            f"Partial dCor² is the likeness that is left with {settings.given.title} removed. It describes "
+            "and is no test: a value above 0 does not prove that the models share anything else."
+        )
+    else:
+        matrix.caption = f"{settings.measure.meaning} It says nothing of accuracy."
+        matrix.distances = _DISTANCES
+    return matrix
 
 
-def _pair_distances(xs: Layers, ys: Layers, batches: Sequence[Tensor], seed: int) -> PairDistances:
-    """Each layer's distances over the same distinct pairs of samples of one batch, to five digits."""
-    pairs, total = [], sum(map(len, batches))
-    for index, rows in enumerate(batches):
-        n, available = len(rows), len(rows) * (len(rows) - 1) // 2
-        count = min(-(-_PAIRS * n // total), available)
-        # Pair number p joins sample p mod n to the one 1 + p // n places on, around a circle.
-        numbers = torch.tensor(random.Random(seed + index).sample(range(available), count))
-        pairs.append(rows[torch.stack([numbers, numbers + 1 + numbers // n]) % n])
+def _matrix(
+    found: Comparison, heatmap: Heatmap, order: Sequence[int] | None, cells: dict[str, Tensor | None]
+) -> Matrix:
+    """`order` rearranges a map of models."""
+    sides = found.sides
+    rows, columns = (list(order or range(len(layers))) for layers in (sides.xs, sides.ys))
+    lists: dict[str, Any] = {
+        name: each[rows][:, columns].tolist() for name, each in cells.items() if each is not None
+    }
+    return Matrix(
+        title=f"{found.unit.title()} similarity",
+        method=_method(found, heatmap),
+        rows=[sides.xs[row].name for row in rows],
+        columns=[sides.ys[column].name for column in columns],
+        row_title="" if sides.is_zoo else sides.models[0],
+        column_title="" if sides.is_zoo else sides.models[-1],
+        value_title=heatmap.label,
+        value_range=(min(0.0, heatmap.values.min().item()), 1.0),
+        constant_rows=[each.name for each in sides.xs if each in found.constant],
+        constant_columns=[each.name for each in sides.ys if each in found.constant],
+        **lists,
+    )
 
-    def of(layers: Mapping[str, Tensor]) -> dict[str, list[float]]:
-        found = {}
-        for name, values in layers.items():
-            parts = torch.cat(pairs, dim=1).split(max(1, _ENTRIES_AT_ONCE // values.shape[1]), dim=1)
-            lengths = torch.cat([(values[i] - values[j]).cpu().double().norm(dim=1) for i, j in parts])
-            found[name] = [float(f"{length:.5g}") for length in lengths.tolist()]
-        return found
 
-    of_rows = of(xs)
-    return PairDistances(rows=of_rows, columns=of_rows if xs is ys else of(ys))
+def _closest(found: Comparison, heatmap: Heatmap) -> Table:
+    """Each row's two most similar columns, and whether the data can tell them apart."""
+    xs, ys, is_paired = found.sides.xs, found.sides.ys, heatmap.low is not None
+    return Table(
+        title=f"Closest match of each {found.unit}",
+        caption="The lead is how far the closest is ahead of the next. "
+        + "Where its 95% interval includes 0, the two are not clearly different. " * is_paired
+        + "They were picked as the top two, which flatters the lead.",
+        method=_method(found, heatmap) | {"interval": "95%, paired jackknife" if is_paired else "none"},
+        section="Closest matches",
+        columns=[found.unit, "closest", "value", "next", "lead"],
+        named_ends=True,
+        rows=[
+            [xs[row].name, ys[best].name, heatmap.values[row, best].item(), ys[second].name, difference]
+            for row, (best, second, difference) in heatmap.leads.items()
+            if xs[row] not in found.constant
+        ],
+    )
+
+
+def _sensitivity(found: Comparison, check: Sensitivity) -> Table:
+    heatmap, cell = found.maps[0], found.highest(found.maps[0])
+    rows: list[list[Cell]] = [
+        ["as given", heatmap.cell(*cell)],
+        ["without the 1% of rows that raise it most", check.without_rows],
+        ["with each column standardized", check.standardized],
+    ]
+    return Table(
+        title="Does it rest on a few rows or columns?",
+        caption=f"The highest cell, {found.pair(*cell)}, measured again. Dropping such rows "
+        "always lowers it a little."
+        + (f" The checks use a random {check.sampled:,} rows." if check.sampled else ""),
+        method=_method(found, heatmap),
+        section="Checks",
+        columns=["features", heatmap.label],
+        rows=[row for row in rows if row[1] is not None],
+    )
+
+
+def _changes(found: Comparison) -> dict[str, Result]:
+    label, changes, method = found.maps[0].label, found.changes, _method(found, found.maps[0])
+    caption = (
+        "Each layer against the one before it. Near 1, a block changes little, and is a candidate to "
+        "remove. The cosine is the mean over samples, and needs layers of one width."
+    )
+    table = Table(
+        title="How much each block changes its input",
+        caption=caption,
+        method=method,
+        section="Changes",
+        columns=["layer", "input", label, "cosine"],
+        rows=[list(change) for change in changes],
+    )
+    series = []
+    for name in (label, "cosine"):
+        points = {place: cell for place, cell in enumerate(table.column(name), start=1) if cell is not None}
+        parts: dict[str, Any] = {"y": list(points.values())}
+        if cells := [cell for cell in points.values() if isinstance(cell, Measurement)]:
+            parts = {
+                "y": [c.value for c in cells],
+                "low": [c.low for c in cells],
+                "high": [c.high for c in cells],
+            }
+        if points:
+            series.append(
+                Series(name=name, x=list(points), labels=[changes[at - 1].layer for at in points], **parts)
+            )
+    plot = Curves(
+        title="Each block's output against its input",
+        caption=caption,
+        method=method,
+        series=series,
+        x_title="Block, counted from 0",
+        y_title="Similarity to the input",
+    )
+    return {"change_by_depth": plot, "changes": table}
