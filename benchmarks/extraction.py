@@ -33,12 +33,27 @@ def against_a_plain_loop(options: argparse.Namespace) -> None:
         found["timm"] = torch.cat([model.forward_head(each, pre_logits=True).cpu() for each in maps])
 
     def ours() -> None:
-        found["ours"] = extract_features(model, batches, layers, precision=options.precision)["embedding"]
+        found["ours"] = extract_features(model, batches, layers, precision=options.precision)
 
-    peer, own = (seconds(work, options.repeats, warm_up=False) for work in (plain, ours))
-    count, error = sum(map(len, batches)), (found["ours"] - found["timm"]).abs().max()
+    runs = []
+    for _ in range(options.repeats):  # in turns, so that both meet the same machine
+        runs.append([seconds(work, 1, warm_up=False) for work in (plain, ours)])
+        print("plain {:.1f} s, ours {:.1f} s".format(*runs[-1]), flush=True)
+    peer, own = torch.tensor(runs).amin(dim=0).tolist()
+    errors = [(found["ours"]["embedding"] - found["timm"]).abs().max()]
+    for layer in layers[:-1]:
+        model.get_submodule(layer).register_forward_hook(
+            lambda _, __, maps, layer=layer: errors.append(
+                (found["ours"][layer][:4] - maps.mean(dim=(2, 3)).cpu()).abs().max()
+            )
+        )
+    with torch.no_grad():
+        model(batches[0][:4].to(options.device))
+    count = sum(map(len, batches))
     print(f"plain timm loop, float32: {count / peer:.1f} images/s")
-    print(f"ours, {options.precision}: {count / own:.1f} images/s, {peer / own:.2f}×, within {error:.0e}")
+    print(
+        f"ours, {options.precision}: {count / own:.1f} images/s, {peer / own:.2f}×, within {max(errors):.0e}"
+    )
 
 
 def from_jpeg_files(options: argparse.Namespace) -> None:

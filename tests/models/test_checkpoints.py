@@ -96,7 +96,7 @@ ADAPTED = {
 @pytest.mark.parametrize("case", ADAPTED)
 def test_an_adapter_gives_what_peft_gives(case, tmp_path):
     loader, head, settings = ADAPTED[case]
-    base = save_bert(tmp_path / "base")
+    base = save_bert(tmp_path / "base", kind=hf.BertForMaskedLM).bert  # it has no pooler
     tuned = peft.get_peft_model(loader.from_pretrained(tmp_path / "base", **head), lora(**settings)).eval()
     tuned.save_pretrained(tmp_path / "adapter")
     found, facts = read(tmp_path / "adapter", tmp_path / "store")
@@ -140,6 +140,7 @@ def test_an_adapter_beside_its_base_and_a_base_that_changes(tmp_path):
     assert not torch.allclose(read(tmp_path / "adapter", tmp_path / "store")[0], expected, atol=1e-2)
 
 
+@pytest.mark.filterwarnings("ignore:.*adapter keys")
 def test_adapters_that_cannot_be_applied_are_refused(tmp_path):
     save_llama(tmp_path / "base")
     tuning = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)

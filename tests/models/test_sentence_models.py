@@ -5,6 +5,7 @@ import json
 import peft
 import pytest
 import torch
+import transformers as hf
 from huggingface_hub import constants, hf_hub_download
 from safetensors.torch import load_file, save_file
 from sentence_transformers import SentenceTransformer
@@ -12,9 +13,12 @@ from sentence_transformers.sentence_transformer import modules
 from torch.testing import assert_close
 
 from dcorlab.base.errors import InputError
+from dcorlab.data.images.shapes4 import shapes4
+from dcorlab.features.datasets import dataset_features
 from dcorlab.features.extraction import extract_features
+from dcorlab.models.backbones import load_backbone
 from dcorlab.models.class_names import encode_text
-from tests.models.saving import TEXTS, read, save_bert, save_llama, token_means, tokenizer
+from tests.models.saving import SIZES, TEXTS, read, save_bert, save_llama, token_means, tokenizer
 
 PROMPTS = {"prompts": {"query": "query : ", "far": "far away : "}}
 RECIPES = {
@@ -56,6 +60,36 @@ def test_its_blocks_are_those_of_its_bare_encoder(tmp_path):
     assert_close(read(tmp_path / "model", tmp_path / "store", "encoder.layer.1")[0], expected)
     found = extract_features(model, [model.preprocess(TEXTS)], ["encoder.layer.1", "0", "1"])
     assert_close(list(found.values()), [expected] * 3)
+
+
+def test_other_weights_keep_the_recipe(hub, tmp_path):
+    model = save(tmp_path / "model", pooling={"pooling_mode": "cls"}, steps=lambda: [modules.Normalize()])
+    hub.publish("owner/model", tmp_path / "model")
+    untrained, _ = read("owner/model:random", tmp_path / "store")
+    assert_close(untrained.norm(dim=1), torch.ones(6))
+    assert not torch.allclose(untrained, encoded(model), atol=0.1)
+    model.transformers_model.load_state_dict(save_bert(tmp_path / "other", seed=1).state_dict())
+    for part in model, model.transformers_model:
+        save_file(part.state_dict(), tmp_path / "mine.safetensors")
+        assert_close(
+            read(tmp_path / "mine.safetensors", tmp_path / "store", option="owner/model")[0], encoded(model)
+        )
+
+
+def test_a_model_of_pictures(tmp_path):
+    hf.ViTModel(hf.ViTConfig(**SIZES, image_size=16, patch_size=8)).save_pretrained(tmp_path / "base")
+    hf.ViTImageProcessor(size=16).save_pretrained(tmp_path / "base")
+    model = SentenceTransformer(
+        modules=[modules.Transformer(str(tmp_path / "base")), modules.Pooling(16, "max")]
+    )
+    model.save(str(tmp_path / "model"), create_model_card=False)
+    backbone, pictures = load_backbone("", weights=tmp_path / "model"), shapes4().select(range(4))
+    found = dataset_features(
+        backbone, pictures, [(layer, "auto") for layer in [*backbone.blocks, "embedding"]]
+    )
+    expected = model.encode([pictures.image(row) for row in range(4)], convert_to_tensor=True)
+    assert_close(found["embedding", "auto"], expected)
+    assert len(found) == 3
 
 
 def test_a_static_model(tmp_path):

@@ -1,10 +1,10 @@
-"""Whatever gives samples their features: a network that is loaded only when it must run, or stored arrays."""
+"""Whatever gives samples their features: above all a network, which is loaded only when it must run."""
 
 import gc
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NoReturn
@@ -15,10 +15,9 @@ from torch import Tensor
 
 from dcorlab.base.errors import InputError
 from dcorlab.base.progress import Progress
-from dcorlab.data.embeddings import Embeddings
 from dcorlab.data.samples import Modality, Samples
 from dcorlab.features.datasets import dataset_features, store_source, stream_features
-from dcorlab.features.sets import FeatureSet, Notes
+from dcorlab.features.sets import FeatureSet
 from dcorlab.features.store import FeatureStore
 from dcorlab.models.backbones import EMBEDDING, Backbone, Reading, load_backbone
 from dcorlab.models.checkpoints import digest_of
@@ -37,11 +36,6 @@ class Representer(ABC):
     @property
     def backbone(self) -> Backbone | None:
         """The network, which then stays in memory until `release`."""
-        return None
-
-    @property
-    def values(self) -> Tensor | None:
-        """The `embedding` of a file."""
         return None
 
     @property
@@ -82,55 +76,6 @@ class Representer(ABC):
 
     def release(self) -> None:  # noqa: B027
         """Free the network."""
-
-
-@dataclass(eq=False)
-class Stored(Representer):
-    """A file of embeddings. `embedding` is its final layer, whatever the file calls that."""
-
-    name: str
-    open: Callable[[], Embeddings]  # may read the file again, so that many files need not be in memory
-    rows: np.ndarray  # each sample's row in the file
-    own_layers: list[str]
-    digest: str
-    columns: Sequence[str] | None = None
-    is_file = True
-
-    @property
-    def values(self) -> Tensor:
-        return torch.from_numpy(self.open().values[self.rows])
-
-    @property
-    def blocks(self) -> list[str]:
-        return self.own_layers
-
-    @property
-    def fingerprint(self) -> str:
-        return self.digest
-
-    def check_layers(self, layers: Sequence[str]) -> None:
-        check_layers(layers, [*self.own_layers, EMBEDDING], self.name)
-
-    def read(
-        self, samples: Samples, readings: Sequence[Reading], progress: Progress | None = None
-    ) -> FeatureSet:
-        return next(self.stream(samples, readings, [torch.arange(len(self.rows))]))
-
-    def stream(
-        self, samples: Samples, readings: Sequence[Reading], batches: Sequence[Tensor]
-    ) -> Iterator[FeatureSet]:
-        self.check_layers([layer for layer, _ in readings])
-        file = self.open()
-        arrays = {each: file.layers.get(each[0], file.values) for each in readings}
-        for batch in batches:
-            rows = self.rows[batch.numpy()]
-            found = {
-                each: (torch.from_numpy(values[rows]), Notes("as given")) for each, values in arrays.items()
-            }
-            yield FeatureSet(self.name, found)
-
-    def select(self, rows: np.ndarray) -> "Stored":
-        return replace(self, rows=self.rows[rows])
 
 
 @dataclass(eq=False)

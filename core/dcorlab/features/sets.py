@@ -50,10 +50,6 @@ class FeatureSet(dict[Any, Tensor]):
         each = [f"{how} ({names[0]}{f' to {names[-1]}' * (len(names) > 1)})" for how, names in layers.items()]
         return facts | {"pooling": "; ".join(each if len(layers) > 1 else layers)}
 
-    @property
-    def warnings(self) -> list[str]:
-        return []  # goes once nothing reads it
-
     def __reduce__(self) -> Any:
         # `torch.load` refuses classes that it does not know.
         return OrderedDict, (), None, None, iter(self.items())

@@ -14,6 +14,7 @@ from dcorlab.models.pretrained import encoder_class, load_pretrained
 
 _PREFIX = "base_model.model."
 _CLASSIFIER = re.compile(r"base_model\.model\.(classifier|score)(\.out_proj)?\.weight")
+_AFTER_THE_LAYERS = re.compile(r"\.(lm_head|pooler\.dense)\.")  # the base model may lack these
 _TASKS = {
     "CAUSAL_LM": "AutoModelForCausalLM",
     "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
@@ -55,8 +56,12 @@ def apply_adapter(checkpoint: Checkpoint, model: Any, merge: bool) -> Any:
         config.inference_mode = True
         adapted = peft.PeftModel(model, config)
         report = adapted.load_adapter(str(checkpoint.folder), "default", torch_device="cpu")
-        # A head that the model lacks changes no layer.
-        if unfit := [*report.missing_keys, *(key for key in report.unexpected_keys if "lm_head" not in key)]:
+        unfit = [
+            key
+            for key in [*report.missing_keys, *report.unexpected_keys]
+            if not _AFTER_THE_LAYERS.search(key)
+        ]
+        if unfit:
             raise InputError(f"The adapter {checkpoint.name} does not fit its base model at {unfit[0]!r}.")
         return (adapted.merge_and_unload() if merge else adapted.get_base_model()).eval()
 

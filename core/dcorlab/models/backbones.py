@@ -97,6 +97,10 @@ def load_backbone(
 def layer_names(name: str, weights: Path | None = None) -> list[str]:
     """A model's blocks, and `embedding`. No weights are downloaded."""
     parts = ModelName.parse(name)
-    untrained = name if weights else (parts.pinned if is_hub_id(parts.base) else parts.base) + RANDOM_SUFFIX
-    backbone = load_backbone(untrained, weights=weights, modalities=("image", "sound", "text"))
-    return list(dict.fromkeys([*backbone.blocks, EMBEDDING]))
+    if is_hub_id(parts.base):
+        from dcorlab.models.hugging_face import hub_blocks
+
+        blocks = hub_blocks(parts)
+    else:
+        blocks = load_backbone(name if weights else parts.base + RANDOM_SUFFIX, weights=weights).blocks
+    return list(dict.fromkeys([*blocks, EMBEDDING]))

@@ -20,6 +20,7 @@ from dcorlab.models.names import ModelName, is_hub_id
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _WEIGHTS, _SHARDS = "model.safetensors", "model.safetensors.index.json"
 _SMALL_FILES = ("*.json", "*.txt", "*.model", "*.spm", "*.codes", "*.tiktoken", "*.jinja")
+_NEVER_READ = (".pt", ".pth", ".ckpt", ".onnx", ".h5", ".msgpack", ".ot", ".gguf")
 _EXPORTS = ("onnx/*", "openvino/*", "coreml/*")
 
 
@@ -167,13 +168,15 @@ def tensor_shapes(files: Sequence[Path]) -> dict[str, list[int]]:
 
 
 def digest_of(path: Path) -> str:
-    """Of a file's content, or of all that lies in a folder, but for hidden files and earlier checkpoints."""
+    """Of a file's content, or of every file in a folder and its subfolders that a model may be made of."""
     if not path.is_dir():
         return _file_digest(path, path.stat().st_size, path.stat().st_ctime_ns) if path.is_file() else ""
     files = []
     for parent, folders, names in os.walk(path, followlinks=True):
         folders[:] = [folder for folder in folders if not folder.startswith((".", "checkpoint-"))]
-        files += [Path(parent, name) for name in names if not name.startswith(".")]
+        files += [
+            Path(parent, name) for name in names if not (name.startswith(".") or name.endswith(_NEVER_READ))
+        ]
     listing = [(file.relative_to(path).as_posix(), digest_of(file)) for file in sorted(files)]
     return hashlib.sha256(ascii(listing).encode()).hexdigest()
 

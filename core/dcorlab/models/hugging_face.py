@@ -33,6 +33,7 @@ from dcorlab.models.pretrained import (
     quietly,
 )
 from dcorlab.models.sentence_models import has_recipe, load_sentence_backbone
+from dcorlab.models.taps import find_blocks
 from dcorlab.models.weights import SavedModel, load_weights
 
 _MODALITIES: dict[str, Modality] = {
@@ -57,10 +58,12 @@ def load_hub_backbone(
     checkpoint = Checkpoint.open(folder or name.pinned)
     pretrained = not (saved or name.is_untrained)
     backbone: Backbone
-    if pretrained and has_recipe(checkpoint):
-        backbone = load_sentence_backbone(checkpoint, name.prompt, modalities, device)
+    if has_recipe(checkpoint):
+        backbone = load_sentence_backbone(checkpoint, name.prompt, modalities, device if pretrained else None)
+        if not pretrained:
+            backbone.replace_weights(saved)
     elif name.prompt:
-        raise InputError(f"{checkpoint.name} has no named prompts: only a trained sentence model has them.")
+        raise InputError(f"{checkpoint.name} has no named prompts: only a sentence model has them.")
     else:
         backbone = _load_encoder(checkpoint, pretrained, saved, modalities, device)
     if num_classes is not None:
@@ -68,6 +71,21 @@ def load_hub_backbone(
     backbone.commits, backbone.folders = checkpoint.commits, checkpoint.folders
     backbone.notes |= checkpoint.facts if pretrained else {}
     return backbone
+
+
+@quietly()
+def hub_blocks(name: ModelName) -> list[str]:
+    """From its configuration alone, so no weights are fetched, and none take memory."""
+    checkpoint = Checkpoint.open(name.pinned)
+    config = load_config(checkpoint)
+    modality = _choose_modality(checkpoint.name, config, ("image", "sound", "text"))
+    with torch.device("meta"):
+        model = _untrained(checkpoint.name, config)
+    return find_blocks(_encoder(model.base_model if _classifies(model) else model, modality))
+
+
+def _classifies(model: Any) -> bool:
+    return "ForImageClassification" in type(model).__name__
 
 
 def _load_encoder(
@@ -80,8 +98,8 @@ def _load_encoder(
     name, config = checkpoint.name, load_config(checkpoint)
     modality = _choose_modality(name, config, modalities)
     config.use_cache = False
-    model, placed = _load_model(checkpoint, config, device) if pretrained else _untrained(name, config)
-    classifies = "ForImageClassification" in type(model).__name__
+    model, placed = _load_model(checkpoint, config, device) if pretrained else (_untrained(name, config), {})
+    classifies = _classifies(model)
     whole = model.base_model if classifies or checkpoint.is_adapter else model
     backbone = HubBackbone(name, _encoder(whole, modality), architecture=name)
     backbone.is_placed, backbone.notes = "device_map" in placed, describe_placement(model, placed)
@@ -120,12 +138,12 @@ def _load_model(
         return load_adapted(checkpoint, folder, config, placed), placed
 
 
-def _untrained(name: str, config: Any) -> tuple[Any, dict[str, Any]]:
+def _untrained(name: str, config: Any) -> Any:
     loader = _loader(config)
     with downloading(name):
         is_auto = hasattr(loader, "from_config")
         model = loader.from_config(config, trust_remote_code=False) if is_auto else loader(config)
-    return model.float(), {"dtype": torch.float32}
+    return model.float()
 
 
 def _renew_classifier(backbone: Backbone, classes: int) -> None:

@@ -22,7 +22,8 @@ def class_tokens(model: nn.Module) -> list[nn.Parameter]:
 def causal_layers(model: nn.Module) -> set[nn.Module]:
     """All that belongs to a causal language model of transformers, wherever in `model` that lies."""
     config = getattr(model, "config", None)
-    if getattr(model, "main_input_name", None) != "input_ids" or hasattr(config, "vision_config"):
+    reads_tokens = getattr(model, "main_input_name", None) == "input_ids" and hasattr(config, "model_type")
+    if not reads_tokens or hasattr(config, "vision_config"):
         is_translator = getattr(config, "is_encoder_decoder", False)
         return set().union(*(causal_layers(part) for part in model.children() if not is_translator))
     return set(model.modules()) if _is_causal(model, config) else set()

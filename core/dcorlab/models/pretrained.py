@@ -81,7 +81,7 @@ def _free_memory() -> int:
 
 
 def describe_placement(model: Any, placed: dict[str, Any]) -> dict[str, str]:
-    if placed["dtype"] == torch.float32:
+    if placed.get("dtype") != "auto":
         return {}
     devices = getattr(model, "hf_device_map", None) or {"": model.device}
     names = sorted({f"GPU {each}" if isinstance(each, int) else str(each) for each in devices.values()})

@@ -18,6 +18,7 @@ from dcorlab.models.downloads import downloading
 from dcorlab.models.hub_inputs import truncations, wrong_modality
 from dcorlab.models.modules import EMBEDDING, Backbone, Output
 from dcorlab.models.taps import find_blocks, named_layers
+from dcorlab.models.weights import SavedModel, load_weights
 
 _OWN_STEPS = "sentence_transformers."
 
@@ -94,10 +95,25 @@ class SentenceBackbone(Backbone):
         tokens = found.get("token_embeddings", own)
         return Output([tokens], "the token embeddings", own, f"the sentence embedding ({steps}{cut})")
 
+    def replace_weights(self, saved: SavedModel | None) -> None:
+        """With those `saved`, of the whole model or of its transformer; or else with untrained ones."""
+        model, transformer = self.module, self.module.transformers_model
+        if saved:
+            is_whole = saved.within(model).tensors.keys() & model.state_dict().keys()
+            part = model if is_whole or transformer is None else transformer
+            self.notes |= load_weights(part, saved.within(part))
+            return
+        for layer in model.modules():
+            if hasattr(layer, "reset_parameters"):
+                layer.reset_parameters()
+        if transformer is not None:
+            transformer.load_state_dict(type(transformer)(transformer.config).state_dict())
+
     @property
     def _encoder(self) -> Any:
         model = self.module.transformers_model
-        return model.encoder if type(model).__name__.endswith("EncoderModel") else model
+        tower = getattr(model, "text_model" if self.modality == "text" else "vision_model", model)
+        return model.encoder if type(model).__name__.endswith("EncoderModel") else tower
 
     def _settings(self) -> str:
         return f"{self.preparer.to_json()}\n{self._versions()}"

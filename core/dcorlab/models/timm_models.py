@@ -108,7 +108,7 @@ def load_timm(parts: ModelName, saved: SavedModel | None, num_classes: int | Non
     name, pretrained = parts.base, not (saved or parts.is_untrained)
     (check_pretrained if pretrained else check_architecture)(name)
     if parts.prompt:
-        raise InputError(f"{name} has no named prompts: only a trained sentence model has them.")
+        raise InputError(f"{name} has no named prompts: only a sentence model has them.")
     model: Any
     if saved:
         model = timm.create_model(name, **saved.model_args)
@@ -135,7 +135,7 @@ def load_timm(parts: ModelName, saved: SavedModel | None, num_classes: int | Non
     if num_classes is not None:
         model.reset_classifier(num_classes)
         model.pretrained_cfg.update(label_names=None, num_classes=0)
-    commits = {repository: cached_commit(repository)} if repository else {}
+    commits = {repository: commit} if repository and (commit := cached_commit(repository)) else {}
     preprocessing = Preprocessing.from_config(config, 1 if reads_grey(model, model.state_dict()) else None)
     return TimmBackbone(name, model, preprocessing, name, commits=commits, notes=notes)
 
