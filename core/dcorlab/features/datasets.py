@@ -75,9 +75,6 @@ def dataset_features(
     return FeatureSet(backbone.name, {reading: found[reading] for reading in readings}, backbone.facts)
 
 
-image_features = dataset_features  # goes once nothing imports it
-
-
 def store_source(model: str, content: str, precision: str, chosen: Tensor | None = None) -> tuple[str, ...]:
     """All that decides a reading's features, from the fingerprints of the model and of the samples."""
     tokens = [] if chosen is None else [hashlib.sha256(chosen.numpy().tobytes()).hexdigest()]

@@ -11,22 +11,12 @@ from dcorlab.base.errors import InputError
 from dcorlab.base.progress import progress_bar
 from dcorlab.features._loaders import Mask, as_batch, in_stable_order
 from dcorlab.features._passes import AnyPooling, AxesArgument, Found
-from dcorlab.features.datasets import image_features, input_batches, shuffled_batches
-from dcorlab.features.reader import Reader, in_order, joined
+from dcorlab.features.datasets import shuffled_batches as shuffled_batches
+from dcorlab.features.reader import Reader, joined
 from dcorlab.features.sets import FeatureSet, notes_of
-from dcorlab.models.backbones import Backbone, as_backbone
-from dcorlab.models.modules import evaluating
+from dcorlab.models.backbones import as_backbone
+from dcorlab.models.modules import Backbone
 from dcorlab.specs.analysis import Precision
-
-__all__ = [
-    "evaluating",
-    "extract_features",
-    "extract_together",
-    "image_features",
-    "in_order",
-    "input_batches",
-    "shuffled_batches",
-]
 
 Forward = Callable[[Any, Any], Any]
 

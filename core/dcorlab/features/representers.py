@@ -19,9 +19,10 @@ from dcorlab.data.samples import Modality, Samples
 from dcorlab.features.datasets import dataset_features, store_source, stream_features
 from dcorlab.features.sets import FeatureSet
 from dcorlab.features.store import FeatureStore
-from dcorlab.models.backbones import EMBEDDING, Backbone, Reading, load_backbone
+from dcorlab.models.backbones import load_backbone
 from dcorlab.models.checkpoints import digest_of
 from dcorlab.models.downloads import cached_commit
+from dcorlab.models.modules import EMBEDDING, Backbone, Reading
 from dcorlab.models.names import ModelName, check_model_name
 from dcorlab.models.taps import check_layers
 from dcorlab.specs.analysis import Precision

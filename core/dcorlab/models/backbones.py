@@ -11,23 +11,11 @@ from torch import nn
 from dcorlab.base.errors import InputError
 from dcorlab.data.samples import Modality
 from dcorlab.models.hub_models import HubBackbone, is_hub_model
-from dcorlab.models.layouts import aspect_of
-from dcorlab.models.modules import EMBEDDING, Backbone, Reading, home_of_forward
+from dcorlab.models.modules import EMBEDDING, Backbone, home_of_forward
 from dcorlab.models.names import RANDOM_SUFFIX, ModelName, is_hub_id
 from dcorlab.models.sentence_models import SentenceBackbone, is_sentence_model
-from dcorlab.models.timm_models import TimmBackbone, family_of, load_timm
+from dcorlab.models.timm_models import family_of, load_timm
 from dcorlab.models.weights import SavedModel
-
-__all__ = [
-    "EMBEDDING",
-    "Backbone",
-    "Reading",
-    "TimmBackbone",
-    "as_backbone",
-    "aspect_of",
-    "layer_names",
-    "load_backbone",
-]
 
 
 def as_backbone(model: nn.Module | Backbone, forward: Callable[[Any, Any], Any] | None = None) -> Backbone:

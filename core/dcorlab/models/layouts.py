@@ -8,7 +8,6 @@ from typing import Any, Self
 from torch import Tensor, nn
 
 from dcorlab.models.pooling import Axes
-from dcorlab.models.pooling import Pooling as Pooling
 
 # CoaT and CrossViT number theirs, one for each stage or branch.
 _CLASS_TOKEN = re.compile(r"(cls_token|class_token|class_embedding)_?\d*")
