@@ -2,8 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.stats import entropy
 
-from dcorlab.analysis.redundancy import linear, measure_redundancy
+from dcorlab.analysis.redundancy import findings, linear, measure_redundancy
 from dcorlab.base.errors import InputError
 from tests.jobs.oracles import cosine, u_centred
 
@@ -28,36 +29,87 @@ def test_copies_constants_and_curves_are_named():
     expected = [
         cosine(u_centred(frame[[a]]), u_centred(frame[[b]])) for a, b in pairs[["first", "second"]].values
     ]
-    np.testing.assert_allclose(pairs["R²"], expected, atol=1e-8)
-    assert report.summary["verdict"].startswith(
-        "net has 1 copied dimension (unit_50 copies unit_7) and 1 near copy (unit_41 nearly copies unit_9) "
-        "and 1 constant dimension (unit_3). The most dependent other pair is unit_20 and unit_33"
-    )
+    np.testing.assert_allclose(pairs["dCor²"], expected, atol=1e-8)
+    assert report.summary["copied_columns"] == {"unit_50": "unit_7"}
+    assert all(f"unit_{number}" in report.summary["verdict"] for number in (50, 7, 41, 9, 3, 20, 33))
     assert report.results["culprits"].rows == [
         ["unit_50", "copy of unit_7"],
         ["unit_41", "near copy of unit_9"],
-        ["unit_3", "dead: always 2.5"],
+        ["unit_3", "constant: always 2.5"],
     ]
 
 
-def test_repeated_samples_are_pointed_out_and_groups_undo_them():
+def test_copies_of_samples_are_groups():
     z = noise(60, 30)
     twice = np.tile(z, (2, 1))
-    plain, grouped = (
-        measure_redundancy(twice, groups=g, hidden=1) for g in (None, np.tile(np.arange(60), 2))
-    )
-    assert "groups" in plain.warnings[0] and not grouped.warnings
-    assert grouped.summary["mean_dcor_sq"] == pytest.approx(
+    found, declared = (measure_redundancy(twice, groups=groups, hidden=1) for groups in (None, range(120)))
+    assert found.summary["mean_dcor_sq"] == pytest.approx(
         measure_redundancy(z, hidden=1).summary["mean_dcor_sq"]
     )
-    assert plain.summary["linear_error"] < 0.97 < grouped.summary["linear_error"]
-    assert "No pair is more dependent than chance allows" in grouped.summary["verdict"]
+    assert declared.summary["linear_error"] < 0.97 < found.summary["linear_error"]
+    assert set(found.results["pairs"].column("relation")) == {"could be chance"} and not found.warnings
+
+
+def test_a_point_with_a_little_noise_has_collapsed():
+    summary = measure_redundancy(1 + 1e-5 * noise(20, 16)).summary
+    assert summary["collapsed"] and "collapsed" in summary["verdict"]
+    assert (summary["spread"], summary["norm"]) == pytest.approx((4e-5, 4), rel=0.15)
+
+
+@pytest.mark.parametrize(("n", "is_dead"), [(64, False), (1000, True)])
+def test_dead_is_said_only_on_many_samples(n, is_dead):
+    report = measure_redundancy(noise(n, 3) * [1, 0, 1], hidden=1)
+    assert report.summary["constant_columns"] == ["1"] and ("dead" in report.summary["verdict"]) is is_dead
+
+
+def test_a_rank_that_the_samples_cap_says_so():
+    z = noise(12, 40)
+    summary = measure_redundancy(z).summary
+    singular = np.linalg.svd(z - z.mean(axis=0), compute_uv=False)
+    assert summary["effective_rank"] == pytest.approx(np.exp(entropy(singular)))
+    assert summary["effective_rank_capped"] and "cap it at 11" in summary["verdict"]
+
+
+def test_many_rows_are_read_from_disk_a_part_at_a_time(monkeypatch):
+    z, sizes, shares = noise(400, 5).cumsum(axis=1), [], []
+
+    class OnDisk:
+        shape, dtype = z.shape, z.dtype
+
+        def __len__(self):
+            return len(z)
+
+        def __getitem__(self, rows):
+            sizes.append(len(z[rows]))
+            return z[rows]
+
+    monkeypatch.setattr(findings, "_EXACT_ROWS", 100)
+    monkeypatch.setattr(findings, "block_size", lambda n, exact_rows: 20)
+    monkeypatch.setattr(linear, "_VALUES_AT_ONCE", 500)
+    report = measure_redundancy(OnDisk(), groups=range(400), hidden=1, progress=shares.append)
+    exact = measure_redundancy(z, hidden=1, exact=True).summary
+    assert max(sizes) <= 100 and shares == sorted(shares) and shares[-1] == 1
+    assert (
+        exact["exact"] and not report.summary["exact"] and report.results["dimensions"].method["block"] == 20
+    )
+    for figure in "effective_rank", "mean_abs_pearson":
+        assert report.summary[figure] == pytest.approx(exact[figure])
+    (mean,) = (row[2] for row in report.results["redundancy"].rows if "dCor²" in row[1])
+    assert mean.low < exact["mean_dcor_sq"] < mean.high
+
+
+def test_the_interval_of_the_rank_is_the_jackknifes():
+    z = noise(10, 4).cumsum(axis=1)
+    rests = (np.delete(z, row, axis=0) for row in range(10))
+    ranks = [np.exp(entropy(np.linalg.svd(rest - rest.mean(axis=0), compute_uv=False))) for rest in rests]
+    (rank,) = (row[2] for row in measure_redundancy(z).results["redundancy"].rows if "rank" in row[1])
+    assert rank.value - rank.low == pytest.approx(2.262157 * 3 * np.std(ranks), rel=1e-5)
 
 
 def test_the_reference_shuffles_whole_groups():
-    groups = torch.tensor([0, 1, 2, 0, 1, 2, 3, 4, 5, 6])
+    groups = np.array([0, 1, 2, 0, 1, 2, 3, 4, 5, 6])
     z = torch.tensor(noise(7, 50))[groups]
-    shuffled = linear.shuffle_each_dimension(z, 0, groups)
+    shuffled = linear.shuffle_each_dimension(z, groups, np.random.default_rng(0))
     assert torch.equal(shuffled[:3], shuffled[3:6]) and not torch.equal(shuffled, z)
     assert torch.equal(shuffled.sort(dim=0).values, z.sort(dim=0).values)
 
@@ -68,8 +120,8 @@ def test_a_notebook_may_have_turned_gradients_off():
         assert measure_redundancy(noise(30, 3)).summary == expected
 
 
-def test_a_column_in_far_larger_units_is_pointed_out():
-    assert "standardize them" in measure_redundancy(noise(20, 3) * [1e7, 1, 1]).warnings[-1]
+def test_a_column_in_far_larger_units_kills_no_other():
+    assert measure_redundancy(noise(20, 3) * [1e7, 1, 1]).summary["dead_dimensions"] == 0
 
 
 def test_names_that_do_not_fit_are_refused():

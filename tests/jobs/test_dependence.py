@@ -27,15 +27,8 @@ def test_every_figure_matches_numpy_and_dead_dimensions_are_left_out(run_job, em
 
     heatmap, table = run.results["pearson"], run.results["dimensions"].to_frame()
     np.testing.assert_allclose(heatmap.values, np.insert(np.insert(r, 2, 0, axis=0), 2, 0, axis=1), atol=1e-6)
-    np.testing.assert_allclose(table["R²"], np.insert(oracle.each_dimension(live), 2, 0), atol=1e-9)
-    assert heatmap.constant_rows == ["2"] and table["dead"].tolist() == [
-        False,
-        False,
-        True,
-        False,
-        False,
-        False,
-    ]
+    np.testing.assert_allclose(table["dCor²"], np.insert(oracle.each_dimension(live), 2, 0), atol=1e-9)
+    assert heatmap.constant_rows == ["2"] and np.flatnonzero(table["constant"]).tolist() == [2]
     overview = run.results["redundancy"].to_frame().dropna()
     assert (
         len(overview) == 5
@@ -70,7 +63,7 @@ def test_the_closed_form_is_ridge_regression(monkeypatch):
 
 @pytest.mark.parametrize("copies", [1, 3])
 def test_pearson_intervals_cover(copies):
-    covered, groups = [], None if copies == 1 else torch.arange(100).repeat(copies)
+    covered, groups = [], None if copies == 1 else np.tile(np.arange(100), copies)
     for seed in range(300 // copies):
         low, high = linear.pearson_interval(
             torch.tensor(correlated(100, 6, 0.4, seed)).repeat(copies, 1), groups
@@ -84,8 +77,14 @@ def test_several_models_and_a_collapsed_one(run_job, embeddings):
     run = run_job(
         {"kind": "dependence", "models": embeddings(flat=0 * z + 0.3, z=z), "heatmap_dimensions": 3}
     )
-    assert run.summary["models"]["flat.npy"] == {"dimensions": 4, "dead_dimensions": 4, "effective_rank": 0}
-    assert "flat.npy has collapsed" in run.results["warnings"].text
+    flat = run.summary["models"]["flat.npy"]
+    assert (flat["collapsed"], flat["dead_dimensions"], flat["effective_rank"], flat["spread"]) == (
+        True,
+        4,
+        0,
+        0,
+    )
+    assert not run.summary["models"]["z.npy"]["collapsed"]
     assert run.results["pearson_2"].section == "z.npy" and len(run.results["pearson_2"].rows) == 3
 
 
@@ -94,7 +93,7 @@ def test_a_layer_of_a_model(run_job):
     run = run_job({**spec, "layer": "layer1"})
     z = np.load(run.folder / "features" / "convnet4_random" / "layer1.npz")["embeddings"]
     np.testing.assert_allclose(
-        run.results["dimensions"].to_frame()["R²"], oracle.each_dimension(z), atol=1e-4
+        run.results["dimensions"].to_frame()["dCor²"], oracle.each_dimension(z), atol=1e-4
     )
 
 

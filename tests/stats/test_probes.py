@@ -4,9 +4,9 @@ import torch
 from scipy.stats import binomtest, norm
 from sklearn.linear_model import Ridge as ReferenceRidge
 
-from dcorlab.stats._probes import Probes, held_out_predictions, probe_score
-from dcorlab.stats._ridge import Ridge
 from dcorlab.stats._scores import difference_of_shares, share_of
+from dcorlab.stats.probes import Probes, held_out_predictions, probe_score
+from dcorlab.stats.ridge import Ridge
 
 
 def classes_in_noise(n, d, signal, seed=0):
@@ -84,8 +84,9 @@ def test_only_the_nonlinear_probe_reads_a_product():
 def test_a_group_is_never_scored_by_a_probe_that_saw_it():
     random = torch.Generator().manual_seed(0)
     x, labels = torch.randn(60, 100, generator=random).repeat(3, 1), (torch.arange(60) % 2).repeat(3)
-    assert probe_score(x, labels, nonlinear=False).value > 0.9
+    assert probe_score(x, labels, groups=range(180), nonlinear=False).value > 0.9
     grouped = probe_score(x, labels, groups=torch.arange(60).repeat(3), nonlinear=False)
+    assert probe_score(x, labels, nonlinear=False) == grouped
     assert grouped.low < 0.5 < grouped.high and grouped.high - grouped.low > 0.2
 
 

@@ -1,22 +1,25 @@
 """How well freshly fitted networks predict each dimension of an embedding from the others."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dcorlab.base.progress import Progress, steps
+from dcorlab.data.splits import random_parts
 from dcorlab.nn.dependence_networks import DependenceNetworks
 from dcorlab.stats import Estimate
-from dcorlab.stats._ridge import standardized
+from dcorlab.stats.ridge import silent, standardized
 
 MIN_ROWS = 25
 
 _WEIGHTS_PER_UNIT = 2**16  # all predictors of d dimensions take d² per hidden unit: too many past d = 256
 _RIDGES = [10 ** (exponent / 2) for exponent in range(-12, 7)]
 _BATCH, _STEPS_PER_ROUND, _ROUNDS, _PATIENCE = 128, 25, 80, 6
+_MEMORIZING_BELOW = 0.8  # of the training error at the best round so far
 
 
 @dataclass(frozen=True)
@@ -34,22 +37,23 @@ def held_out_errors(
     z: Tensor,
     hidden: int = 32,
     seed: int = 0,
-    progress: Callable[[float], None] | None = None,
-    groups: Tensor | None = None,
+    progress: Progress = silent,
+    groups: Tensor | np.ndarray | None = None,
 ) -> Predictability:
     """Fit on 60% of the rows or groups, choose the penalty and the stopping point on 20%, and score 20%."""
     n, d = z.shape
     random = torch.Generator().manual_seed(seed)
-    codes = torch.arange(n) if groups is None else groups
-    units = int(codes.max()) + 1
-    places, order = torch.randperm(units, generator=random).argsort()[codes].sort(stable=True)
-    ends = [int((places < units * fifths // 5).sum()) for fifths in (3, 4)]
-    rows = standardized(z.detach())[order.to(z.device)]
-    train, validation, test = (rows - rows[: ends[0]].mean(dim=0)).tensor_split(ends)
-    scored = (places[ends[1] :] - places[ends[1]]).to(z.device)
+    codes = np.arange(n) if groups is None else torch.as_tensor(groups).cpu().numpy()
+    fifths, rows = random_parts(codes, 5, seed), standardized(z.detach())
+    sides = [np.flatnonzero(side) for side in (fifths > 1, fifths == 1, fifths == 0)]
+    rows -= rows[sides[0]].mean(dim=0)
+    train, validation, test = (rows[side] for side in sides)
+    scored = torch.from_numpy(np.unique(codes[fifths == 0], return_inverse=True)[1]).to(z.device)
     targets = torch.randperm(d, generator=random)[: _WEIGHTS_PER_UNIT // d].to(z.device)
 
+    on_linear, on_networks = steps(progress, _costs(n, d, hidden))
     residual = _linear_residual_map(train, validation, targets)
+    on_linear(1.0)
     networks = _networks_at_zero(d, targets, hidden, seed).to(z.device, torch.float32)
     _fit(
         networks,
@@ -58,7 +62,7 @@ def held_out_errors(
         validation.float(),
         (validation @ residual).float(),
         random,
-        progress,
+        on_networks,
     )
     with torch.no_grad():
         left_by_linear = test @ residual
@@ -68,15 +72,34 @@ def held_out_errors(
     )
 
 
+def predicting_cost(n: int, d: int, hidden: int) -> float:
+    """Rough seconds for `held_out_errors` on a laptop."""
+    return sum(_costs(n, d, hidden))
+
+
+def _costs(n: int, d: int, hidden: int) -> list[float]:
+    step = 1e-3 + min(d * d, _WEIGHTS_PER_UNIT) * hidden * 6e-9
+    return [d**2 * (min(n, d) / 5e9 + n / 5e10), _usual_rounds(0.6 * n) * _STEPS_PER_ROUND * step]
+
+
+def _usual_rounds(rows: float) -> float:
+    return 2 + rows / 1000
+
+
 def _linear_residual_map(train: Tensor, validation: Tensor, targets: Tensor) -> Tensor:
     """[d, targets]: takes a row to the errors of the best ridge regressions.
 
     Column i of (C + λI)⁻¹, scaled to 1 at place i, gives the residual of dimension i on all the others.
     """
-    variances, axes = torch.linalg.eigh(train.T @ train / len(train))
+    if len(train) < train.shape[1]:
+        _, singular, rows = torch.linalg.svd(train, full_matrices=False)
+        variances, axes = singular.square() / len(train), rows.T
+    else:
+        variances, axes = torch.linalg.eigh(train.T @ train / len(train))
+    own = functional.one_hot(targets, train.shape[1]).T
 
     def at(ridge: float) -> Tensor:
-        precision = (axes / (variances.clamp(min=0) + ridge)) @ axes[targets].T
+        precision = own - axes @ (axes[targets] * (1 - ridge / (variances.clamp(min=0) + ridge))).T
         return precision / precision[targets].diagonal()
 
     return min(map(at, _RIDGES), key=lambda residual: (validation @ residual).square().mean().item())
@@ -104,25 +127,26 @@ def _fit(
     validation_rows: Tensor,
     validation_wanted: Tensor,
     random: torch.Generator,
-    progress: Callable[[float], None] | None,
+    progress: Progress,
 ) -> None:
     """Train until the validation error stops falling, and go back to the weights where it was lowest."""
     # Adam moves every weight by about the same step, so more inputs need a smaller one.
     optimizer = torch.optim.AdamW(networks.parameters(), lr=0.03 / math.sqrt(rows.shape[1]), fused=True)
-    best_error, best_round, best_weights = math.inf, 0, {}
+    best_error, best_round, best_weights, trained_at_best = math.inf, 0, {}, math.inf
     for done in range(_ROUNDS + 1):
         error = functional.mse_loss(_predict(networks, validation_rows), validation_wanted).item()
+        trained = functional.mse_loss(_predict(networks, rows[:256]), wanted[:256]).item()
         if error < best_error:
-            best_error, best_round = error, done
+            best_error, best_round, trained_at_best = error, done, trained
             best_weights = {name: weight.clone() for name, weight in networks.state_dict().items()}
-        if done == _ROUNDS or done - best_round >= _PATIENCE:
+        is_memorizing = done - best_round >= 2 and trained < _MEMORIZING_BELOW * trained_at_best
+        if done == _ROUNDS or done - best_round >= _PATIENCE or is_memorizing:
             break
         for batch in torch.randint(len(rows), (_STEPS_PER_ROUND, _BATCH), generator=random).to(rows.device):
             optimizer.zero_grad()
             functional.mse_loss(networks(rows[batch]), wanted[batch]).backward()
             optimizer.step()
-        if progress:
-            progress(done / _ROUNDS)
+        progress(1 - math.exp(-2 * (done + 1) / _usual_rounds(len(rows))))
     networks.load_state_dict(best_weights)
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dcorlab.stats._ridge import FOLDS, Fit
+from dcorlab.stats.ridge import FOLDS, Fit
 
 _HIDDEN, _BATCH, _STEPS_PER_ROUND, _ROUNDS, _PATIENCE = 64, 96, 25, 30, 4
 

@@ -1,32 +1,19 @@
 """How far the dimensions of an embedding follow from one another, and which ones are to blame."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import pandas as pd
-import torch
-
-from dcorlab.analysis.arguments import Arguments, Features, check_fields, final_layer
-from dcorlab.analysis.redundancy._report import Embedding, combine_reports, report_on
-from dcorlab.analysis.redundancy.linear import effective_rank, live_dimensions, mean_absolute_pearson, pearson
-from dcorlab.analysis.uncertain import without_repeat_warnings
-from dcorlab.base.errors import InputError
-from dcorlab.base.progress import Progress, progress_bar
+from dcorlab.analysis.columns import as_groups
+from dcorlab.analysis.paired import Features, Paired
+from dcorlab.analysis.redundancy.findings import MAX_VALUES, Embedding, examine
+from dcorlab.analysis.redundancy.report import redundancy_report
+from dcorlab.base.errors import InputError, check_between, check_choice
+from dcorlab.base.progress import Progress, progress_bar, steps
+from dcorlab.models.modules import EMBEDDING
 from dcorlab.results import Report
-from dcorlab.specs.dependence import DependenceSpec
-from dcorlab.stats._jackknife import INTERVAL_ROWS
-
-__all__ = [
-    "combine_reports",
-    "effective_rank",
-    "live_dimensions",
-    "mean_absolute_pearson",
-    "measure_redundancy",
-    "pearson",
-]
+from dcorlab.stats import INTERVAL_ROWS
 
 MAX_DIMENSIONS = 8192
-MAX_VALUES = 2**25
 
 
 def measure_redundancy(
@@ -35,48 +22,70 @@ def measure_redundancy(
     groups: Any = None,
     names: Sequence[str] | str | None = None,
     columns: Sequence[str] | None = None,
+    layer: str = EMBEDDING,
+    pooling: str = "auto",
+    samples: int | None = None,
+    exact: bool = False,
+    hidden: int = 32,
+    heatmap_dimensions: int = 128,
+    seed: int = 0,
     progress: Progress | None = None,
-    **fields: Any,
 ) -> Report:
-    """Measure how redundant an embedding is, and name its dead, copied and most dependent dimensions.
+    """Measure how redundant an embedding is, and name its constant, copied and most dependent dimensions.
 
     Args:
-        z: An [n, ...] array, tensor or frame, or a mapping of layer names to those.
-        groups: [n] values that are equal for samples that are not independent.
+        z: An [n, ...] array, tensor or frame, or a mapping of layer names to those. It may be on disk.
+        groups: [n] values that are equal for samples that are not independent. By default, copies are.
         names: The model's name.
         columns: A name for each dimension. By default a frame's own, or else numbers from 0.
+        layer: Which layer of a mapping. By default its `embedding`, or else its last.
+        pooling: How a job's network pools that layer. Arrays are taken as they are, so it is refused for
+            an array of feature maps.
+        samples: Use at most this many rows, drawn at random.
+        exact: Use every pair of rows. Otherwise, past 20,000 rows, dCor² comes from shuffled blocks.
+        hidden: Hidden units of each two-layer predictor.
+        heatmap_dimensions: The Pearson heatmap shows this many dimensions, those that vary most.
+        seed: Of the draw, the shuffles and the predictors.
         progress: Called with the share that is done, in place of a progress bar.
-        **fields: Those of a `dependence` job: `layer`, `samples`, `hidden`, `heatmap_dimensions`, `seed`.
 
     Returns:
         The report of a `dependence` job. `results["pairs"]` lists the most dependent pairs of dimensions.
 
+    >>> import torch
     >>> z = torch.randn(20, 3, generator=torch.Generator().manual_seed(0))
     >>> measure_redundancy(z[:, [0, 1, 2, 1]], columns=list("abcd")).summary["copied_columns"]
     {'d': 'b'}
     """
-    spec = check_fields(DependenceSpec, fields)
-    given = Arguments.read([z], names, groups=groups).sample(spec.samples, spec.seed)
-    ((name, values),) = given.embeddings(spec.layer).items()
-    layer = spec.layer if spec.layer in given.models[name] else final_layer(given.models[name])
-    frame = z if not isinstance(z, Mapping) else {str(key): part for key, part in z.items()}[layer]
-    if columns is None and isinstance(frame, pd.DataFrame):
-        columns = list(frame.columns)
-    codes = None if given.groups is None else torch.from_numpy(given.groups)
-    embedding = Embedding(name, layer, values, None if columns is None else list(map(str, columns)), codes)
-    _check_size(embedding)
-    with progress_bar("Measuring redundancy", progress) as advance, without_repeat_warnings():
-        return given.finish(report_on(embedding, spec, advance))
+    check_choice("pooling", pooling, ("auto", "mean", "max", "last"))
+    check_between("hidden", hidden, 1, 128)
+    check_between("heatmap_dimensions", heatmap_dimensions, 2, 512)
+    paired = Paired.of([z], names, groups=groups).draw(samples, seed)
+    (model,) = paired.models
+    with progress_bar("Measuring redundancy", progress) as advance:
+        reading, examining = steps(advance, [paired.reading_costs()[0], 20])
+        values = model.read_lazily([layer], pooling, reading)[layer]
+        if columns is None and layer in (EMBEDDING, *model.blocks[-1:] * model.source.is_file):
+            columns = model.source.columns
+        _check_width(model.name, values.shape, columns, exact)
+        paired = paired.grouping_copies(values)
+        if (units := paired.samples.units) < INTERVAL_ROWS:
+            raise InputError(f"There are {units} independent samples; intervals need {INTERVAL_ROWS}.")
+        dimensions = list(range(values.shape[1])) if columns is None else [str(name) for name in columns]
+        codes = as_groups(paired.samples.groups) if units < len(paired) else None
+        embedding = Embedding(model.name, values, dimensions, codes)
+        found = examine(embedding, exact, hidden, heatmap_dimensions, seed, examining)
+    how = {"layer": model.facts.get(layer, layer), "pooling": model.facts.get("pooling", pooling)}
+    return paired.describe(redundancy_report(found, how))
 
 
-def _check_size(embedding: Embedding) -> None:
-    name, (n, d) = embedding.name, embedding.values.shape
-    if embedding.units < INTERVAL_ROWS:
-        unit = "samples" if embedding.groups is None else "groups"
-        raise InputError(f"There are {embedding.units} {unit}; intervals need at least {INTERVAL_ROWS}.")
+def _check_width(name: str, shape: Sequence[int], columns: Sequence[str] | None, exact: bool) -> None:
+    n, d = shape
     if not 2 <= d <= MAX_DIMENSIONS:
-        raise InputError(f"The width of {name} is {d}; it must be 2 to {MAX_DIMENSIONS} dimensions.")
-    if n * d > MAX_VALUES:
-        raise InputError(f"With the {d} dimensions of {name}, 'samples' can be at most {MAX_VALUES // d}.")
-    if embedding.columns is not None and len(embedding.columns) != d:
-        raise InputError(f"'columns' has {len(embedding.columns)} names, but {name} has {d} dimensions.")
+        raise InputError(f"The width of {name} is {d}; it must be 2 to {MAX_DIMENSIONS:,} dimensions.")
+    if exact and n * d > MAX_VALUES:
+        raise InputError(
+            f"With the {d:,} dimensions of {name}, 'exact' takes at most {MAX_VALUES // d:,} samples. "
+            "Lower 'samples', or leave 'exact' off."
+        )
+    if columns is not None and len(columns) != d:
+        raise InputError(f"'columns' has {len(columns)} names, but {name} has {d} dimensions.")

@@ -1,31 +1,75 @@
-"""Linear measures of how redundant an embedding is. Inputs are float64 [n, d]."""
+"""Correlations and rank with their intervals, from an embedding that is read a few rows at a time."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
+import numpy as np
 import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
+from dcorlab.base.progress import Progress, steps
+from dcorlab.data.splits import random_parts
+from dcorlab.features.sources import Array, loaded
+from dcorlab.results import Measurement
 from dcorlab.stats import Interval
-from dcorlab.stats._ridge import standardized
+from dcorlab.stats.moments import Moments, effective_rank, pearson
+from dcorlab.stats.ridge import standardized
 
-DEAD_BELOW = 1e-6
 _PARTS, _CLUSTERS = 10, 40
+_VALUES_AT_ONCE = 2**23
 
 
-def live_dimensions(z: Tensor) -> Tensor:
-    """[d] bool: whether a dimension's standard deviation is over a millionth of the largest."""
-    deviations = (z - z[0]).std(dim=0)
-    return deviations > DEAD_BELOW * deviations.max()
+@dataclass(frozen=True)
+class LinearFigures:
+    """Each beside what it is once every dimension has been shuffled on its own."""
+
+    mean_abs_pearson: Measurement
+    shuffled_pearson: float
+    effective_rank: Measurement
+    shuffled_rank: float
 
 
-def pearson(z: Tensor) -> Tensor:
-    scores = standardized(z)
-    return (scores.T @ scores / len(z)).clamp(-1, 1)
+def moments_of(z: Array, rows: np.ndarray, progress: Progress) -> Moments:
+    """Of some rows, measured from the first row of `z`."""
+    parts = np.array_split(rows, math.ceil(len(rows) * z.shape[1] / _VALUES_AT_ONCE))
+    return _summed(_read(z, parts, progress), loaded(z, slice(1))[0])
 
 
-def pearson_interval(z: Tensor, groups: Tensor | None = None) -> Interval:
+def linear_figures(
+    z: Array, live: Tensor, whole: Moments, codes: np.ndarray, seed: int, progress: Progress
+) -> LinearFigures:
+    """Of the columns `live`, whose moments are `whole`. Intervals leave out a tenth of the groups in turn."""
+    parts = random_parts(codes, _PARTS, seed)
+    on_shuffled, *on_parts = steps(progress, [5] + [1] * (count := parts.max() + 1))
+    # With fewer rows than columns, the rows themselves give the rank sooner.
+    wide = loaded(z)[:, live] if len(z) <= len(live) else None
+
+    def figures(moments: Moments, rows: Tensor | None) -> tuple[float, float]:
+        return moments.mean_absolute_pearson(), moments.effective_rank() if rows is None else effective_rank(
+            rows
+        )
+
+    shuffled = _shuffled(z, live, codes, seed, on_shuffled)
+    rows = None if wide is None else torch.cat(list(shuffled))
+    reference = figures(_summed(shuffled if rows is None else [rows], whole.origin), rows)
+    left_out = []
+    for part, advance in enumerate(on_parts):
+        others = whole - moments_of(z, np.flatnonzero(parts == part), advance).select(live)
+        left_out.append(figures(others, None if wide is None else wide[np.flatnonzero(parts != part)]))
+    reaches = stdtrit(count - 1, 0.975) * np.sqrt((count - 1) * np.var(left_out, axis=0))
+    ceilings = 1.0, float(min(len(z) - 1, len(live)))
+    correlation, rank = (
+        Measurement(value, max(value - reach, 0.0), max(min(value + reach, ceiling), value))
+        for value, reach, ceiling in zip(figures(whole, wide), reaches.tolist(), ceilings, strict=True)
+    )
+    return LinearFigures(correlation, reference[0], rank, reference[1])
+
+
+def pearson_interval(z: Tensor, groups: np.ndarray | None = None) -> Interval:
     """95% intervals on Fisher's scale, with the delta method's variance, which does not assume normality."""
     n, scores, r = len(z), standardized(z), pearson(z)
     if groups is None:  # the mean square of the influence function xy − r (x² + y²) / 2
@@ -36,60 +80,44 @@ def pearson_interval(z: Tensor, groups: Tensor | None = None) -> Interval:
         )
         freedom = n - 3
     else:  # the same of its sums over clusters of whole groups
-        parts = random_parts(n, groups, _CLUSTERS, seed=0).to(z.device)
+        parts = random_parts(groups, _CLUSTERS, seed=0)
         count, squares = int(parts.max()) + 1, torch.zeros_like(r)
         for part in range(count):
-            products = scores[parts == part].T @ scores[parts == part] * count / n
+            cluster = scores[np.flatnonzero(parts == part)]
+            products = cluster.T @ cluster * count / n
             squares += (products - r * (products.diagonal()[:, None] + products.diagonal()) / 2) ** 2 / count
         freedom = count - 1
     inside = r.clamp(-1 + 1e-7, 1 - 1e-7)
-    reach = stdtrit(freedom, 0.975) * (squares.clamp(min=0) / freedom).sqrt() / (1 - inside**2)
+    reach = float(stdtrit(freedom, 0.975)) * (squares.clamp(min=0) / freedom).sqrt() / (1 - inside**2)
     return Interval((inside.atanh() - reach).tanh().minimum(r), (inside.atanh() + reach).tanh().maximum(r))
 
 
-def mean_absolute_pearson(z: Tensor) -> float:
-    """Over all pairs of different dimensions."""
-    d = z.shape[1]
-    return pearson(z).abs_().fill_diagonal_(0).sum().item() / (d * (d - 1))
-
-
-def effective_rank(z: Tensor) -> float:
-    """The exponential of the entropy of the centred embedding's singular values (Roy and Vetterli 2007)."""
-    moved = z - z[0]
-    centred = moved - moved.mean(dim=0)
-    squares = torch.linalg.eigvalsh(centred.T @ centred if len(z) > z.shape[1] else centred @ centred.T)
-    singular = squares[squares > 1e-13 * squares[-1]].sqrt()
-    return torch.special.entr(singular / singular.sum()).sum().exp().item() if len(singular) else 0.0
-
-
-def random_parts(n: int, groups: Tensor | None, count: int, seed: int) -> Tensor:
-    """[n]: which of at most `count` parts each row falls in. A group stays together."""
-    codes = torch.arange(n) if groups is None else groups
-    return (torch.randperm(int(codes.max()) + 1, generator=torch.Generator().manual_seed(seed)) % count)[
-        codes
-    ]
-
-
-def with_interval(
-    statistic: Callable[[Tensor], float], z: Tensor, seed: int, groups: Tensor | None = None
-) -> tuple[float, float, float]:
-    """A statistic and its 95% interval, from leaving out each of ten random parts of the rows in turn."""
-    parts = random_parts(len(z), groups, _PARTS, seed).to(z.device)
-    count = int(parts.max()) + 1
-    left_out = torch.tensor([statistic(z[parts != part]) for part in range(count)], dtype=torch.float64)
-    reach = float(stdtrit(count - 1, 0.975)) * math.sqrt((count - 1) * left_out.var(correction=0).item())
-    value = statistic(z)
-    return value, value - reach, value + reach
-
-
-def shuffle_each_dimension(z: Tensor, seed: int, groups: Tensor | None = None) -> Tensor:
+def shuffle_each_dimension(z: Tensor, codes: np.ndarray, random: np.random.Generator) -> Tensor:
     """The same values in every dimension, with no dependence between them. Groups of one size swap whole."""
-    random, shuffled = torch.Generator().manual_seed(seed), torch.empty_like(z)
-    codes = torch.arange(len(z)) if groups is None else groups
-    by_group = codes.argsort(stable=True)
-    sizes = codes.bincount()[codes[by_group]]
-    for size in sizes.unique().tolist():
-        rows = by_group[sizes == size].view(-1, size)
-        order = torch.rand(len(rows), 1, z.shape[1], generator=random).argsort(dim=0)
-        shuffled[rows] = z[rows].gather(0, order.expand(-1, size, -1).to(z.device))
-    return shuffled
+    values = z.cpu().numpy()
+    shuffled, by_group = np.empty_like(values), codes.argsort(kind="stable")
+    sizes = np.bincount(codes)[codes[by_group]]
+    for size in np.unique(sizes):
+        rows = by_group[sizes == size].reshape(-1, size)
+        order = random.permuted(np.tile(np.arange(len(rows)), (z.shape[1], 1)), axis=1)
+        shuffled[rows] = np.take_along_axis(values[rows], order.T[:, None], axis=0)
+    return torch.from_numpy(shuffled).to(z.device)
+
+
+def _shuffled(z: Array, live: Tensor, codes: np.ndarray, seed: int, progress: Progress) -> Iterator[Tensor]:
+    """Random parts of the rows, each shuffled on its own."""
+    places = random_parts(codes, math.ceil(len(z) * z.shape[1] / _VALUES_AT_ONCE), seed)
+    parts = np.split(places.argsort(kind="stable"), np.bincount(places).cumsum()[:-1])
+    random = np.random.default_rng(seed)
+    for rows, values in zip(parts, _read(z, parts, progress), strict=True):
+        yield shuffle_each_dimension(values[:, live], codes[rows], random)
+
+
+def _read(z: Array, parts: list[np.ndarray], progress: Progress) -> Iterator[Tensor]:
+    for done, rows in enumerate(parts, start=1):
+        yield loaded(z, rows)
+        progress(done / len(parts))
+
+
+def _summed(parts: Iterable[Tensor], origin: Tensor) -> Moments:
+    return reduce(add, (Moments.of(part, origin) for part in parts))
