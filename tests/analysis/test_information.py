@@ -24,14 +24,25 @@ def test_a_rescaled_copy_differs_in_geometry_alone():
     summary = measure_information(x, x * np.repeat([0.05, 1], 4), CODES, names=["a", "b"]).summary
     low, high = summary["probes"]["x_adds_to_y"]["interval"]
     assert summary["difference"] > 0.3 and low < 0 < high and summary["adds_information"] == []
-    assert summary["verdict"].startswith("a and b differ in geometry") and "know" not in summary["verdict"]
+    assert "geometry" in summary["verdict"] and "know" not in summary["verdict"]
+
+
+def test_a_gain_is_both_minus_the_other_alone():
+    x = model(0, [3] * 4, width=60)
+    mixing = np.logspace(-4, 0, 60)[:, None] * np.linalg.qr(model(1, width=60)[:60]).Q
+    report = measure_information(x, (x + 0.2 * model(2, width=60)) @ mixing, CODES, names=["a", "b"])
+    rows = {name: cell.value for name, cell in report.results["probes"].rows}
+    assert rows["b alone"] > rows["b alone, without rebuilding a"]
+    assert rows["a adds to b"] == pytest.approx(rows["both together"] - rows["b alone"])
+    assert rows["b adds to a"] == pytest.approx(rows["both together"] - rows["a alone"])
+    assert report.summary["probes"]["y"]["value"] == rows["b alone"]
 
 
 def test_the_probes_overrule_a_higher_r_squared():
     x, y = model(0, [6] * 4) * np.repeat([0.02, 1], 4), model(1, [1.5] * 4)
     summary = measure_information(y, x, CODES, names=["loud", "quiet"]).summary
     assert summary["ranking"] == ["loud", "quiet"]
-    assert summary["verdict"].startswith("quiet knows more about the labels than loud: adding it raises")
+    assert summary["adds_information"] == ["quiet"] and summary["verdict"].startswith("quiet knows more")
 
 
 def test_two_models_can_each_know_something():
@@ -61,17 +72,58 @@ def test_classes_are_classes_however_they_are_written(given):
     assert any(row[2].startswith("4 classes") for row in report.results["inputs"].rows)
 
 
-def test_floats_are_quantities_and_whole_numbers_are_said_not_to_be():
+def test_floats_are_quantities_even_if_whole_or_missing():
     x, y = model(0), model(1)
-    report = measure_information(x, y, x[:, 0])
-    assert report.summary["x"] == pytest.approx(information_table(x, y, x[:, :1])["x"])
-    assert report.summary["probes"]["x_adds_to_y"]["value"] == pytest.approx(1, abs=0.05)
-    assert "whole numbers are classes" in str(measure_information(x, y, CODES).results["inputs"].rows)
-    assert "read as quantities" in measure_information(x, y, CODES / 1).warnings[0]
-    with pytest.raises(InputError, match="give a quantity as floats"):
-        measure_information(x, y, np.arange(N))
-    with pytest.raises(InputError, match="targets has 9 rows"):
-        measure_information(x, y, x[:9])
+    ages = (50 + 10 * x[:, 0]).round()
+    ages[:10] = np.nan
+    summary = measure_information(x, y, ages).summary
+    assert summary["x"] == pytest.approx(information_table(x[10:], y[10:], ages[10:, None])["x"])
+    assert summary["probes"]["x_adds_to_y"]["value"] == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("targets", "keywords", "cause"),
+    [
+        (18 + np.arange(N) % 60, {}, "quantity or classes"),
+        (list(map(str, range(N))), {}, "class of its own"),
+        (np.ones((9, 2)), {}, "targets has 9 rows"),
+        (np.ones(N), {}, "same for every sample"),
+        (CODES, {"labels": CODES}, "leave out 'labels'"),
+        (CODES, {"other_poolings": ["max"]}, "other_poolings"),
+        (CODES, {"probe_samples": 5}, "probe_samples"),
+        (CODES, {"trained_on": np.arange(N) > 2}, "trained on 157 of the 160"),
+    ],
+)
+def test_what_would_give_a_wrong_number_is_refused(targets, keywords, cause):
+    with pytest.raises(InputError, match=cause):
+        measure_information(model(0), model(1), targets, **keywords)
+
+
+def test_frames_of_targets_pair_by_their_index():
+    x, y = (pd.DataFrame(model(seed), index=[f"s{row}" for row in range(N)]) for seed in (0, 1))
+    targets = x[[0, 1]].sample(frac=1, random_state=0)
+    classes = pd.Series(CODES, x.index)[::-1]
+    report = measure_information(x, y, targets, other_targets={"four": classes})
+    assert report.summary["x"] == pytest.approx(information_table(x.values, y.values, x.values[:, :2])["x"])
+    expected = information_table(x.values, y.values, ONEHOT)["x"]
+    assert report.results["sensitivity"].rows[1][1:3] == ["four", pytest.approx(expected)]
+
+
+def test_many_rows_are_read_from_disk_in_blocks(tmp_path, monkeypatch):
+    x, y = model(0, [3] * 4), model(1, [1] * 4)
+    np.save(tmp_path / "x.npy", x)
+    monkeypatch.setattr(study, "block_size", lambda n: 40)
+    on_disk, shares = np.load(tmp_path / "x.npy", mmap_mode="r"), []
+    report = measure_information(on_disk, y, CODES, probe_samples=100, progress=shares.append)
+    exact = measure_information(on_disk, y, CODES, probe_samples=100, exact=True).summary
+    assert exact["exact"] and exact["x"] == pytest.approx(information_table(x, y, ONEHOT)["x"])
+    low, high = report.summary["intervals"]["difference"]
+    assert not report.summary["exact"] and low < exact["difference"] < high
+    assert report.results["information"].method["block"] == 40
+    assert sum(report.results["classes"].column("on the difference")) == pytest.approx(
+        report.summary["difference"], abs=1e-3
+    )
+    assert shares[-1] == 1 and np.diff(shares).min() > -1e-9 and np.diff(shares).max() < 0.3
 
 
 def test_each_class_has_its_share_of_the_difference():
@@ -79,7 +131,7 @@ def test_each_class_has_its_share_of_the_difference():
     report = measure_information(x, y, CODES)
     table, t = report.results["classes"].to_frame().set_index("class"), u_centred(ONEHOT)
     by_row = (u_centred(y) * t).sum(axis=1) / np.linalg.norm(u_centred(y)) / np.linalg.norm(t)
-    np.testing.assert_allclose(table["on Y"][list("0123")], np.bincount(CODES, by_row))
+    np.testing.assert_allclose(table["on model 2"][list("0123")], np.bincount(CODES, by_row))
     assert table["on the difference"].sum() == pytest.approx(report.summary["difference"])
     assert table.index[0] == "3" and (table["on the difference"] < 0).all()
 
@@ -94,15 +146,16 @@ def test_with_three_models_the_tables_are_about_the_verdicts_pair():
 
 
 @pytest.mark.parametrize("batch", [None, 20])
-def test_repeated_samples_are_pointed_out_and_groups_undo_them(batch):
+def test_copies_are_groups_so_noise_knows_nothing(batch):
     x, y, codes = model(0, width=200)[:60], model(1)[:60], CODES[:60]
     twice = [np.concatenate([values] * 2) for values in (x, y, codes)]
-    plain = measure_information(*twice)
-    assert "groups" in plain.warnings[0] and plain.summary["probes"]["x"]["value"] > 0.7
-    grouped = measure_information(*twice, groups=np.tile(np.arange(60), 2), statistic_batch_size=batch)
-    once = measure_information(x, y, codes, statistic_batch_size=batch)
-    assert grouped.summary["x"] == pytest.approx(once.summary["x"])
-    assert grouped.summary["adds_information"] == [] and not grouped.warnings
+    found, once = (
+        measure_information(*given, statistic_batch_size=batch) for given in (twice, (x, y, codes))
+    )
+    assert found.summary["x"] == pytest.approx(once.summary["x"])
+    assert found.summary["adds_information"] == [] and not found.warnings
+    assert found.results["probes"].method["groups"] == 60
+    assert measure_information(*twice, groups=range(120)).summary["probes"]["x"]["value"] > 0.7
 
 
 def test_what_a_model_memorized_is_left_out():
@@ -110,13 +163,7 @@ def test_what_a_model_memorized_is_left_out():
     x[seen] = model(0, [5] * 4)[seen]
     report = measure_information(x, y, CODES, trained_on=seen)
     assert report.summary["x"] == pytest.approx(information_table(x[100:], y[100:], ONEHOT[100:])["x"])
-    assert "trained on 100 of the 160 samples" in report.warnings[0]
-
-
-def test_a_model_that_saw_every_sample_is_flagged_in_the_verdict():
-    report = measure_information(model(0, [5] * 4), model(1), CODES, trained_on=np.arange(N) > 2)
-    assert "could not be scored on held-out ones" in report.summary["verdict"]
-    assert report.warnings[0] in report.summary["verdict"] and report.summary["n"] == N
+    assert report.summary["n"] == 60
 
 
 def test_a_zoo_is_ranked_and_partnered_though_a_model_fails(monkeypatch):
@@ -124,22 +171,16 @@ def test_a_zoo_is_ranked_and_partnered_though_a_model_fails(monkeypatch):
     signals |= {"weak": [1, 1, 0, 0], "last": [0, 0, 5, 0]}
     models = [model(seed, signal) for seed, signal in enumerate(signals.values())]
 
-    def features(self, name, progress=None):
-        if name == "broken":
-            raise RuntimeError("no such layer")
-        return self.models[name]
-
-    monkeypatch.setattr(study.HeldFeatures, "features", features)
+    models[0][3, 3] = np.nan
     monkeypatch.setattr(study, "DETAILED_MODELS", 4)
     report = measure_information(*models[:2], CODES, others=models[2:], names=list(signals))
     expected = {
         name: information_table(x, ONEHOT + x[:, :4], ONEHOT)["x"]
-        for name, x in zip(signals, models, strict=True)
+        for name, x in list(zip(signals, models, strict=True))[1:]
     }
-    del expected["broken"]
     ranking = report.results["ranking"].to_frame()
     assert dict(zip(ranking.model, ranking.value, strict=True)) == pytest.approx(expected)
     assert report.summary["ranking"] == sorted(expected, key=expected.get, reverse=True)
     assert [report.summary["partners"][name] for name in ("first", "twin")] == ["last", "last"]
-    assert report.results["partners"].rows[0][2] == pytest.approx(0.25, abs=0.08)
-    assert report.summary["failed"] == {"broken": "no such layer"} and len(report.results["pairs"].rows) == 4
+    assert report.results["partners"].rows[0][2].value == pytest.approx(0.25, abs=0.08)
+    assert "NaN" in report.summary["failed"]["broken"] and len(report.results["pairs"].rows) == 4

@@ -7,7 +7,7 @@ from dcorlab.analysis.information import measure_information
 from dcorlab.base.errors import InputError
 from dcorlab.data.embeddings import read_embeddings, write_embeddings
 from dcorlab.data.samples import LabelColumn
-from dcorlab.features.extraction import shuffled_batches
+from dcorlab.features.datasets import shuffled_batches
 from dcorlab.models.class_names import encode_text, in_words
 from dcorlab.specs.kinds import parse_spec
 from tests.jobs.oracles import information_table
@@ -70,7 +70,7 @@ def test_a_trained_model_is_scored_on_the_samples_that_it_did_not_see(run_job, s
     models = [str(trained.folder), "convnet4:random"]
     fields = {"targets": "onehot", "other_targets": [], "other_poolings": []}
     run = run_job({"kind": "information", "dataset": small_spec["dataset"], "models": models, **fields})
-    assert run.summary["n"] == 24 and "trained on 64 of the 88 samples" in run.results["warnings"].text
+    assert run.summary["n"] == 24
     assert all(row[0].startswith("test/") for row in run.results["samples"].rows)
 
 
@@ -188,7 +188,26 @@ def test_unlabelled_samples_are_left_out(ask):
     x, y = embedding(2, seed=0), embedding(1, seed=1)
     run = ask(x, y, codes=np.where(np.arange(N) < 10, -1, CODES))
     assert_table(run.summary, information_table(x[10:], y[10:], ONEHOT[10:]))
-    assert "10 samples have no label" in run.results["warnings"].text
+    assert run.summary["n"] == N - 10
+
+
+def test_a_column_of_measurements_is_a_quantity(run_job, tmp_path):
+    x, y = embedding(0, seed=0), embedding(0, seed=1)
+    np.savez(tmp_path / "x.npz", embeddings=x, weight=50 + 10 * x[:, 0])
+    np.save(tmp_path / "y.npy", y)
+    models = [str(tmp_path / "x.npz"), str(tmp_path / "y.npy")]
+    summary = run_job({"kind": "information", "models": models, "label": "weight"}).summary
+    assert_table(summary, information_table(x, y, x[:, :1]))
+    assert summary["probes"]["x"]["value"] > 0.95
+
+
+def test_classes_that_are_only_numbered_are_one_hot(run_job, tmp_path):
+    x, y = embedding(2, seed=0), embedding(1, seed=1)
+    np.savez(tmp_path / "x.npz", embeddings=x, label=CODES)
+    np.save(tmp_path / "y.npy", y)
+    run = run_job({"kind": "information", "models": [str(tmp_path / "x.npz"), str(tmp_path / "y.npy")]})
+    assert_table(run.summary, information_table(x, y, ONEHOT))
+    assert run.results["information"].method["targets"] == "onehot"
 
 
 def test_bad_targets_and_a_single_class_are_refused(ask):

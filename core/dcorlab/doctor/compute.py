@@ -14,7 +14,7 @@ from dcorlab.features.extraction import extract_features
 from dcorlab.nn.dependence_networks import DependenceNetworks
 from dcorlab.service import gpus
 from dcorlab.service.torch_probe import torch_problem
-from dcorlab.stats._fast_paths import FastPath, fast_paths
+from dcorlab.stats import FastPath, fast_paths
 
 
 def checks() -> Iterator[Check]:
@@ -26,9 +26,13 @@ def checks() -> Iterator[Check]:
     yield (gpu := attempt("gpu", _gpu))
     usable = torch.cuda.device_count() if gpu.status == "ok" else 0
     for device in [torch.device("cpu"), *(torch.device("cuda", number) for number in range(usable))]:
-        for path in [*fast_paths(device), *_network_paths(device)]:
+        for path in checked_paths(device):
             name = f"{device}: {path.name}"
             yield attempt(name, partial(_measure, name, path))
+
+
+def checked_paths(device: torch.device) -> list[FastPath]:
+    return [*fast_paths(device), *_network_paths(device)]
 
 
 def _vision_libraries() -> str:

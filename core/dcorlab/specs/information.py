@@ -27,7 +27,9 @@ class InformationSpec(AnalysisSpec, PresetSpec):
 
     kind: Literal["information"] = "information"
     models: list[Reference] = Field(
-        min_length=2, max_length=MAX_MODELS, description=f"X, Y and any more to rank: {MODELS_HELP}"
+        min_length=2,
+        max_length=MAX_MODELS,
+        description=f"The two models to set against each other, and any more to rank: {MODELS_HELP}",
     )
     label: LabelName = None
     targets: TargetsName = "minilm"

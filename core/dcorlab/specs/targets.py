@@ -6,14 +6,20 @@ from pydantic import Field
 
 from dcorlab.specs.base import Name, Reference
 
-LabelName = Annotated[Name | None, Field(description="The label column; by default the first.")]
+LabelName = Annotated[
+    Name | None, Field(description="The label column. It must be named if several could be meant.")
+]
 TargetsName = Annotated[
     Reference,
     Field(
-        description="What stands for a label: `minilm` or `bert` (the class name through that text encoder), "
-        "another Hugging Face text encoder, `onehot`, or a file of embeddings with a row per class or sample."
+        description="The vector that stands for each class: `minilm` or `bert` (its name through that text "
+        "encoder), another Hugging Face text encoder, `onehot`, or a file of embeddings with a row for each "
+        "class or sample. With `minilm`, classes that are only numbered are one-hot."
     ),
 ]
 Semi = Annotated[
-    bool, Field(description="Semi-partial: remove the other model from X only, and not from the targets.")
+    bool,
+    Field(
+        description="In partial dCor², remove the other model from this one only, and not from the targets."
+    ),
 ]

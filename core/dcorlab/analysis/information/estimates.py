@@ -1,4 +1,4 @@
-"""R² of each model with the targets, alone and given another (Zhen et al. 2022), with controls."""
+"""dCor² of each model with the targets, alone and with another removed (Zhen et al. 2022), with controls."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,8 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dcorlab.analysis.arguments import as_groups
+from dcorlab.analysis.columns import as_groups
+from dcorlab.base.progress import Progress, reporting_to, steps
+from dcorlab.features.sources import Array, Rows, loaded
 from dcorlab.stats import Estimate, correlation_shares, estimate_similarity, mean_of_batches
+from dcorlab.stats.ridge import silent
 
 PROJECTED_DIMENSIONS = 512
 
@@ -18,38 +21,96 @@ Batches = Iterable[tuple[Tensor, Sequence[Tensor]]]  # rows, and each model's fe
 
 @dataclass(frozen=True)
 class Information:
-    """Unbiased R² with the targets T, for models X_i."""
+    """Unbiased dCor² with the targets."""
 
-    alone: Estimate  # [i]: R²(X_i, T)
-    given: Estimate  # [i, j]: R²(X_i, T given X_j)
-    shuffled: Estimate  # [i]: R²(X_i, shuffled T), whose true value is 0
-    given_itself: Estimate  # [i]: R²(X_i, T given a random projection of X_i)
+    alone: Estimate  # [i]: of model i
+    given: Estimate  # [i, j]: of model i, with model j removed
+    shuffled: Estimate  # [i]: with the targets shuffled, so its true value is 0
+    given_itself: Estimate  # [i]: with a random projection of model i removed
     shares: Tensor  # [row, i]: the parts that add up to `alone`
     influence: Tensor  # [row, i]: `alone` minus its value without the row, or without the row's group
 
 
+@dataclass(frozen=True)
+class _Projected:
+    """A projection of features that is made as its rows are read."""
+
+    values: Array
+    axes: Tensor
+    dtype = np.dtype(np.float32)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.axes.shape[1]
+
+    def __getitem__(self, rows: Any) -> Tensor:
+        values = loaded(self.values, rows)
+        return (values - loaded(self.values, slice(1))) @ self.axes.to(values)
+
+
 def estimate_information(
-    features: Sequence[Tensor],
-    targets: Tensor,
+    features: Sequence[Array],
+    targets: Array,
     *,
     groups: np.ndarray | None = None,
     semi: bool = False,
+    block: int | None = None,
     seed: int = 0,
+    progress: Progress = silent,
 ) -> Information:
-    """Every value on the whole sample. `semi` removes the given model from X only."""
-    return _Meter(semi, seed).measure(features, targets, groups)
+    """Every value on the whole sample, or from its blocks. `semi` leaves the targets as they are."""
+    n, count, random = len(targets), len(features), torch.Generator().manual_seed(seed)
+    codes = np.arange(n) if groups is None else as_groups(groups)
+    projected: list[Any] = []
+    for values in features:
+        axes = torch.randn(width := values.shape[1], min(width, PROJECTED_DIMENSIONS), generator=random)
+        lazy = _Projected(values, axes)
+        projected.append(Rows("a projection", lazy, np.arange(n)) if block else lazy[:])
+    order = torch.randperm(n, generator=random).numpy()
+    if block:
+        shuffled: Array = Rows("targets", targets, order)
+    else:
+        targets = loaded(targets).to(projected[0].device)
+        shuffled = targets[order]
+
+    on_all, on_shares, *on_each = steps(progress, [4 * count + 4, 2 * count] + [2] * (count if block else 0))
+    with reporting_to(on_all):
+        pairs = estimate_similarity([*features, *projected, targets, shuffled], groups=codes, block=block)
+    with reporting_to(on_shares):
+        shares = correlation_shares(features, targets, groups=codes, block=block)
+    models, target = torch.arange(count, device=pairs.value.device), 2 * count
+    influences = [pairs[:count, target].influence] if not block else []
+    for values, advance in zip(
+        features, on_each, strict=False
+    ):  # many samples at once leave out whole blocks
+        with reporting_to(advance):
+            influences.append(
+                estimate_similarity([values], [targets], groups=codes, block=block).influence[:, 0]
+            )
+    first, second = torch.meshgrid(models, models, indexing="ij")
+    partial: Any = pairs.partial  # it takes tensors of indices too
+    return Information(
+        alone=pairs[:count, target],
+        given=partial(first, target, second, semi),
+        shuffled=pairs[:count, target + 1],
+        given_itself=partial(models, target, models + count, semi),
+        shares=shares.cpu(),
+        influence=torch.cat(influences, dim=1).cpu()[codes],
+    )
 
 
 def estimate_in_batches(
-    batches: Batches, targets: Tensor, *, groups: np.ndarray | None = None, semi: bool = False, seed: int = 0
+    batches: Batches, targets: Array, codes: np.ndarray, semi: bool, seed: int
 ) -> Information:
     """The paper's estimator: the mean over batches, weighted by size. No group may span two batches."""
-    meter = _Meter(semi, seed)
     rows, parts = [], []
-    for batch_rows, features in batches:
-        rows.append(batch_rows)
-        own_groups = None if groups is None else groups[batch_rows.numpy()]
-        parts.append(meter.measure(features, targets[batch_rows], own_groups))
+    for batch, features in batches:
+        rows.append(batch)
+        own, groups = loaded(targets, batch.numpy()), codes[batch.numpy()]
+        parts.append(estimate_information(features, own, groups=groups, semi=semi, seed=seed))
     order, units = torch.cat(rows).argsort(), sum(part.alone.n for part in parts)
     estimates: Any = {
         name: mean_of_batches([getattr(part, name) for part in parts])
@@ -60,39 +121,3 @@ def estimate_in_batches(
         for name in ("shares", "influence")
     }
     return Information(**estimates, **by_row)
-
-
-class _Meter:
-    """Keeps the controls' random projections the same from batch to batch."""
-
-    def __init__(self, semi: bool, seed: int) -> None:
-        self._semi = semi
-        self._random = torch.Generator().manual_seed(seed)
-        self._projections: dict[int, Tensor] = {}
-
-    def measure(self, features: Sequence[Tensor], targets: Tensor, groups: np.ndarray | None) -> Information:
-        count, device = len(features), features[0].device
-        targets, groups = targets.to(device), as_groups(groups, len(targets))
-        shuffled = targets[torch.randperm(len(targets), generator=self._random)]
-        projected = [self._project(values) for values in features]
-        pairs = estimate_similarity([*features, *projected, targets, shuffled], groups=groups)
-        models = torch.arange(count, device=device)
-        first, second = torch.meshgrid(models, models, indexing="ij")
-        target = 2 * count
-        partial: Any = pairs.partial  # it takes tensors of indices too
-        alone = pairs[:count, target]
-        return Information(
-            alone=alone,
-            given=partial(first, target, second, self._semi),
-            shuffled=pairs[:count, target + 1],
-            given_itself=partial(models, target, models + count, self._semi),
-            shares=correlation_shares(features, targets, groups=groups).cpu(),
-            influence=alone.influence.cpu()[slice(None) if groups is None else groups],
-        )
-
-    def _project(self, values: Tensor) -> Tensor:
-        width = values.shape[1]
-        if width not in self._projections:
-            gaussian = torch.randn(width, min(width, PROJECTED_DIMENSIONS), generator=self._random)
-            self._projections[width] = gaussian.to(values.device)
-        return (values - values.mean(dim=0)) @ self._projections[width].to(values.dtype)

@@ -1,28 +1,45 @@
 """All the numbers of an information analysis, before they become words and tables."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 from math import comb, isclose
+from typing import NamedTuple
 
-from dcorlab.analysis.information._partners import Partner
 from dcorlab.analysis.information.estimates import Information
-from dcorlab.analysis.information.question import Question
-from dcorlab.analysis.uncertain import Uncertain
+from dcorlab.analysis.information.partners import Partner
+from dcorlab.analysis.information.targets import Target
+from dcorlab.analysis.paired import Paired
+from dcorlab.results import Measurement
 from dcorlab.stats import Estimate
-from dcorlab.stats._probes import Gain, Probes
+from dcorlab.stats.probes import Gain
 
+DETAILED_MODELS = 16  # the most that are measured against one another
 HOLDS, REVERSES, UNCLEAR = "holds", "reverses", "no clear difference"
 
 
 @dataclass(frozen=True)
-class Measured:
+class Settings:
+    """`measure_information`'s keywords, once the samples are chosen."""
+
+    label: str | None
+    pooling: str
+    other_poolings: Sequence[str]
+    semi: bool
+    batch_size: int | None
+    check_samples: int
+    probe_samples: int
+    exact: bool
+    seed: int
+
+
+class Measured(NamedTuple):
     """One model on its own."""
 
-    alone: Estimate
-    checks: Mapping[tuple[str, str], Estimate]  # R² on the check rows, by pooling and targets
-    score: Uncertain  # its probe's
+    dcor_sq: Measurement
+    checks: Mapping[tuple[str, str], Estimate]  # dCor² on the check rows, by pooling and targets
+    score: Measurement  # its probe's
 
 
 @dataclass(frozen=True)
@@ -31,9 +48,10 @@ class Contest:
 
     x: str
     y: str
-    both: Uncertain
-    lead: Uncertain  # x's score minus y's
-    gains: Mapping[str, Gain]  # what each adds to the other
+    alone: Mapping[str, Measurement]  # of the best probe that reads only that model
+    both: Measurement
+    lead: Measurement  # x's score minus y's
+    gains: Mapping[str, Gain]  # what each adds: `both` minus the other's `alone`
 
     def other(self, name: str) -> str:
         return self.y if name == self.x else self.x
@@ -46,7 +64,7 @@ class Check:
     pooling: str
     targets: str
     values: list[float]  # of the detailed models
-    lead: Uncertain  # of the leader over the runner-up
+    lead: Measurement  # of the leader over the runner-up
     reversed: list[tuple[str, str]]  # pairs whose second, ranked lower, is clearly ahead here
 
     @property
@@ -56,15 +74,21 @@ class Check:
 
 @dataclass(frozen=True)
 class Findings:
-    question: Question
-    probes: Probes
+    paired: Paired
+    settings: Settings
+    target: Target
+    block: int | None  # rows in each shuffled block, if blocks were used
+    metric: str  # of the probes
+    probed: int  # the samples that the probes used
+    checked: int  # and the checks of the ranking
     measured: Mapping[str, Measured]
-    ranking: list[str]  # all models, by R²
+    ranking: list[str]  # all models, by dCor²
     names: list[str]  # the models that `information` covers, in the order given
     information: Information
     contests: list[Contest]  # the first two models', and the leading two's if they are others
     partners: Mapping[str, Partner]
     failed: Mapping[str, str]
+    unchecked: Sequence[str]  # why a check of the ranking could not be made
 
     @property
     def contest(self) -> Contest:
@@ -72,21 +96,17 @@ class Findings:
         return self.contests[-1]
 
     def alone(self, name: str) -> Estimate:
-        return (
-            self.information.alone[self.names.index(name)]
-            if name in self.names
-            else self.measured[name].alone
-        )
+        return self.information.alone[self.names.index(name)]
 
     @property
     def ranked_pairs(self) -> list[tuple[str, str]]:
         return list(combinations([name for name in self.ranking if name in self.names], 2))
 
-    def gap(self, first: Estimate, second: Estimate) -> Uncertain:
+    def gap(self, first: Estimate, second: Estimate) -> Measurement:
         """At Bonferroni's level, so that the intervals of all pairs hold together."""
-        return Uncertain.of(first - second, 1 - 0.05 / comb(len(self.ranking), 2))
+        return Measurement.of(first - second, 1 - 0.05 / comb(len(self.ranking), 2))
 
-    def figures(self, contest: Contest) -> dict[str, Uncertain]:
+    def figures(self, contest: Contest) -> dict[str, Measurement]:
         found, x, y = self.information, self.names.index(contest.x), self.names.index(contest.y)
         estimates = {
             "x": found.alone[x],
@@ -100,7 +120,7 @@ class Findings:
             "x_given_itself": found.given_itself[x],
             "y_given_itself": found.given_itself[y],
         }
-        return {name: Uncertain.of(estimate) for name, estimate in estimates.items()}
+        return {name: Measurement.of(estimate) for name, estimate in estimates.items()}
 
     @cached_property
     def checks(self) -> list[Check]:

@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from dcorlab.analysis.uncertain import Uncertain
-from dcorlab.stats._probes import Probes
-from dcorlab.stats._ridge import Fit
+from dcorlab.results import Measurement
+from dcorlab.stats.probes import Probes
+from dcorlab.stats.ridge import Fit
 
 _SKETCH = 16
 
@@ -16,7 +16,7 @@ _SKETCH = 16
 @dataclass(frozen=True)
 class Partner:
     name: str
-    gain: Uncertain  # of blending the two models' predictions, over the model's own
+    gain: Measurement  # of blending the two models' predictions, over the model's own
 
 
 class Partners:
@@ -56,7 +56,7 @@ class Partners:
             blend = weights[best, 0] * (own.predictions - self._mean)
             blend += weights[best, 1] * (other.predictions - self._mean) + self._mean
             change = probes.merits(Fit(blend, own.errors)) - probes.merits(own)
-            found[name] = Partner(partner, Uncertain(*probes.difference(change, 1 - 0.05 / len(others))))
+            found[name] = Partner(partner, Measurement(*probes.difference(change, 1 - 0.05 / len(others))))
         return found
 
     def _sketch(self, predictions: Tensor) -> Tensor:
