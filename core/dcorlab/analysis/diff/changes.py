@@ -19,7 +19,6 @@ from dcorlab.data.samples import LabelColumn, Samples
 from dcorlab.data.splits import draw
 from dcorlab.features.sources import Array, loaded
 from dcorlab.results import Measurement
-from dcorlab.stats._probes import PROBE_ROWS, Probes
 
 SHOWN_SAMPLES = 12
 _LISTED_SAMPLES = 1000
@@ -73,7 +72,7 @@ def measure_changes(
         n * width * (width + 200),
         4 * len(queries) * n * (width + 100),
     ]
-    probing_cost = 0 if target is None else min(n, PROBE_ROWS) * (width + 1000) * 20_000
+    probing_cost = 0 if target is None else min(n, stats.PROBE_ROWS) * (width + 1000) * 20_000
     *measuring, fitting, mapping, searching, probing = steps(progress, [*costs, probing_cost])
 
     changes = [
@@ -128,11 +127,11 @@ def _probe_change(
 ) -> ScoreChange | None:
     values = target.codes if isinstance(target, LabelColumn) else target
     rows = np.flatnonzero(values >= 0 if isinstance(target, LabelColumn) else np.isfinite(values))
-    rows = rows[draw(np.zeros_like(rows), PROBE_ROWS, seed)]
+    rows = rows[draw(np.zeros_like(rows), stats.PROBE_ROWS, seed)]
     groups = rows if samples.groups is None else samples.groups[rows]
     if len(np.unique(groups)) < _FEWEST_LABELLED:
         return None
-    probes = Probes(torch.from_numpy(values[rows]), groups, seed)
+    probes = stats.Probes(torch.from_numpy(values[rows]), groups, seed)
     before, after = (probes.probe(loaded(features, rows)).fit for features in (old, new))
     change = probes.difference(probes.merits(after) - probes.merits(before))
     scores = (Measurement(*score) for score in (probes.score(before), probes.score(after), change))
