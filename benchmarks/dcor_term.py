@@ -1,4 +1,4 @@
-"""What the DC term adds to a classifier's training step, beside the same step on cross-entropy alone."""
+"""What the dependence penalty adds to a training step, beside the same step on cross-entropy alone."""
 
 import statistics
 from functools import partial

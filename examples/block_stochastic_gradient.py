@@ -30,7 +30,7 @@ def draw_views(n: int) -> list[Tensor]:
 
 
 def train_sgd(networks: Networks, eta: float) -> Iterator[Networks]:
-    """Both networks step at once down the biased R²."""
+    """Both networks step at once down the biased dCor²."""
     optimizer = torch.optim.SGD(nn.ModuleList(networks).parameters(), lr=eta / STEPS**0.5)
     while True:
         yield networks
@@ -57,7 +57,7 @@ def train_blocks(networks: Networks, eta: float, total_steps: int | None) -> Ite
 
 @torch.no_grad()
 def measure(networks: Networks, views: list[Tensor]) -> tuple[float, float]:
-    """Held-out R², and the outputs' spread, which tells independence from collapse."""
+    """Held-out dCor², and the outputs' spread, which tells independence from collapse."""
     x, y = (network(view) for network, view in zip(networks, views, strict=True))
     return distance_correlation_sq(x, y).item(), torch.cat([x, y], dim=1).std(dim=0).mean().item()
 
@@ -71,9 +71,9 @@ def curve(train: Callable[[Networks], Iterator[Networks]], seed: int) -> Tensor:
 
 
 def main(picture: str = "block_stochastic_gradient.png") -> None:
-    # The covariance is not scale-free as R² is, so it needs a smaller η: 0.03/√t diverges.
+    # The covariance is not scale-free as dCor² is, so it needs a smaller η: 0.03/√t diverges.
     methods: dict[str, Callable[[Networks], Iterator[Networks]]] = {
-        "SGD on R², step 1/√T": partial(train_sgd, eta=1.0),
+        "SGD on dCor², step 1/√T": partial(train_sgd, eta=1.0),
         "Block, step 0.1/√T": partial(train_blocks, eta=0.1, total_steps=STEPS),
         "Block, step 0.01/√t": partial(train_blocks, eta=0.01, total_steps=None),
     }
@@ -85,8 +85,8 @@ def main(picture: str = "block_stochastic_gradient.png") -> None:
             panel.plot(steps, values.mean(dim=0), label=name)
             panel.fill_between(steps, values.amin(dim=0), values.amax(dim=0), alpha=0.2)
         (start, first_spread), (end, spread) = runs.mean(dim=0)[[0, -1]]
-        print(f"{name}: R² {start:.3f} to {end:.3f}, spread {first_spread:.3f} to {spread:.3f}")
-    for panel, title in zip(panels, ("Held-out unbiased R²", "Deviation of the outputs"), strict=True):
+        print(f"{name}: dCor² {start:.3f} to {end:.3f}, spread {first_spread:.3f} to {spread:.3f}")
+    for panel, title in zip(panels, ("Held-out unbiased dCor²", "Deviation of the outputs"), strict=True):
         panel.set(title=title, xlabel="step", ylim=(0, None))
     panels[0].legend(title=f"Mean and range of {SEEDS} seeds", frameon=False)
     figure.savefig(picture, dpi=110)

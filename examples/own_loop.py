@@ -1,7 +1,7 @@
-"""Add the dependence game to a PyTorch loop of your own: the lines marked `# game` are all it takes.
+"""Add adversarial dependence minimization to a PyTorch loop: the lines marked `# game` are all it takes.
 
 Three independent signals are mixed into ten channels, and an encoder learns to classify the sign of
-the first. Alone it fills its embedding with copies of that signal; against the game it cannot.
+the first. Alone it fills its embedding with copies of that signal; with the adversarial loss it cannot.
 """
 
 import torch
@@ -19,7 +19,7 @@ def draw(count: int) -> tuple[Tensor, Tensor]:
 
 
 def train(with_game: bool) -> tuple[float, float]:
-    """Accuracy and mean R² on new data."""
+    """Accuracy and mean dCor² on new data."""
     torch.manual_seed(0)
     encoder = nn.Sequential(nn.Linear(10, 64), nn.GELU(), nn.Linear(64, 3))
     classifier = nn.Linear(3, 2)
@@ -48,6 +48,6 @@ def train(with_game: bool) -> tuple[float, float]:
 
 
 if __name__ == "__main__":
-    for name, with_game in ("cross-entropy alone", False), ("with the game", True):
+    for name, with_game in ("cross-entropy alone", False), ("with the adversarial loss", True):
         accuracy, mean_dcor_sq = train(with_game)
-        print(f"{name}: accuracy {accuracy:.3f}, mean R² {mean_dcor_sq:.3f}")
+        print(f"{name}: accuracy {accuracy:.3f}, mean dCor² {mean_dcor_sq:.3f}")

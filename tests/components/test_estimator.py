@@ -39,14 +39,14 @@ def mean_dcor_sq(components):
 
 @pytest.fixture(scope="module")
 def fitted():
-    return IndependentComponents(2, random_state=0).fit(*bent(600))
+    return IndependentComponents(2, random_state=0).fit(*bent(320))
 
 
 def test_it_removes_the_dependence_that_pca_leaves_and_keeps_the_variance(fitted):
     new = bent(400, seed=5)[0]
     components = fitted.transform(new)
     assert fitted.converged_ and fitted.n_iter_ < fitted.max_epochs
-    assert mean_dcor_sq(components) < mean_dcor_sq(PCA(2).fit(bent(600)[0]).transform(new)) / 3
+    assert mean_dcor_sq(components) < mean_dcor_sq(PCA(2).fit(bent(320)[0]).transform(new)) / 3
     assert (
         np.square(fitted.inverse_transform(components) - new).sum(axis=1).mean()
         < 0.02 * new.var(axis=0).sum()
@@ -54,7 +54,7 @@ def test_it_removes_the_dependence_that_pca_leaves_and_keeps_the_variance(fitted
 
 
 def test_the_report_is_what_plain_formulas_give_on_the_held_out_rows(fitted):
-    rows, held_out = bent(600)[0], seeded_split(np.zeros(600, int))
+    rows, held_out = bent(320)[0], seeded_split(np.zeros(320, int))
     components, summary = fitted.transform(rows[held_out]), fitted.report_.summary
     lost = np.square(fitted.inverse_transform(components) - rows[held_out]).sum()
     total = np.square(rows[held_out] - rows[~held_out].mean(axis=0)).sum()
@@ -62,12 +62,12 @@ def test_the_report_is_what_plain_formulas_give_on_the_held_out_rows(fitted):
     assert summary["variance_kept"] == pytest.approx(1 - lost / total, abs=1e-4)
     pca = PCA(2).fit(rows[~held_out]).transform(rows[held_out])
     assert summary["pca"]["mean_dcor_sq"] == pytest.approx(mean_dcor_sq(pca), abs=0.02)
-    assert summary["n"] == 120 and summary["pca"]["knn"]["label"] > 0.9
+    assert summary["n"] == 64 and summary["pca"]["knn"]["label"] > 0.9
     assert len(fitted.report_.results["comparison"].rows) == 4
 
 
 def test_components_come_in_order_of_the_variance_that_they_explain(fitted):
-    rows = bent(600)[0]
+    rows = bent(320)[0]
     components = fitted.transform(rows)
     lost = [
         np.square(fitted.inverse_transform(components * kept) - rows).sum(axis=1).mean()

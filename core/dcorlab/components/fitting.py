@@ -21,8 +21,7 @@ from dcorlab.data.samples import LabelColumn, Samples
 from dcorlab.features.sources import Array, loaded
 from dcorlab.nn.dependence_game import standardize
 from dcorlab.results import Measurement
-from dcorlab.stats import Estimate, estimate_dimension_dependence
-from dcorlab.stats._scores import ratio_of_sums
+from dcorlab.stats import Estimate, estimate_dimension_dependence, ratio_of_sums
 from dcorlab.training.loop import History, Monitor, fit
 
 COMPONENTS, PCA, ICA, CONTROL = "independent components", "PCA", "FastICA", "control"

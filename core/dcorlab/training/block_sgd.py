@@ -1,4 +1,4 @@
-"""Block stochastic gradient (Xu and Yin 2015), as section 1 of Zhen et al.'s supplement applies it to DC."""
+"""Block stochastic gradient (Xu and Yin 2015), as in section 1 of Zhen et al.'s supplement."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -75,7 +75,7 @@ def constrained_covariance(own: Tensor, others: Sequence[Tensor], penalty: float
     """One block's share of equation 5, over m: Σ ⟨A, B⟩ + penalty · max(0, ⟨A, A⟩ − m).
 
     A and each B are the double-centred distance matrices of `own` [m, p] and of one of `others`. Only `own`
-    gets a gradient. Where the constraints are tight, ⟨A, B⟩ / m is the biased R².
+    gets a gradient. Where the constraints are tight, ⟨A, B⟩ / m is the biased dCor².
     """
     m = len(own)
 

@@ -30,7 +30,7 @@ from dcorlab.training.reports.dependence import (
     has_head,
     random_rows,
 )
-from dcorlab.training.reports.wording import ONE_SEED, change_in_words, effect_on
+from dcorlab.training.reports.wording import ONE_SEED, effect_on
 
 # A standardized error above the first figure claims independence, which a dCor² above the second denies.
 _CONVERGED_ERROR, _DEPENDENT = 0.9, 0.05
@@ -142,8 +142,8 @@ def _verdict(
     subjects = {CONTROL: f"Against the control, the adversarial loss on {model}"} if spec.control else {}
     for rival, subject in (subjects | {UNTRAINED: f"Against its starting weights, training {model}"}).items():
         if gains := accuracies.gains(rival):
-            each = "; ".join(f"on {label} it {change_in_words(gain)}" for label, gain in gains.items())
-            on_labels.append(f"{subject} {effect_on('kNN accuracy', gains)}: {each}.")
+            each = "; ".join(f"{label} {gain.points}" for label, gain in gains.items())
+            on_labels.append(f"{subject} {effect_on('kNN accuracy', gains)}. The change is: {each}.")
     for place, by_network in reversed(list(dependence.items())):
         rivals = {UNTRAINED: "before training", CONTROL: "in the control"}
         others = [
@@ -178,4 +178,4 @@ def _gallery(
     gallery, files = neighbor_gallery(
         features, both, is_query, ~is_query, dataset=spec.dataset, k=spec.k, seed=spec.seed
     )
-    return gallery.model_copy(update={"section": "Neighbours", "modality": "image"}), files
+    return gallery.model_copy(update={"section": "Neighbours"}), files
