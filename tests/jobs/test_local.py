@@ -76,3 +76,10 @@ def test_export_writes_a_runs_figures_under_its_name(spec, tmp_path):
         report.results["similarity"].low[0][0]
     )
     assert f"{report.summary['max_similarity']:.3f}" in (paper / "my-run_report.html").read_text()
+
+
+def test_a_requirement_that_is_not_met_exits_3(spec, tmp_path):
+    for least, status in ((0.999, 3), (0, 0)):
+        given = {"kind": "diff", "models": spec["models"], "require": [f"neighbors_kept>={least}"]}
+        arguments = ["run", str(spec_file(given, tmp_path)), f"--out={tmp_path}/out", f"--home={tmp_path}"]
+        assert CliRunner().invoke(app, arguments).exit_code == status

@@ -8,12 +8,13 @@ import typer
 
 import dcorlab
 from dcorlab.base.failures import explain, name_fault
-from dcorlab.cli import compare, doctor, export, inputs, jobs, local, reproduce, services
+from dcorlab.cli import compare, diff, doctor, export, inputs, jobs, local, reproduce, services
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 app.command(rich_help_panel="With no service")(local.run)
 app.command(rich_help_panel="With no service")(compare.compare)
+app.command(rich_help_panel="With no service")(diff.diff)
 app.command("export", rich_help_panel="With no service")(export.export_folder)
 app.command(rich_help_panel="With no service")(reproduce.reproduce)
 app.command(rich_help_panel="With no service")(doctor.doctor)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-REQUIREMENT_FAILED = 3
+from dcorlab.cli.diff import REQUIREMENT_FAILED
 
 SpecFile = Annotated[
     Path, typer.Argument(metavar="SPEC", help="A YAML or JSON file, or - for standard input.")
