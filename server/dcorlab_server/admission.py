@@ -7,6 +7,7 @@ from typing import Any
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.catalogue import BUILT_IN
 from dcorlab.data.embeddings import align
+from dcorlab.data.hub import is_hub_dataset
 from dcorlab.data.samples import Samples
 from dcorlab.models.names import ModelName, check_model_name
 from dcorlab.service.input_schemas import EmbeddingsEntry
@@ -82,7 +83,11 @@ class Admission:
     def _check_data(self, spec: Spec, files: list[EmbeddingsEntry], *, renew: bool = False) -> None:
         dataset = next(iter(spec.dataset_names()), None)
         with blaming("dataset"):
-            samples = self.datasets.at_hand(dataset, renew=renew) if dataset else None
+            samples = (
+                self.datasets.at_hand(dataset, renew=renew)
+                if dataset and not is_hub_dataset(dataset)
+                else None
+            )
         targets = inputs.find(self.store, "embeddings", getattr(spec, "targets", ""))
         try:
             if samples is not None and "image" not in samples.modalities:
@@ -122,7 +127,11 @@ class Admission:
         return False
 
     def _check_dataset(self, name: str) -> None:
-        if name not in BUILT_IN and inputs.find(self.store, "dataset", name) is None:
+        if (
+            name not in BUILT_IN
+            and not is_hub_dataset(name)
+            and inputs.find(self.store, "dataset", name) is None
+        ):
             hint = did_you_mean(name, [*BUILT_IN, *inputs.names(self.store, "dataset")])
             if "/" in name:
                 hint = " A folder needs a name first: see `dcorlab datasets register`, or POST /datasets."

@@ -11,11 +11,13 @@ from functools import cached_property
 from dcorlab.base.errors import InputError
 from dcorlab.data.catalogue import BUILT_IN, open_built_in
 from dcorlab.data.files import is_within
+from dcorlab.data.hub import is_hub_dataset
 from dcorlab.data.previews import file_of
 from dcorlab.data.samples import Samples
 from dcorlab.service.store import Store, inputs, intake, jobs, uses
 from dcorlab.service.store.errors import NotFoundError
 from dcorlab.service.store.inputs import Input
+from dcorlab.specs.reading import split_options
 
 Source = tuple[str, Input | None]  # a dataset's name, and its entry unless it is built in
 
@@ -67,6 +69,9 @@ class OpenDatasets:
         if name in BUILT_IN:
             return name, None
         entry = inputs.bound(self._store, job_id, "dataset", name, from_trash=True)
+        if is_hub_dataset(name):
+            path, options = split_options(name)
+            entry = Input("dataset", name, {"options": options.model_dump()}, path=path, id=name)
         if entry and not is_certain and (samples := self.images(name, entry)) is not None:
             is_certain = samples.fingerprint == (job.provenance or {}).get("dataset_fingerprint")
         if entry is None or not is_certain:
@@ -97,8 +102,12 @@ class OpenDatasets:
             raise NotFoundError(f"{name} has no sample {sample!r} on this machine.")
         file = file_of(index.images, index.positions[sample])
         if entry and file:
-            inputs.dataset_folder(self._store, entry)  # the cache may have been pruned
-            if entry.roots is not None and not is_within(file, entry.roots):
+            # The cache may have been pruned, of an archive's files or of those that a table held.
+            inputs.dataset_folder(self._store, entry)
+            if not file.exists():
+                self._index(name, entry, renew=True)
+            extracted = self._store.settings.cache_dir / "extracted"
+            if entry.roots is not None and not is_within(file, [*entry.roots, extracted]):
                 raise InputError(f"{sample!r} is a link that leads outside the data roots.")
         return index.images, index.positions[sample]
 

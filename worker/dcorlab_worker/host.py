@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from dcorlab.data.hub import is_hub_dataset
 from dcorlab.data.weights_file import WeightsFile
 from dcorlab.service.store import artifacts, inputs, jobs
 from dcorlab.service.store.attempts import Attempt
 from dcorlab.service.store.database import patiently
 from dcorlab.service.store.inputs import Input, InputType
 from dcorlab.specs.base import ENCODER
-from dcorlab.specs.reading import NO_OPTIONS, ReadOptions
+from dcorlab.specs.reading import NO_OPTIONS, ReadOptions, split_options
 from dcorlab_worker.reporter import Reporter
 
 
@@ -76,7 +77,9 @@ class WorkerHost:
         return patiently(lambda: artifacts.find_parts(self._store, self._attempt.job_id))
 
     def find_options(self, type: Literal["dataset", "embeddings"], name: str) -> ReadOptions:
-        return entry.options if (entry := self._bound(type, name)) else NO_OPTIONS
+        if entry := self._bound(type, name):
+            return entry.options
+        return split_options(name)[1] if is_hub_dataset(name) else NO_OPTIONS
 
     def _bound(self, type: InputType, name: str) -> Input | None:
         return patiently(lambda: inputs.bound(self._store, self._attempt.job_id, type, name))

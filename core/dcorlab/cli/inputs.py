@@ -53,26 +53,27 @@ def show_dataset(name: Name, url: Url = None, as_json: AsJson = False) -> None:
 
 @datasets.command("register")
 def register_dataset(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Under one of the server's data roots.")],
+    source: Annotated[
+        str, typer.Argument(metavar="PATH", help="Under one of the server's data roots, or hf://OWNER/NAME.")
+    ],
     name: NewName = None,
     read: Read = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """Name a folder or a table that the server can read. Nothing is copied."""
-    folder = folder.resolve() if folder.exists() else folder  # or else it is relative to a data root
-    _print_dataset(
-        connect(url).register_dataset(
-            name or (_name_of(folder) if folder.is_file() else folder.name), folder, _options(read)
-        ),
-        as_json,
-    )
+    """Name a folder or a table that the server reads in place, or a dataset on the Hugging Face Hub."""
+    if (path := Path(source)).exists():  # or else the server finds it
+        source, default = str(path.resolve()), _name_of(path)
+    else:
+        default = Path(source.partition("@")[0]).name if source.startswith("hf://") else path.name
+    _print_dataset(connect(url).register_dataset(name or default, source, _options(read)), as_json)
 
 
 @datasets.command("upload")
 def upload_dataset(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", exists=True, help="A zip, a tar, a table or a folder.")
+        Path,
+        typer.Argument(metavar="FILE", exists=True, help="A zip, a tar, a table (Parquet too) or a folder."),
     ],
     name: NewName = None,
     read: Read = None,

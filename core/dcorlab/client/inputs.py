@@ -45,7 +45,7 @@ class InputMethods(Connection):
         return self._request("GET", f"/datasets/{segment(name)}/sound", params={"id": sample_id}).content
 
     def register_dataset(self, name: str, path: str | os.PathLike[str], options: Options = None) -> Dataset:
-        """Name a folder or a table under one of the server's data roots. Nothing is copied."""
+        """Name a folder or a table under one of the server's data roots, or `hf://OWNER/NAME`."""
         body = {"name": name, "path": os.fspath(path), "options": _given(options)}
         return Dataset.model_validate(self._request("POST", "/datasets", json=body, patient=True).json())
 

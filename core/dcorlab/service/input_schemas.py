@@ -13,7 +13,7 @@ class FolderRegistration(BaseModel):
 
     name: Name
     path: Reference = Field(
-        description="A folder or a table on the server: absolute, or relative to a data root."
+        description="A folder or a table on the server: absolute, or relative to a data root. Or `hf://OWNER/NAME`."
     )
     options: ReadOptions = NO_OPTIONS
 
@@ -27,7 +27,7 @@ class Rereading(BaseModel):
 class DatasetEntry(BaseModel):
     name: str
     source: Literal["built-in", "folder", "upload"]
-    description: str = Field(description="For a registered folder, its path.")
+    description: str = Field(description="For a registered folder, its path or its `hf://` id.")
     images: int | None = Field(
         None, description="The number of samples when last read; null for a built-in set that was not opened."
     )

@@ -40,7 +40,7 @@ def list_datasets(store: StoreDep) -> list[DatasetEntry]:
 
 @router.post("/datasets", status_code=201)
 def register_dataset(folder: FolderRegistration, store: StoreDep, datasets: DatasetsDep) -> Dataset:
-    """Name a folder or a table under a data root. Nothing is copied, and later changes to it are followed."""
+    """Name a folder or a table under a data root, which is read in place, or a dataset on the Hub."""
     entry, images = intake.register_folder(store, folder.name, folder.path, folder.options)
     datasets.remember(entry, images)
     return _describe(entry.name, entry, images)
@@ -103,7 +103,9 @@ def list_samples(
     images = datasets.images(name, datasets.find(name))
     if images is None:
         return []
-    if images.labels or column or label is not None:
+    # A preview needs no answer to which column is the label.
+    column = column or next(iter(images.labels), None)
+    if column or label is not None:
         chosen = images.column(column)
     else:
         chosen = LabelColumn((), np.full(len(images), UNLABELLED))

@@ -16,6 +16,7 @@ from dcorlab.data.archives import unpack_once
 from dcorlab.data.catalogue import BUILT_IN
 from dcorlab.data.files import is_within, list_files
 from dcorlab.data.folders import forget_folder
+from dcorlab.data.hub import hub_folder, is_hub_dataset
 from dcorlab.data.limits import current_limits
 from dcorlab.service.store import Store, jobs, tables, uses
 from dcorlab.service.store.database import Now
@@ -32,7 +33,7 @@ class Input:
     type: InputType
     name: str
     details: dict[str, Any]
-    path: str | None = None  # a registered folder, or else
+    path: str | None = None  # a registered folder or an `hf://` id at its commit, or else
     key: str | None = None  # uploads/<random>/<file>
     id: str = field(default_factory=lambda: jobs.new_id("d"))
 
@@ -43,7 +44,7 @@ class Input:
     @property
     def roots(self) -> list[Path] | None:
         """The data roots when the folder was registered; a worker is not told the server's."""
-        return [Path(root) for root in self.details["roots"]] if self.path else None
+        return [Path(root) for root in self.details["roots"]] if "roots" in self.details else None
 
     @property
     def options(self) -> ReadOptions:
@@ -150,6 +151,8 @@ def unpacked_folder(store: Store, key: str) -> Path:
 
 def dataset_folder(store: Store, entry: Input) -> Path:
     """Where a dataset's files are on this machine, fetched and unpacked if need be."""
+    if entry.path and is_hub_dataset(entry.path):
+        return hub_folder(entry.path, store.settings.cache_dir)
     if entry.path:
         if not is_within(entry.path, entry.roots or []):
             raise InputError(f"The folder of {entry.name!r} now leads outside the data roots.")

@@ -15,6 +15,7 @@ from dcorlab.data.archives import unpack
 from dcorlab.data.embeddings import Embeddings, read_embeddings
 from dcorlab.data.files import is_within
 from dcorlab.data.folders import read_folder
+from dcorlab.data.hub import hub_folder, is_hub_dataset, pinned
 from dcorlab.data.limits import current_limits
 from dcorlab.data.samples import Samples
 from dcorlab.data.tables import TABLE_SUFFIXES
@@ -32,14 +33,19 @@ _STARTED = "started"
 def register_folder(store: Store, name: str, path: str, options: ReadOptions) -> tuple[Input, Samples]:
     """The same folder may be registered under the same name again. It keeps its options unless given some."""
     roots = store.settings.data_roots
-    folder = _resolve(path, roots)
+    if is_hub_dataset(path):
+        folder = hub_folder(path, store.settings.cache_dir)
+        path, details = pinned(path, folder), {}
+    else:
+        folder = _resolve(path, roots)
+        path, details = str(folder), {"roots": list(map(str, roots))}
     earlier = inputs.find(store, "dataset", name)
-    repeated = earlier if earlier and earlier.path == str(folder) else None
+    repeated = earlier if earlier and earlier.path == path else None
     if not repeated:
         inputs.check_name(store, "dataset", name)
     elif options == NO_OPTIONS:
         options = repeated.options
-    entry = Input("dataset", inputs.normal_name(name), {"roots": list(map(str, roots))}, path=str(folder))
+    entry = Input("dataset", inputs.normal_name(name), details, path=path)
     entry = replace(entry, id=repeated.id) if repeated else entry
     samples = _read_dataset(store, entry, folder, options)
     (inputs.save_details if repeated else inputs.add)(store, entry)
