@@ -66,7 +66,7 @@ def test_uploads_reach_a_real_worker(files, tmp_path, monkeypatch):
     import timm
     from safetensors.torch import save_file
 
-    from dcorlab.models import small_nets  # noqa: F401
+    from dcorlab.nn import small_nets  # noqa: F401
 
     state = timm.create_model("convnet4", num_classes=3).state_dict()
     save_file({f"module.{key}": value for key, value in state.items()}, tmp_path / "tuned.safetensors")
