@@ -5,6 +5,7 @@ from typing import Any
 
 from dcorlab.service.input_schemas import EmbeddingsEntry
 from dcorlab.service.schemas import KindInfo
+from dcorlab.specs.measures import MEASURES
 from dcorlab_dashboard import api, presets
 
 Choices = dict[Any, str]  # value to label
@@ -37,6 +38,8 @@ def of_field(kind: KindInfo, name: str, spec: Mapping[str, Any]) -> Choices | No
         values = [dataset.name for dataset in api.client().datasets()]
     elif name == "preset":
         return presets.labels(kind.name)
+    elif name == "measure":
+        return {measure.name: measure.label for measure in MEASURES.values()}
     elif name == "given":
         dataset = api.dataset(spec.get("dataset"))
         own = [*label_columns(spec), *["length"] * bool(dataset and "text" in dataset.modalities)]

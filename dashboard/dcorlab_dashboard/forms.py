@@ -72,7 +72,7 @@ class Form:
     def field(self, name: str) -> None:
         types, value = self._types(name), self.spec.get(name)
         offered = choices.of_field(self.kind, name, self.spec)
-        is_open = offered is not None and name not in ("dataset", "preset")
+        is_open = offered is not None and name not in ("dataset", "preset", "measure")
         offered = self._enumerated(name) if offered is None else offered
         values = value if isinstance(value, list) else [] if value is None else [value]
         if name == "layers" and self._layer_pickers():

@@ -43,7 +43,8 @@ def overlay(runs: Mapping[str, Metrics]) -> dict[str, Curves]:
             network, _, metric = name.rpartition("/")
             title, reading = wording.figure_label([metric]), _READINGS.get(metric, "")
             chart = charts.setdefault(metric, Curves(title=title, caption=reading, x_title="step", series=[]))
-            legend, panel = (run, network) if len(runs) > 1 else (network or run, "")
+            beside = any(other.endswith(f"/{metric}") for other in metrics.curves)
+            legend, panel = (run, network or "training" * beside) if len(runs) > 1 else (network or run, "")
             series = Series(
                 name=legend or "this run", panel=panel, x=[*map(float, curve.steps)], y=curve.values
             )

@@ -22,6 +22,7 @@ SPECS = {
     "maps": {"kind": "gradcam", **_IMAGES, "targets": "onehot", "samples": 16, "images": 8},
     "neighbors": {"kind": "neighbors", **_IMAGES, "k": 3, "queries": "all"},
     "redundancy": {"kind": "dependence", "models": ["wasteful"]},
+    "diff": {"kind": "diff", **_IMAGES, "models": NETS[:1] * 2, "k": 3},
     "sweep": {"kind": "train", "preset": "shapes4-adversarial", **_TRAINING}
     | {"margin": [0.2, 0.4], "seed": [0, 1]},
     "finetune": {"kind": "finetune", **_BRIEFLY, "models": NETS[:1] * 2, "targets": "onehot", "images": 2},

@@ -127,8 +127,8 @@ def test_pretrained_models_come_first_and_a_repeated_one_can_be_removed(visit):
 
 def test_a_sweep_varies_the_preset_and_the_game(visit):
     visit.open_form("train", preset="shapes4-adversarial")
-    visit.choose("Sweep over", "Game")
-    visit.choose("Game", "standardized")
+    visit.choose("Sweep over", "Adversarial loss")
+    visit.choose("Adversarial loss", "standardized")
     visit.choose("Sweep over", "Preset")
     visit.choose("Preset", "shapes4-baseline")
     expect(visit.button("Run 4 jobs")).to_be_enabled()
@@ -140,7 +140,7 @@ def test_a_sweep_varies_the_preset_and_the_game(visit):
 
 def test_several_measures_are_one_job_and_mismatched_rows_are_none(visit, lab):
     visit.open_form("compare", models=["plane", "bowl"])
-    visit.choose("Measure", "cka_linear")
+    visit.choose("Measure", "linear CKA")
     assert visit.draft["measure"] == ["dcor", "cka_linear"]
     expect(visit.button("Run")).to_be_enabled()
     visit.choose("Models", "short (embeddings)")

@@ -120,6 +120,7 @@ def _bars(chart: BarChart) -> Figure:
         xaxis=_axis(chart.value_title),
         yaxis=_axis("", type="category", autorange="reversed", showgrid=False),
     )
+    layout["legend"] |= {"y": 1, "yanchor": "top"}  # the foot of a tall chart is off the screen
     return {"data": drawn, "layout": layout}
 
 

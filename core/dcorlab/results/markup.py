@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from dcorlab.results import glossary, tables
 from dcorlab.results.parts import GalleryRow, Picture
 from dcorlab.results.types import MatrixData, ResultData, TableData, TextData
-from dcorlab.results.wording import cell
+from dcorlab.results.wording import cell, first_sentence
 
 Source = Callable[[str], str | None]  # a path's address, or None where there is nothing to fetch
 
@@ -65,8 +65,8 @@ def answer(results: Mapping[str, ResultData]) -> str:
     )
     html = ""
     if verdict:
-        finding, *rest = re.split(r"(?<=[.!?]) |\n", verdict.text, maxsplit=1)
-        lines = "".join(f"<p>{_prose(line)}</p>" for line in "".join(rest).splitlines())
+        rest = verdict.text.removeprefix(finding := first_sentence(verdict.text)).strip()
+        lines = "".join(f"<p>{_prose(line)}</p>" for line in rest.splitlines())
         key = " ".join(_definition(term.brief) for term in glossary.of_answer(results))
         html = f'<div class="notice info verdict" role="status"><b>{_prose(finding)}</b>{lines}</div>'
         html += note(verdict.caption) + f'<p class="note terms">{key}</p>' * bool(key)

@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from dcorlab.results.measurement import Measurement
 from dcorlab.results.types import ResultData
 
 _SPELLINGS = {
     "dcor_sq": "dCor²",
     "dcor_weight": "weight of the dependence penalty",
     "dcor": "distance correlation",
+    "game": "adversarial loss",
+    "judge": "separate classifier's",
+    "n_components": "number of components",
     "knn": "kNN",
     "pearson": "Pearson",
     "gradcam": "Grad-CAM",
@@ -111,13 +113,8 @@ def cell(value: Any) -> str:
     return str(value)
 
 
-def interval(value: float | None, low: float | None, high: float | None, digits: int | None = None) -> str:
-    """`0.412 (0.377 to 0.446)`. By default there are as many digits as the three numbers' size calls for."""
-    if value is None or low is None or high is None:
-        return cell(value)
-    if digits is None:
-        return str(Measurement(value, low, high))
-    return f"{value:z,.{digits}f} ({low:z,.{digits}f} to {high:z,.{digits}f})"
+def first_sentence(text: str) -> str:
+    return re.split(r"(?<=[.!?]) |\n", text, maxsplit=1)[0]
 
 
 def are_counts(grid: Iterable[Iterable[float | None]]) -> bool:

@@ -33,6 +33,8 @@ def show(kind: KindInfo) -> None:
         text = f"Run {len(resolved)} jobs" if len(resolved) > 1 else "Run"
         run = st.button(text, key="run", type="primary", disabled=not resolved)
         st.button("Fill in an example", on_click=forms.write_draft, args=(kind, kind.example))
+    if overview := presets.overview(kind.name):
+        st.expander("What each preset does", expanded=kind.trains and len(draft) == 1).html(overview)
     if run and resolved:
         actions.run(draft)
 
@@ -45,10 +47,6 @@ def _fields(form: forms.Form) -> None:
         form.sweep_picker()
     if isinstance(preset := form.spec.get("preset"), str):
         elements.html(markup.note(presets.about(form.kind.name, preset)))
-    if overview := presets.overview(form.kind.name):
-        st.expander("What each preset does", expanded=form.kind.trains and len(form.draft) == 1).html(
-            overview
-        )
     advanced = st.expander("Advanced", key="advanced", bind="query-params")
     if advanced.open:
         with advanced.grid(3, vertical_alignment="bottom"):

@@ -3,7 +3,7 @@
 import streamlit as st
 
 from dcorlab.reproduce.tables import paper_tables
-from dcorlab.results import markup
+from dcorlab.results import Text, markup, wording
 from dcorlab.service import titles
 from dcorlab.service.schemas import Job
 from dcorlab_dashboard import (
@@ -12,12 +12,14 @@ from dcorlab_dashboard import (
     elements,
     job_text,
     live_curves,
+    navigation,
     run_comparison,
     views,
 )
 
 _MOST_RUNS = 100
 _MOST_CURVES = 16
+_MOST_VERDICTS = 6
 
 
 def show() -> None:
@@ -83,7 +85,7 @@ def _comparison(title: str, waiting: bool) -> None:
         elif tab == "Jobs":
             elements.job_table(job_text.table(jobs), "runs")
         elif tab == "Overview":
-            elements.html(f'<p class="facts">{job_text.links(jobs, run_comparison.labels(jobs))}</p>')
+            _findings(jobs)
             for key, result in run_comparison.overview(jobs).items():
                 views.show(key, result, title)
         elif results := run_comparison.with_names(paper_tables(run_comparison.as_runs(jobs)), jobs):
@@ -91,6 +93,20 @@ def _comparison(title: str, waiting: bool) -> None:
                 views.show(key, result, title)
         else:
             elements.notice("The paper's tables fill in as `train` jobs with a task succeed.")
+
+
+def _findings(jobs: list[Job]) -> None:
+    """A link to each run, and for a few runs the first sentence of each verdict."""
+    labels = run_comparison.labels(jobs)
+    if len(jobs) > _MOST_VERDICTS:
+        elements.html(f'<p class="facts">{job_text.links(jobs, labels)}</p>')
+        return
+    lines = []
+    for job, label in zip(jobs, labels, strict=True):
+        verdict = api.results(job).get("verdict") if job.state == "succeeded" else None
+        finding = wording.first_sentence(verdict.text) if isinstance(verdict, Text) else job.state
+        lines.append(f"<div>{navigation.link(label, 'job', id=job.id)}{markup.note(finding)}</div>")
+    elements.html(*lines)
 
 
 def _curves(jobs: list[Job], title: str) -> None:
