@@ -290,6 +290,12 @@ def test_the_label_among_several_columns_is_asked_for(tmp_path):
     assert table_of(tmp_path, **columns, label=KINDS).column_name() == "label"
 
 
+def test_a_split_is_used_only_if_it_suits_every_label_that_may_be_chosen(tmp_path):
+    split, dx = ["train"] * 40 + ["test"] * 20, KINDS[:40] + [None] * 20
+    assert table_of(tmp_path, split=split, site=KINDS, dx=dx).has_seeded_split
+    assert not table_of(tmp_path, "labels=site", split=split, site=KINDS, dx=dx).has_seeded_split
+
+
 def test_minus_one_is_unlabelled_only_where_nothing_to_train_on_has_it(tmp_path):
     split = ["train"] * 40 + ["val"] * 10 + ["test"] * 10
     hidden = table_of(tmp_path, label=[0, 1] * 25 + [-1] * 10, split=split)

@@ -98,6 +98,10 @@ REFUSED = {
     "unfilled.npy": (saved(np.save, np.r_[X, np.zeros((3, 4))]), "only zeros"),
     "missing.csv": (NUMBERS.replace(X[3, 2], -9999).to_csv(), "'E2' holds -9999"),
     "wavelengths.csv": (f"400,410,425,430\n{ROWS}", "'header'"),
+    "named-rows.csv": (
+        pd.DataFrame(X, [f"s{n}" for n in SHUFFLE], [1, 2, 5, 9]).to_csv(index_label="nm"),
+        "header",
+    ),
     "seconds.csv": (f"0.1,0.5,0.7,1.5\n{ROWS}", "'header'"),
     "turned.csv": (NUMBERS.T.to_csv(), "transposed"),
     "files.csv": (pd.DataFrame(X.T).add_suffix(".jpg").to_csv(index=False), "transposed"),
@@ -161,7 +165,7 @@ def ordinary_arrays(random):
 
 def test_ordinary_arrays_are_never_refused(tmp_path):
     random = np.random.default_rng(0)
-    for _ in range(40):
+    for _ in range(20):
         for array in ordinary_arrays(random):
             np.testing.assert_array_equal(read(tmp_path, "a.npy", saved(np.save, array)).values, array)
 

@@ -20,7 +20,7 @@ from dcorlab.base.errors import InputError
 from dcorlab.data.catalogue import open_dataset
 from dcorlab.data.folders import forget_folder
 from dcorlab.specs.reading import ReadOptions
-from tests.data.fixtures import encoded, labels_of, picture, tarred, write
+from tests.data.fixtures import encoded, labels_of, pets, picture, tarred, write
 
 NAMES = ["zebra", "ant", "Ant"]
 CODES = {"train": [0, 1, 2, 1, 0, 2, 1, 0, 2, 1, 0], "validation": [2, 0], "test": [-1, -1]}
@@ -140,6 +140,21 @@ def test_webdataset_agrees_with_the_datasets_library(tmp_path, monkeypatch):
     assert (at, samples.held_out.tolist()) == (7, [False] * 6 + [True] * 2)
     alone = opened(write(tmp_path, {"one.tar": shard(range(5))}) / "one.tar")
     assert list(labels_of(alone).values()) == list("01201")
+
+
+def test_a_damaged_file_beside_a_sample_leaves_it_unlabelled(tmp_path):
+    labels = {"0.cls": b"\xff", "1.cls": "a", "2.cls": "b", "3.cls": "a"}
+    samples = opened(write(write(tmp_path / "set", [f"{number}.png" for number in range(4)]), labels))
+    assert (list(labels_of(samples).values()), "0.cls" in samples.warnings[0]) == (
+        [None, "a", "b", "a"],
+        True,
+    )
+
+
+def test_other_archives_are_no_shards(tmp_path):
+    samples = opened(write(tmp_path / "set", {"train.tgz": tarred(pets()), "test.tgz": tarred(pets(each=1))}))
+    assert (samples.column().classes, samples.held_out.sum()) == (("cat", "dog"), 2)
+    assert opened(write(tmp_path / "set", {"a.csv": "text\na\nb\nc\nd"})).modalities == ("text",)
 
 
 def test_the_limit_holds_for_all_shards_together(tmp_path, monkeypatch):

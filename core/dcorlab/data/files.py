@@ -5,6 +5,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Sequence
+from os.path import commonprefix
 from pathlib import Path
 
 from dcorlab.base.errors import InputError
@@ -39,6 +40,11 @@ def as_text(path: str) -> str:
 def folder_of(path: str) -> str:
     """With its closing slash; empty at the top."""
     return path[: path.rfind("/") + 1]
+
+
+def wrapping_folder(paths: Sequence[str]) -> str:
+    """The folders that all `paths` lie in, with a closing slash."""
+    return folder_of(commonprefix([min(paths), max(paths)]))  # noqa: RUF071 (cut back to a whole folder)
 
 
 def is_within(path: str | Path, roots: Sequence[Path]) -> bool:

@@ -5,7 +5,6 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from os import PathLike
 from os.path import splitext
 from pathlib import Path
@@ -22,7 +21,7 @@ from dcorlab.data.images.decoding import measure_image
 from dcorlab.data.images.levels import shared_window
 from dcorlab.data.labels._published import published_layout
 from dcorlab.data.labels.choice import choose_labels
-from dcorlab.data.labels.layouts import Layout, folder_layout, wrapping_folder
+from dcorlab.data.labels.layouts import Layout, folder_layout
 from dcorlab.data.labels.sidecars import add_sidecars
 from dcorlab.data.labels.split_names import with_own_split
 from dcorlab.data.labels.tables import add_label_tables, take_text_and_split
@@ -54,6 +53,9 @@ def read_folder(
     """
     folder = Path(folder).expanduser().absolute()
     notes = Notes(name or as_text(folder.name), options)
+    if options.numbers:
+        raise InputError(f"The reading option 'numbers' is for embeddings, and {notes.name} is a dataset.")
+    home = extracted_folder(folder, cache_dir)
     passed_over: list[str] = []
     if folder.is_file() and folder.suffix.lower() in TABLE_SUFFIXES:
         folder, listed = folder.parent, [folder.name]
@@ -65,7 +67,7 @@ def read_folder(
 
     listing = sort_files(folder, listed)
     is_few = len(listing.files) < MIN_SAMPLES
-    if is_few and (packed := extract(listing, cache_dir, notes)):
+    if is_few and (packed := extract(listing, home, notes)):
         listing, layout = packed
     elif is_few and (samples := read_texts(listing, notes)):
         return replace(samples, notes=notes.finish(), warnings=tuple(notes.warnings))
@@ -87,24 +89,15 @@ def read_folder(
 
 def forget_folder(folder: Path, cache_dir: Path) -> None:
     """Remove what `read_folder` keeps in the cache."""
-    extracted = extracted_folder(folder.parent if folder.is_file() else folder, cache_dir)
+    extracted = extracted_folder(folder, cache_dir)
     for each in (folder, *extracted.glob("*")):
         record_of(each, cache_dir).unlink(missing_ok=True)
     shutil.rmtree(extracted, ignore_errors=True)
 
 
-def _ids_of(listing: Listing) -> list[str]:
-    paths = list(map(as_text, listing.files))
-    wrapper = len(wrapping_folder(paths))
-    ids = [path[wrapper:] for path in paths]
-    if twins := [sample for sample, following in pairwise(ids) if sample == following]:
-        raise InputError(f"Two files are called {quoted(twins[0])}, with accents stored in different ways.")
-    return ids
-
-
 def _layout_of(listing: Listing, notes: Notes) -> Layout:
     folder, noun, files, others = listing
-    paths, ids, tables = list(map(as_text, files)), _ids_of(listing), table_files(others, notes)
+    paths, ids, tables = list(map(as_text, files)), listing.ids(), table_files(others, notes)
     published = notes.options.table != NONE and published_layout(folder, paths, others, notes)
     layout = published or folder_layout(ids, notes)
     used = set(layout.annotations)
@@ -124,7 +117,7 @@ def _layout_of(listing: Listing, notes: Notes) -> Layout:
 
 def _media_samples(listing: Listing, layout: Layout, checks: dict[int, Check], notes: Notes) -> Samples:
     """`checks` are by position in the listing."""
-    folder, noun, ids = listing.folder, listing.noun, _ids_of(listing)
+    folder, noun, ids = listing.folder, listing.noun, listing.ids()
     unreadable = {ids[at]: each.problem for at, each in checks.items() if each.problem}
     checks = {at: each for at, each in checks.items() if not each.problem}
     notes.leave_out(unreadable, "unreadable")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +14,9 @@ from PIL import Image
 
 from dcorlab.base.errors import InputError
 from dcorlab.data._checks import DIGEST_LENGTH
+from dcorlab.data._wording import quoted
 from dcorlab.data.audio import SOUND_SUFFIXES, read_sound
-from dcorlab.data.files import as_text
+from dcorlab.data.files import as_text, wrapping_folder
 from dcorlab.data.images.decoding import IMAGE_SUFFIXES, cause_of, decode, starts_like_an_image
 from dcorlab.data.images.levels import WHOLE_RANGE, Window
 
@@ -28,6 +30,17 @@ class Listing(NamedTuple):
     noun: str  # "image" or "sound", whichever it has more of
     files: list[str]  # of that kind
     others: list[str]
+
+    def ids(self) -> list[str]:
+        """Each file's path below the folders that all of them share."""
+        paths = list(map(as_text, self.files))
+        wrapper = len(wrapping_folder(paths))
+        ids = [path[wrapper:] for path in paths]
+        if twins := [sample for sample, following in pairwise(ids) if sample == following]:
+            raise InputError(
+                f"Two files are called {quoted(twins[0])}, with accents stored in different ways."
+            )
+        return ids
 
 
 def sort_files(folder: Path, listed: Sequence[str]) -> Listing:

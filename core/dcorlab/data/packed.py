@@ -18,7 +18,7 @@ from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted, some_of
 from dcorlab.data.archives import made_once, unpack_several
 from dcorlab.data.files import as_text, list_files, version_of
-from dcorlab.data.labels.layouts import Layout
+from dcorlab.data.labels.layouts import Layout, folder_layout
 from dcorlab.data.labels.sidecars import add_sidecars
 from dcorlab.data.labels.split_names import HELD_OUT_WORDS, split_word
 from dcorlab.data.labels.tables import caption_titles
@@ -28,18 +28,18 @@ from dcorlab.data.tables.arrow_files import ARROW_SUFFIXES, arrow_rows, open_arr
 from dcorlab.data.tables.cells import Body, body_of, column_names
 
 _SHARD = re.compile(r"\.(tar|tar\.gz|tgz)$", re.IGNORECASE)
+_NUMBERED_SHARD = re.compile(rf"(?<![a-z])\d+{_SHARD.pattern}", re.IGNORECASE)
 _USUAL_COLUMNS = ("image", "img", "audio", "jpg", "png")
 _SOUND_START = re.compile(rb"RIFF....WAVE|FORM....AIF|fLaC|OggS|ID3|\xff[\xe0-\xff]", re.DOTALL)
 _ROWS_AT_A_TIME = 16
 
 
-def extract(listing: Listing, cache_dir: Path | None, notes: Notes) -> tuple[Listing, Layout] | None:
-    """The pictures or sounds inside the listing's other files, if there are any."""
-    home = extracted_folder(listing.folder, cache_dir or default_home() / "cache")
-    tables = [file for file in listing.others if file.lower().endswith(ARROW_SUFFIXES)]
-    tables = [file for file in table_files(listing.others, notes) if file in tables] if tables else []
-    columns = {file: column for file in tables if (column := _media_column(listing.folder / file, notes))}
-    shards = [] if tables else list(filter(_SHARD.search, listing.others))
+def extract(listing: Listing, home: Path, notes: Notes) -> tuple[Listing, Layout] | None:
+    """The pictures or sounds inside the listing's other files, if there are any. They go under `home`."""
+    tables = table_files(listing.others, notes)
+    columns = {file: column for file in tables if (column := _media_column(listing.folder, file, notes))}
+    # Beside a table, any other archive is more likely a copy of it.
+    shards = [file for file in listing.others if (_NUMBERED_SHARD if tables else _SHARD).search(file)]
     if columns:
         found = _from_tables(listing.folder, columns, home, notes)
     elif shards:
@@ -52,9 +52,10 @@ def extract(listing: Listing, cache_dir: Path | None, notes: Notes) -> tuple[Lis
     return found
 
 
-def extracted_folder(folder: Path, cache_dir: Path) -> Path:
-    """Where the cache keeps each version of what was extracted from the files in `folder`."""
-    return cache_dir / "extracted" / hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:32]
+def extracted_folder(dataset: Path, cache_dir: Path | None) -> Path:
+    """Where the cache keeps each version of what was extracted from a dataset's files."""
+    key = hashlib.sha256(os.fsencode(dataset.resolve())).hexdigest()[:32]
+    return (cache_dir or default_home() / "cache") / "extracted" / key
 
 
 def _from_shards(folder: Path, shards: Sequence[str], home: Path, notes: Notes) -> tuple[Listing, Layout]:
@@ -65,6 +66,8 @@ def _from_shards(folder: Path, shards: Sequence[str], home: Path, notes: Notes) 
     if not listing.files:
         raise InputError(f"{some_of(list(map(as_text, shards)))} in {notes.name} holds no images or sounds.")
     add_sidecars(layout := Layout(""), listing, notes)
+    if not (layout.columns or all(map(_NUMBERED_SHARD.search, shards))):  # plain archives of folders
+        return listing, folder_layout(listing.ids(), notes)
     layout.name = "WebDataset shards"
     named = notes.named("held_out", shards)
     held_out = [shard for shard in shards if (shard in named if named else split_of(shard) in HELD_OUT_WORDS)]
@@ -74,9 +77,11 @@ def _from_shards(folder: Path, shards: Sequence[str], home: Path, notes: Notes) 
     return listing, layout
 
 
-def _media_column(path: Path, notes: Notes) -> str | None:
+def _media_column(folder: Path, file: str, notes: Notes) -> str | None:
     """`datasets` stores a picture or a sound as its `bytes` and its `path`."""
-    with refusing_damage(path, as_text(path.name)):
+    if not file.lower().endswith(ARROW_SUFFIXES):
+        return None
+    with refusing_damage(path := folder / file, as_text(file)):
         fields = [field for field in open_arrow(path).schema if str(field.type).startswith("struct")]
     found = [field.name for field in fields if field.type.get_field_index("bytes") >= 0]
     if found and notes.options.id and (named := notes.named("id", found)):

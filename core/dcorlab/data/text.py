@@ -11,10 +11,9 @@ import numpy as np
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes, plain
 from dcorlab.data._wording import counted, shortened, some_of
-from dcorlab.data.files import as_text
+from dcorlab.data.files import as_text, wrapping_folder
 from dcorlab.data.labels.classes import LABEL_NAMES, LONGEST_ID
 from dcorlab.data.labels.columns import sort_columns
-from dcorlab.data.labels.layouts import wrapping_folder
 from dcorlab.data.labels.split_names import take_split, with_own_split
 from dcorlab.data.limits import LimitError
 from dcorlab.data.media import Listing
@@ -146,7 +145,8 @@ def _tables(
 ) -> Iterator[Table]:
     """A `.txt` or `.json` file among others that cannot be read is added to `problems`."""
     wrapper = len(wrapping_folder(files))
-    named = notes.named("text", files)
+    names_files = (notes.options.text or "").lower().endswith(".txt")
+    named = notes.named("text", files) if names_files else []
     for file in files:
         path, name = folder / file, as_text(file[wrapper:])
         try:

@@ -75,6 +75,8 @@ def read_embeddings(
     notes = Notes(name := name or path.name, options, keep)
     scratch = Scratch(name, notes.limits, scratch_dir, on_rows)
     read = read_tensors if path.suffix.lower() in PICKLED_SUFFIXES else _READERS[check_suffix(path.name)]
+    if options.header and read is not read_csv:
+        raise InputError(f"The reading option 'header' is for files of text, and {name} is none.")
     with refusing_damage(path, name):
         contents = read(path, notes, scratch)
     if len(shape := list(contents.values.shape)) > 2:

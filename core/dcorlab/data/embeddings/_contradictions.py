@@ -38,7 +38,7 @@ def check_numbers(
     problems.append(_sentinel(values, lowest, highest, names))
     if stored.ndim == 2:
         problems.append(_packed_bits(rows))
-    if not (options.header or ids):
+    if not (options.header or (names and ids)):
         problems.append(_header_row(rows))
     if not options.values:
         problems.append(_counting_column(rows, len(values), names))
@@ -132,8 +132,8 @@ def _header_row(rows: np.ndarray) -> Iterator[str]:
     is_alone_even &= len(first) > 7 or not is_round(rest, 1).all()  # coarse values are even by chance
     if is_rounder or is_apart or is_alone_in_order or is_alone_even:
         yield (
-            "the first row runs in order like a header of wavelengths or times. Remove it, or give its line "
-            "in the reading option 'header'"
+            "the first row runs in order like a header of wavelengths or times. Remove it or, in a file of "
+            "text, give its line in the reading option 'header'"
         )
 
 

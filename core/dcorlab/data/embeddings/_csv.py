@@ -15,6 +15,7 @@ from dcorlab.data._wording import quoted
 from dcorlab.data.disk_arrays import BLOCK_VALUES, Scratch
 from dcorlab.data.embeddings._columns import Contents, choose_dimensions, may_be_dimensions, numbered_series
 from dcorlab.data.embeddings._ids import ID_NAMES, is_id_name
+from dcorlab.data.labels.classes import LABEL_NAMES
 from dcorlab.data.tables.cells import (
     HEAD_ROWS,
     Row,
@@ -26,6 +27,7 @@ from dcorlab.data.tables.cells import (
 )
 from dcorlab.data.tables.delimited import Delimited
 
+_USUAL_TITLES = (*ID_NAMES, *LABEL_NAMES, "sample", "name", "index")
 _FRACTION_WITH_UNIT = re.compile(r"[-+]?\d+[.,]\d+ ?[^\d.]{,3}")
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _NUMBER = r"[-+]?\.?\d[\d.]*+(?:e[-+]?\d+)?"
@@ -241,7 +243,7 @@ def _uncommented(row: Row, separator: str) -> Row:
 
 def _is_a_header_of_numbers(row: Row, below: Sequence[Row]) -> bool:
     """Columns may be named by wavelength or time, or 0, 1, 2, ... as pandas names an array's."""
-    if any(cell.lower() in (*ID_NAMES, "label") for cell in row.cells):
+    if any(cell.lower() in _USUAL_TITLES for cell in row.cells):
         return True
     if not row.cells[0] and not any("." in other.cells[0] and _is_number(other.cells[0]) for other in below):
         return True

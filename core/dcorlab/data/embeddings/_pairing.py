@@ -14,8 +14,8 @@ from dcorlab.data.files import as_text
 from dcorlab.data.labels.classes import LABEL_NAMES, LONGEST_ID, disagreements
 from dcorlab.data.labels.columns import Columns
 from dcorlab.data.labels.names import AMBIGUOUS, NOT_FOUND, ImageFinder
+from dcorlab.data.labels.split_names import suits_the_labels
 from dcorlab.data.samples import Ids, LabelColumn, Samples
-from dcorlab.data.splits import is_usable_split
 from dcorlab.data.text import ROW_NUMBERS
 from dcorlab.specs.reading import NONE
 
@@ -84,7 +84,7 @@ def _joined_samples(lead: _Lead, columns: Columns, pairs: Sequence[tuple[Embeddi
     undivided = Samples.of_rows(name, lead.ids or Ids.counting(len(lead)), {}, np.zeros(len(lead), bool))
     samples = replace(undivided, **columns.as_fields())
     for file, order in pairs:
-        if file.held_out is not None and is_usable_split(file.held_out[order], samples.strata()):
+        if file.held_out is not None and suits_the_labels(file.held_out[order], samples):
             return replace(samples, held_out=file.held_out[order], split_source=f"as {file.name} says")
     return samples.split_again()
 

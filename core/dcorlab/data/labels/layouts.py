@@ -4,12 +4,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from os.path import commonprefix
 
 import numpy as np
 
 from dcorlab.data._notes import Notes
-from dcorlab.data.files import folder_of
 from dcorlab.data.labels.split_names import HELD_OUT_WORDS, SPLIT_WORD, split_word
 from dcorlab.specs.reading import NONE
 
@@ -35,11 +33,6 @@ class Layout:
     held_out: np.ndarray | None = None
     split_source: str = ""
     ignored: set[int] = field(default_factory=set)  # files that are no part of the dataset
-
-
-def wrapping_folder(paths: Sequence[str]) -> str:
-    """The folders that all `paths` lie in, with a closing slash."""
-    return folder_of(commonprefix([min(paths), max(paths)]))  # noqa: RUF071 (cut back to a whole folder)
 
 
 def folder_layout(ids: Sequence[str], notes: Notes) -> Layout:

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from dcorlab.data.files import as_text
-from dcorlab.data.labels.layouts import wrapping_folder
+from dcorlab.data.files import as_text, wrapping_folder
 from dcorlab.data.media import has_media_suffix
 
 NOT_FOUND = -1

@@ -3,11 +3,14 @@
 import json
 from collections.abc import Sequence
 
+from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes, plain
+from dcorlab.data._wording import counted
 from dcorlab.data.files import as_text
 from dcorlab.data.labels.classes import LONGEST_ID
 from dcorlab.data.labels.layouts import Layout
 from dcorlab.data.labels.tables import caption_titles
+from dcorlab.data.limits import LimitError
 from dcorlab.data.media import Listing
 from dcorlab.data.tables import refusing_damage
 from dcorlab.data.tables.cells import check_width
@@ -24,19 +27,28 @@ def add_sidecars(layout: Layout, listing: Listing, notes: Notes) -> set[str]:
     if layout.folders and ".cls" not in suffixes:
         return set()  # a detector's boxes, or a camera's notes
     columns: dict[str, list[str]] = {}
-    used, size = set(), 0
+    used, damaged, size = set(), [], 0
     for suffix in suffixes:
         for at, stem in enumerate(stems):
             if (file := stem + suffix) in others:
-                with refusing_damage(path := listing.folder / file, as_text(file)):
-                    notes.limits.check("table_bytes", size := size + path.stat().st_size, notes.name)
-                    cells = _cells(suffix, path.read_text(encoding="utf-8-sig"), caption_titles(notes))
+                try:
+                    with refusing_damage(path := listing.folder / file, as_text(file)):
+                        size += path.stat().st_size
+                        notes.limits.check("table_bytes", size, notes.name)
+                        cells = _cells(suffix, path.read_text(encoding="utf-8-sig"), caption_titles(notes))
+                except LimitError:
+                    raise
+                except InputError as error:
+                    damaged.append(str(error))
+                    continue
                 for title, text in cells.items():
                     if title not in columns:
                         check_width(len(columns) + 1, notes.name)
                         columns[title] = [""] * count
                     columns[title][at] = columns[title][at] or text
                 used |= {file} if cells else set()
+    if damaged:
+        notes.warnings.append(f"Left out {counted(len(damaged), 'file')} of labels. {damaged[0]}")
     if columns:
         layout.columns |= {title: columns[title] for title in notes.without_ignored(list(columns))}
         layout.name = (

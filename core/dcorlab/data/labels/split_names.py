@@ -53,15 +53,25 @@ def with_own_split(samples: Samples, held_out: np.ndarray | None, source: str, n
     """With the split `held_out` where it is usable, and else with a random one."""
     if held_out is None or notes.options.split == NONE:
         return samples.split_again()
-    codes = samples.strata()
-    if not is_usable_split(held_out, codes):
+    if not suits_the_labels(held_out, samples):
         notes.note("split not used", "the dataset's own has no labelled samples on one side")
         return samples.split_again()
+    codes = samples.strata()
     unseen = np.setdiff1d(codes[held_out], np.append(codes[~held_out], UNLABELLED))
     if len(unseen):
         names = some_of([samples.column().classes[code] for code in unseen])
         notes.warnings.append(f"Held out, but never trained on: the classes {names}.")
     return replace(samples, held_out=held_out, split_source=source)
+
+
+def suits_the_labels(held_out: np.ndarray, samples: Samples) -> bool:
+    """Whether both sides have labelled samples: for the default label or, with none, for every one."""
+    codes = {title: column.codes for title, column in samples.labels.items()}
+    codes |= {
+        title: np.where(np.isnan(values), UNLABELLED, 0) for title, values in samples.quantities.items()
+    }
+    wanted = [codes[samples.default_label]] if samples.default_label in codes else codes.values()
+    return all(is_usable_split(held_out, each) for each in (samples.strata(), *wanted))
 
 
 def _holds_both_sides(texts: Sequence[str]) -> bool:
