@@ -266,6 +266,17 @@ def test_measurements_are_a_quantity(tmp_path):
     assert samples.column("dose").classes == ("0.5", "1", "2")
 
 
+def test_measurements_that_are_not_plain_never_become_classes(tmp_path):
+    with pytest.raises(InputError, match="#DIV/0!"):
+        table_of(tmp_path, target=["#DIV/0!", *SCORES[1:].round(1)]).target()
+    with pytest.raises(InputError, match="1,018"):
+        table_of(tmp_path, "quantities=size", size=[f"{age + 1000:,}" for age in AGES])
+    commas = [str(score).replace(".", ",") for score in SCORES]
+    with pytest.raises(InputError, match="quantities=size"):
+        table_of(tmp_path, size=commas).target()
+    np.testing.assert_array_equal(table_of(tmp_path, "quantities=size", size=commas).target(), SCORES)
+
+
 @pytest.mark.parametrize("title", ["age", "label", "target"])
 def test_many_whole_numbers_are_asked_about(tmp_path, title):
     with pytest.raises(InputError, match=f"'quantities={title}'.*'labels={title}'"):

@@ -9,6 +9,7 @@ import pytest
 
 from dcorlab.data.embeddings import read_embeddings
 from dcorlab.data.folders import read_folder
+from dcorlab.specs.reading import ReadOptions
 from tests.data.fixtures import labels_of, workbook, write
 
 pytestmark = pytest.mark.slow
@@ -50,8 +51,8 @@ def convert(folder, locale, target):
 
 def check_datasets(folder, suffix):
     shutil.copy(folder / f"labels.{suffix}", write(folder / "pictures", FILES))
-    images = read_folder(folder / "pictures")
-    assert (list(labels_of(images).values()), images.warnings) == (LABELS, ())
+    images = read_folder(folder / "pictures", options=ReadOptions(quantities=["size"]))
+    assert (list(labels_of(images, "label").values()), images.warnings) == (LABELS, ())
     assert images.target("size").tolist() == [1.5, 2, 1.5, 10.25]
     texts = read_folder(folder / f"texts.{suffix}")
     assert ([texts.text(at) for at in range(4)], list(labels_of(texts).values())) == (TEXTS, LABELS)

@@ -14,9 +14,12 @@ from dcorlab.data._wording import quoted, some_of
 from dcorlab.data.labels.classes import LABEL_NAMES, NUMBER, exact_column, merged_column
 from dcorlab.data.labels.split_names import SPLIT_NAMES
 from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples
+from dcorlab.data.tables.cells import has_decimal_commas
 
 _FEW_CLASSES = 20
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>"})
+_FRACTION = re.compile(r"[-+−]?\d+([.,\s]\d{3})*[.,]\d+")
+_THOUSANDS = re.compile(r"[-+]?\d{1,3}(,\d{3})*")
 _GROUP_NAME = re.compile(r"(patient|subject|participant|session|user|video|group)[_ .-]?id|groups?|fold")
 _ID_NAME = re.compile(r"(.*[_ .-])?(id|idx|index)")
 _CLASS_NAME = re.compile(r".*(class|categor|cluster|identity).*")
@@ -71,12 +74,9 @@ def sort_columns(
                 columns.other_columns[title] = exact
         elif title in as_classes:
             columns.labels[title] = _classes(title, exact, numbers is not None, held_out, notes)
-        elif numbers is not None and may_be_measurements(title, exact, numbers):
+        elif question := _question(title, exact, numbers):
             columns.other_columns[title] = exact
-            columns.unsettled[title] = (
-                f"In {notes.name}, {quoted(title)} holds {len(numbers):,} different whole numbers. Add the "
-                f"reading option 'quantities={title}' for measurements, or 'labels={title}' for classes."
-            )
+            columns.unsettled[title] = f"In {notes.name}, {quoted(title)} holds {question}."
         elif _identifies(title, exact):
             columns.other_columns[title] = exact
         else:
@@ -112,10 +112,35 @@ def _numbers(classes: Sequence[str]) -> np.ndarray | None:
 
 
 def _quantity(title: str, exact: LabelColumn, numbers: np.ndarray | None, notes: Notes) -> np.ndarray:
+    if (
+        numbers is None
+        and has_decimal_commas(exact.classes)
+        and not all(map(_THOUSANDS.fullmatch, exact.classes))
+    ):
+        numbers = _numbers([text.replace(",", ".") for text in exact.classes])
     if numbers is None:
-        words = [text for text in exact.classes if not NUMBER.fullmatch(text)]
-        raise InputError(f"In {notes.name}, {quoted(title)} is no quantity: it holds {some_of(words)}.")
+        raise InputError(
+            f"In {notes.name}, {quoted(title)} holds {_not_plain(exact)}. Make them plain numbers."
+        )
     return np.append(numbers, np.nan)[exact.codes]
+
+
+def _not_plain(exact: LabelColumn) -> str:
+    return some_of(
+        [text for text in exact.classes if not (NUMBER.fullmatch(text) or text.lower() in _MISSING)]
+    )
+
+
+def _question(title: str, exact: LabelColumn, numbers: np.ndarray | None) -> str:
+    """What to ask of a column that may hold classes or measurements; empty if it is clear."""
+    options = f"Add the reading option 'quantities={title}' for measurements, or 'labels={title}' for classes"
+    if numbers is not None:
+        is_unclear = may_be_measurements(title, exact, numbers)
+        return f"{len(numbers):,} different whole numbers. {options}" if is_unclear else ""
+    is_few = len(exact.classes) <= _FEW_CLASSES and _repeats(exact)
+    if not is_few and 2 * sum(bool(_FRACTION.fullmatch(text)) for text in exact.classes) > len(exact.classes):
+        return f"numbers, of which some are not plain: {_not_plain(exact)}. {options}"
+    return ""
 
 
 def _repeats(column: LabelColumn) -> bool:

@@ -106,7 +106,7 @@ def body_of(
     return Body(np.asarray(lines), columns)
 
 
-def has_decimal_commas(texts: Sequence[str], separator: str) -> bool:
+def has_decimal_commas(texts: Sequence[str], separator: str | None = None) -> bool:
     """Between commas, "1,2" may as well be two labels."""
     others = (text for text in texts if text and not _DECIMAL_COMMA.fullmatch(text))
     is_numeric = separator != "," and all(text.lstrip("+-").isdigit() for text in others)
