@@ -22,8 +22,8 @@ from dcorlab.data.images.levels import shared_window
 from dcorlab.data.labels._published import published_layout
 from dcorlab.data.labels.choice import choose_labels
 from dcorlab.data.labels.layouts import Layout, folder_layout
+from dcorlab.data.labels.own_split import with_own_split
 from dcorlab.data.labels.sidecars import add_sidecars
-from dcorlab.data.labels.split_names import with_own_split
 from dcorlab.data.labels.tables import add_label_tables, take_text_and_split
 from dcorlab.data.media import ImageFiles, Listing, SoundFiles, sort_files
 from dcorlab.data.packed import extract, extracted_folder

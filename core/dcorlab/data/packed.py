@@ -20,9 +20,9 @@ from dcorlab.data.archives import made_once, unpack_several
 from dcorlab.data.files import as_text, list_files, version_of
 from dcorlab.data.labels.layouts import Layout, folder_layout
 from dcorlab.data.labels.sidecars import add_sidecars
-from dcorlab.data.labels.split_names import HELD_OUT_WORDS, split_word
 from dcorlab.data.labels.tables import caption_titles
 from dcorlab.data.media import Listing, has_media_suffix, sort_files
+from dcorlab.data.split_words import HELD_OUT_WORDS, split_word
 from dcorlab.data.tables import refusing_damage, split_of, stacked, table_files
 from dcorlab.data.tables.arrow_files import ARROW_SUFFIXES, arrow_rows, open_arrow
 from dcorlab.data.tables.cells import Body, body_of, column_names

@@ -14,7 +14,7 @@ from dcorlab.data._wording import counted, shortened, some_of
 from dcorlab.data.files import as_text, wrapping_folder
 from dcorlab.data.labels.classes import LABEL_NAMES, LONGEST_ID
 from dcorlab.data.labels.columns import sort_columns
-from dcorlab.data.labels.split_names import take_split, with_own_split
+from dcorlab.data.labels.own_split import take_split, with_own_split
 from dcorlab.data.limits import LimitError
 from dcorlab.data.media import Listing
 from dcorlab.data.samples import MIN_SAMPLES, Ids, LabelColumn, Samples

@@ -22,7 +22,7 @@ from dcorlab.data.embeddings._parquet import read_parquet
 from dcorlab.data.embeddings._record import Embeddings
 from dcorlab.data.files import as_text
 from dcorlab.data.labels.columns import sort_columns
-from dcorlab.data.labels.split_names import take_split
+from dcorlab.data.labels.own_split import take_split
 from dcorlab.data.samples import LabelColumn
 from dcorlab.data.tables import refusing_damage
 from dcorlab.specs.reading import NO_OPTIONS, ReadOptions

@@ -23,8 +23,8 @@ from dcorlab.data.disk_arrays import BFLOAT16, DiskArray, Matrix, OpenFile, Scra
 from dcorlab.data.embeddings._columns import VALUE_NAMES, Contents, ambiguous, may_be_dimensions
 from dcorlab.data.embeddings._ids import ID_NAMES
 from dcorlab.data.labels.classes import LABEL_NAMES
-from dcorlab.data.labels.split_names import split_word
 from dcorlab.data.media import has_media_suffix
+from dcorlab.data.split_words import split_word
 from dcorlab.data.tables.cells import column_names, text_of
 
 _MOST_LAYERS = 500

@@ -14,7 +14,7 @@ from dcorlab.data.files import as_text
 from dcorlab.data.labels.classes import LABEL_NAMES, LONGEST_ID, disagreements
 from dcorlab.data.labels.columns import Columns
 from dcorlab.data.labels.names import AMBIGUOUS, NOT_FOUND, ImageFinder
-from dcorlab.data.labels.split_names import suits_the_labels
+from dcorlab.data.labels.own_split import suits_the_labels
 from dcorlab.data.samples import Ids, LabelColumn, Samples
 from dcorlab.data.text import ROW_NUMBERS
 from dcorlab.specs.reading import NONE

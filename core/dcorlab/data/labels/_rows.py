@@ -9,8 +9,8 @@ from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted
 from dcorlab.data.files import folder_of
 from dcorlab.data.labels.names import AMBIGUOUS, NOT_FOUND, ImageFinder
-from dcorlab.data.labels.split_names import split_word
 from dcorlab.data.media import has_media_suffix
+from dcorlab.data.split_words import split_word
 from dcorlab.data.tables import Table
 from dcorlab.data.tables.cells import (
     HEAD_ROWS,

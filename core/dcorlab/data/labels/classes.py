@@ -3,15 +3,13 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from dcorlab.data import splits
 from dcorlab.data._wording import shortened
-from dcorlab.data.samples import UNLABELLED, LabelColumn, class_codes
+from dcorlab.data.samples import UNLABELLED, LabelColumn
 
-SEEDED_SPLIT, SPLIT_SEED = splits.SEEDED_SPLIT, splits.SPLIT_SEED
 LABEL_NAMES = ("label", "labels", "class", "category", "target")
 LONGEST_ID = 300
 
@@ -56,14 +54,6 @@ def disagreements(first: LabelColumn, second: LabelColumn) -> int:
         return sum(count for (one, other), count in pairs.items() if names[0][one] != names[1][other])
     rarest_first = pairs.most_common()[::-1]
     return pairs.total() - min(sum({pair[side]: n for pair, n in rarest_first}.values()) for side in (0, 1))
-
-
-def is_usable_split(held_out: np.ndarray, labels: Mapping[str, LabelColumn]) -> bool:
-    return splits.is_usable_split(held_out, class_codes(len(held_out), labels))
-
-
-def seeded_split(count: int, labels: Mapping[str, LabelColumn]) -> np.ndarray:
-    return splits.seeded_split(class_codes(count, labels))
 
 
 def word_of(text: str) -> str:

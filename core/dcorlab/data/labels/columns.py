@@ -12,7 +12,7 @@ from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted, some_of
 from dcorlab.data.labels.classes import LABEL_NAMES, NUMBER, exact_column, merged_column
-from dcorlab.data.labels.split_names import SPLIT_NAMES
+from dcorlab.data.labels.own_split import SPLIT_NAMES
 from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples
 from dcorlab.data.tables.cells import has_decimal_commas
 

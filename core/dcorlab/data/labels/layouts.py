@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dcorlab.data._notes import Notes
-from dcorlab.data.labels.split_names import HELD_OUT_WORDS, SPLIT_WORD, split_word
+from dcorlab.data.split_words import HELD_OUT_WORDS, SPLIT_WORD, split_word
 from dcorlab.specs.reading import NONE
 
 _WRAPPERS = ("images", "audio")

@@ -10,7 +10,7 @@ from dcorlab.data.files import as_text
 from dcorlab.data.labels._rows import Matched, match_rows
 from dcorlab.data.labels.layouts import Layout
 from dcorlab.data.labels.names import ImageFinder
-from dcorlab.data.labels.split_names import take_split
+from dcorlab.data.labels.own_split import take_split
 from dcorlab.data.tables import A_MODELS_OUTPUT, LOOSE_SUFFIXES, read_tables
 
 _MOST_TABLES = 20

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes, plain
 from dcorlab.data.files import is_document
-from dcorlab.data.labels.split_names import split_word
+from dcorlab.data.split_words import split_word
 from dcorlab.data.tables.arrow_files import ARROW_SUFFIXES, arrow_rows
 from dcorlab.data.tables.cells import HEAD_ROWS, Body, Row, Strings, check_width, text_of
 from dcorlab.data.tables.delimited import Delimited

@@ -9,8 +9,8 @@ from typing import Any
 
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import plain
-from dcorlab.data.labels.split_names import HELD_OUT_WORDS, TRAINING_WORDS, split_word
 from dcorlab.data.media import has_media_suffix
+from dcorlab.data.split_words import HELD_OUT_WORDS, TRAINING_WORDS, split_word
 from dcorlab.data.tables.cells import HEAD_ROWS, Row, check_width, numbered_titles, text_of
 from dcorlab.data.tables.delimited import open_text
 

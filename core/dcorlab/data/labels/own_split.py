@@ -1,6 +1,5 @@
-"""A dataset's own split, as the names of its folders and files or a column of its table give it."""
+"""A dataset's own split: the column that gives it, and whether it can be used."""
 
-import re
 from collections.abc import MutableMapping, Sequence
 from dataclasses import replace
 
@@ -11,21 +10,13 @@ from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted, some_of
 from dcorlab.data.labels.classes import word_of
 from dcorlab.data.samples import UNLABELLED, Samples
+from dcorlab.data.split_words import HELD_OUT_WORDS, TRAINING_WORDS
 from dcorlab.data.splits import is_usable_split
 from dcorlab.specs.reading import NONE
 
 SPLIT_NAMES = ("split", "set", "subset", "partition")
-TRAINING_WORDS = ("train", "training", "trainval")
-HELD_OUT_WORDS = ("val", "valid", "validation", "dev", "eval", "evaluation", "test", "testing", "holdout")
-SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(TRAINING_WORDS + HELD_OUT_WORDS)})(?:set|data)?(?![a-z])")
 
 _KNOWN = {"", *TRAINING_WORDS, *HELD_OUT_WORDS}
-
-
-def split_word(name: str) -> str:
-    """`train` for train_labels.csv; empty if `name` speaks of no split, or of several."""
-    words = SPLIT_WORD.findall(name.lower())
-    return words[0] if len(words) == 1 and words != ["trainval"] else ""
 
 
 def take_split(
