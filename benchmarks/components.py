@@ -5,6 +5,7 @@ python -m benchmarks.components --time                     # 10,000 × 512
 """
 
 import argparse
+import sys
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -39,15 +40,17 @@ def figures(
     ]
 
 
-def print_rows(name: str, features: np.ndarray, labels: np.ndarray, seeds: int) -> None:
+def print_rows(name: str, features: np.ndarray, labels: np.ndarray, seeds: list[int]) -> None:
     training, test, training_labels, test_labels = train_test_split(
         features, labels, test_size=0.2, random_state=0
     )
     found = defaultdict(list)
-    for seed in range(seeds):
+    for seed in seeds:
         for kind in (PCA, FastICA, IndependentComponents):
-            method = kind(COMPONENTS, random_state=seed).fit(training)
+            patience = {"max_iter": 1000} if kind is FastICA else {}
+            method = kind(COMPONENTS, random_state=seed, **patience).fit(training)
             found[kind.__name__].append(figures(method, (training, training_labels), (test, test_labels)))
+            print(name, seed, kind.__name__, found[kind.__name__][-1], file=sys.stderr, flush=True)
     for method, of_seeds in found.items():
         cells = [
             f"{np.mean(values):.{digits}f} [{min(values):.{digits}f}–{max(values):.{digits}f}]"
@@ -64,7 +67,7 @@ def main() -> None:
     parser.add_argument("--cifar10", type=Path, help="an archive that holds train/CLASS/NUMBER.jpg")
     parser.add_argument("--cache", type=Path, default=default_home() / "cache" / "benchmarks")
     parser.add_argument("--data", nargs="+", default=["pictures", "sentences", "table"])
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--time", action="store_true", help="time one fit of the pictures' features instead")
     given = parser.parse_args()
     sources = {

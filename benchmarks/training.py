@@ -30,7 +30,7 @@ from dcorlab.models.backbones import load_backbone
 from dcorlab.nn.encoder import Encoder
 from dcorlab.nn.pixel_classifier import PixelClassifier
 from dcorlab.specs.kinds import parse_spec
-from dcorlab.training.batches import Batch, Batches
+from dcorlab.training.batches import Batches, ImageBatch
 from dcorlab.training.encoder import feature_width, projection_head, set_input_size
 from dcorlab.training.objective import Clock
 from dcorlab.training.optimizers import Optimization
@@ -100,7 +100,9 @@ def classifier(
 def step(options: argparse.Namespace) -> None:
     images = torch.randn(options.batch_size, 3, options.size, options.size, device=options.device)
     indices = torch.arange(options.batch_size, device=options.device)
-    batch = Batch([images.contiguous(memory_format=torch.channels_last)], {"class": indices % 10}, indices)
+    batch = ImageBatch(
+        [images.contiguous(memory_format=torch.channels_last)], {"class": indices % 10}, indices
+    )
     games = {"cross-entropy": None, "with the game": DependenceGame(512, "margin")}
     if not options.skip_paper:
         games["with the game, paper's layout"] = papers = DependenceGame(512, "margin")
@@ -140,7 +142,7 @@ def preset(options: argparse.Namespace) -> None:
     objective.train().begin_epoch(1)
     stream = batches.from_step(0)
 
-    def steps(source: Iterator[Batch]) -> None:
+    def steps(source: Iterator[ImageBatch]) -> None:
         for batch in islice(source, options.steps):
             objective.step(batch, Clock(step=100, steps_per_epoch=100, epochs=2))
 
@@ -158,7 +160,7 @@ def loader(options: argparse.Namespace) -> None:
     objective = classifier(options, len(images.column("class").classes))
     stream = batches.from_step(0)
 
-    def epoch(source: Iterator[Batch]) -> None:
+    def epoch(source: Iterator[ImageBatch]) -> None:
         for batch in islice(source, len(batches)):
             objective.step(batch, CLOCK)
 
@@ -182,10 +184,10 @@ def loader(options: argparse.Namespace) -> None:
         persistent_workers=workers > 0,
     )
 
-    def torchvision_batches() -> Iterator[Batch]:
+    def torchvision_batches() -> Iterator[ImageBatch]:
         for pixels, labels in peer:
             pixels = pixels.to(options.device, non_blocking=True, memory_format=torch.channels_last)
-            yield Batch([pixels], {"class": labels.to(options.device, non_blocking=True)}, labels)
+            yield ImageBatch([pixels], {"class": labels.to(options.device, non_blocking=True)}, labels)
 
     print(f"{len(batches)} steps of {options.model} an epoch, {workers} loader processes")
     works = {

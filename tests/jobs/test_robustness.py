@@ -155,7 +155,7 @@ def test_one_step_on_responses_and_one_of_adversarial_training_follow_their_form
 def test_the_verdict_tells_of_the_direct_attack(trained):
     text = trained.results["verdict"].text
     direct = trained.summary["direct_accuracy"][re.search(r"PGD [\d.]+", text).group()]
-    assert f"leaves model 2 {direct:.1%}" in text
+    assert f"{direct:.1%}" in text.splitlines()[-1]
     assert ("direct attack still succeeds" in text) == (direct < trained.summary["clean_accuracy"] / 2)
 
 
@@ -189,7 +189,7 @@ def test_an_epsilon_in_255ths_is_refused_with_the_right_number(robustness):
 def test_the_verdict_counts_every_attack_and_not_only_the_one_it_quotes(trained):
     gains = trained.results["gain"].to_frame().query("attack != 'clean'")
     raised, lowered = (gains.low > 0).sum(), (gains.high < 0).sum()
-    expected = (
-        f"4 attacks, it clearly raised transferred accuracy under {raised} and clearly lowered it under"
-    )
-    assert f"{expected} {lowered}." in trained.results["verdict"].text
+    counts = re.search(
+        r"4 attacks, (\w+) clearly.*and (\w+) clearly", trained.results["verdict"].text
+    ).groups()
+    assert counts == (str(raised or "none"), str(lowered or "none"))

@@ -156,7 +156,7 @@ def test_the_control_and_the_untrained_network_are_what_runs_of_their_own_give(s
 
     gain = job.summary["knn"]["class"] - baseline.summary["knn"]["class"]
     assert job.results["gain"].to_frame().set_index("network").gain["control"] == pytest.approx(gain)
-    assert f"class {100 * gain:z.1f} points" in job.results["verdict"].text.splitlines()[0]
+    assert f"class {100 * gain:z.1f} points" in job.results["verdict"].text.splitlines()[1]
 
     # The control has no head, so only the backbones compare.
     features = np.load(job.folder / "features" / "encoder" / "embedding.npz")["embeddings"]

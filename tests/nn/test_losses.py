@@ -9,7 +9,7 @@ from scipy.stats import zscore
 from dcorlab.nn.dependence_game import DependenceGame
 from dcorlab.nn.simclr_loss import simclr_loss
 from dcorlab.nn.vicreg_loss import vicreg_loss
-from dcorlab.training.batches import Batch
+from dcorlab.training.batches import ImageBatch
 from dcorlab.training.recipes.embedding import classification, invariance_loss
 
 
@@ -167,7 +167,7 @@ def test_classification_passes_over_unlabelled_images():
 
     def loss(labels):
         return classification("kind")(
-            [], logits, Batch([], {"kind": torch.tensor(labels)}, torch.arange(3))
+            [], logits, ImageBatch([], {"kind": torch.tensor(labels)}, torch.arange(3))
         ).item()
 
     assert loss([0, -1, 1]) == pytest.approx(-(math.log(0.5) + math.log(0.8)) / 2)

@@ -24,7 +24,7 @@ def embedding(first_axis):
     [
         (embedding(torch.linspace(-1, 1, 200)), None),
         (embedding(100.0 * CODES), None),  # two classes need one axis
-        (embedding(3.0), "1 of the 16 dimensions are constant"),
+        (embedding(3.0), "1 of the 16 dimensions is constant"),
         (embedding(torch.linspace(-20, 20, 200)), "90% of the variance lies on one axis that says little"),
         (embedding(torch.linspace(-900, 900, 200)), "collapsed"),
         (torch.ones(200, 16), "collapsed"),

@@ -16,7 +16,7 @@ from dcorlab.analysis.paired import Paired
 from dcorlab.analysis.shares import share, share_difference
 from dcorlab.base.errors import InputError
 from dcorlab.components.network import Autoencoder, ComponentMap, PrincipalAxes, in_blocks
-from dcorlab.components.objective import FEWEST_FOR_DCOR, ComponentsObjective, RowBatches, Validation
+from dcorlab.components.objective import FEWEST_FOR_DCOR, ComponentsObjective, RowBatches, ValidationRows
 from dcorlab.data.samples import LabelColumn, Samples
 from dcorlab.features.sources import Array, loaded
 from dcorlab.nn.dependence_game import standardize
@@ -100,7 +100,7 @@ def fit_components(
 
     watched = loaded(values, validation).to(principal.mean)
     beyond = (principal.rows(principal.coordinates(watched)) - watched).square().sum(dim=1).mean().item()
-    watched_rows = Validation(coordinates[validation], groups[validation], beyond / total_variance)
+    watched_rows = ValidationRows(coordinates[validation], groups[validation], beyond / total_variance)
     batches = RowBatches(coordinates[training], settings.seed)
     references = training[:_MOST_REFERENCES]
     torch.manual_seed(settings.seed)

@@ -55,7 +55,7 @@ class RowBatches:
             yield (1 - noise**2) ** 0.5 * batch + deviations * torch.randn_like(batch)
 
 
-class Validation(NamedTuple):
+class ValidationRows(NamedTuple):
     """Rows that are not trained on. `beyond` is their mean square outside the principal axes."""
 
     coordinates: Tensor
@@ -75,7 +75,7 @@ class ComponentsObjective(Objective):
     cools_from: Tensor
 
     def __init__(
-        self, autoencoder: Autoencoder, scales: Tensor, validation: Validation, weight: float, epochs: int
+        self, autoencoder: Autoencoder, scales: Tensor, validation: ValidationRows, weight: float, epochs: int
     ) -> None:
         super().__init__()
         count = autoencoder.encoder.linear.out_features

@@ -17,6 +17,7 @@ from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.inputs import load_model, save_features
 from dcorlab.jobs.training_monitor import JobMonitors
 from dcorlab.models.modules import EMBEDDING, Backbone
+from dcorlab.models.names import RANDOM_SUFFIX
 from dcorlab.nn.encoder import Encoder
 from dcorlab.specs.training import TrainingSpec
 from dcorlab.training.batches import Batches
@@ -89,7 +90,7 @@ class Trainer:
             )
         if getattr(backbone.preprocessing, "input_size", [3])[0] != 3:
             raise InputError(f"{backbone.name} does not read three colour channels, which training gives it.")
-        if not reference.endswith(":random"):  # those follow from the seed
+        if not reference.endswith(RANDOM_SUFFIX):  # those follow from the seed
             self.monitors.origin[f"the model {reference!r}"] = backbone.fingerprint()
         return backbone
 

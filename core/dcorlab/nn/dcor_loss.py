@@ -13,7 +13,7 @@ from dcorlab.stats.batch import batch_correlation, batch_covariances, group_code
 # Dynamo would trace the backward pass as if no second derivative could follow, and then give a wrong one.
 torch.compiler.allow_in_graph(batch_covariances)
 
-_LEAST_RIDGE, _NARROW_RIDGE = 1e-6, 0.1
+_LEAST_RIDGE, _NARROW_RIDGE = 1e-6, 1.0
 
 
 class DCorLoss(nn.Module):

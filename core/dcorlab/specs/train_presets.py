@@ -241,5 +241,5 @@ def _described(name: str, settings: _Settings) -> Preset:
 
 PRESETS = {
     name: _described(name, settings)
-    for name, settings in {**_tuned(_small()), **_small(), **_large(_paper()), **_paper()}.items()
+    for name, settings in {**_small(), **_tuned(_small()), **_large(_paper()), **_paper()}.items()
 }

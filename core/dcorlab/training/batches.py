@@ -20,7 +20,7 @@ _RESIDENT_BYTES = 2 * 2**30
 
 
 @dataclass(frozen=True)
-class Batch:
+class ImageBatch:
     """This rank's share of a batch, on the device."""
 
     views: list[Tensor]  # each [n, 3, size, size] normalised, channels-last
@@ -79,11 +79,11 @@ class Batches:
             raise InputError(f"'batch_size' ({self.batch_size}) must divide among {world_size()} processes.")
         return len(self.images) // self.batch_size
 
-    def from_step(self, step: int, stream: int = 0) -> Iterator[Batch]:
+    def from_step(self, step: int, stream: int = 0) -> Iterator[ImageBatch]:
         """Batches without end. Each `stream` is a separate sequence of shuffles and augmentations."""
         return self._load(self._requests(step, stream))
 
-    def in_order(self, indices: np.ndarray | None = None) -> Iterator[Batch]:
+    def in_order(self, indices: np.ndarray | None = None) -> Iterator[ImageBatch]:
         """Every image, or those at `indices`, once and unaugmented, all on this rank."""
         chosen = np.arange(len(self.images)) if indices is None else indices
         size, plain = max(self.batch_size // world_size(), 1), [None] * len(self.views)
@@ -104,7 +104,7 @@ class Batches:
                 ]
                 yield Request(order[step * self.batch_size : (step + 1) * self.batch_size][rows], draws)
 
-    def _load(self, requests: Iterable[Request]) -> Iterator[Batch]:
+    def _load(self, requests: Iterable[Request]) -> Iterator[ImageBatch]:
         if self._resident is None:
             pin = self.device.type == "cuda"
             for request, pixels in stream_pixels(self.images, self.views, requests, self._workers, pin):
@@ -127,7 +127,7 @@ class Batches:
     def _copying(self) -> torch.cuda.Stream:
         return torch.cuda.Stream(self.device)
 
-    def _batch(self, request: Request, cropped: list[Tensor] | None = None) -> Batch:
+    def _batch(self, request: Request, cropped: list[Tensor] | None = None) -> ImageBatch:
         indices = torch.from_numpy(request.indices).to(self.device, non_blocking=True)
         sources = cropped or [whole.index_select(0, indices) for whole in self._resident or ()]
         views = []
@@ -140,7 +140,7 @@ class Batches:
                 images = recolor(images, view.augmentation, draws)
                 images = spin(images, draws) if view.augmentation.spin else images
             views.append(images.sub_(mean).div_(std).contiguous(memory_format=torch.channels_last))
-        return Batch(views, {name: codes[indices] for name, codes in self._labels.items()}, indices)
+        return ImageBatch(views, {name: codes[indices] for name, codes in self._labels.items()}, indices)
 
     def _load_resident(self, cache_dir: Path | None) -> list[Tensor] | None:
         plain = [replace(view, mean=(), std=(), augmentation=None) for view in self.views]

@@ -14,14 +14,14 @@ from dcorlab.models.modules import Backbone
 from dcorlab.models.preprocessing import Preprocessing
 from dcorlab.models.timm_models import TimmBackbone
 from dcorlab.nn.encoder import Encoded, Encoder
-from dcorlab.training.batches import Batch
+from dcorlab.training.batches import ImageBatch
 
 # Small images are used whole; larger ones lose the usual eighth to the centre crop.
 _LARGEST_UNCROPPED = 128
 
 
 @torch.no_grad()
-def encode(encoder: Encoder, batches: Iterable[Batch]) -> Encoded:
+def encode(encoder: Encoder, batches: Iterable[ImageBatch]) -> Encoded:
     """The encoder's outputs for all of `batches`, in eval mode and at full precision."""
     encoder.eval()
     features, embeddings, logits = zip(*(encoder(batch.images) for batch in batches), strict=True)
@@ -30,7 +30,7 @@ def encode(encoder: Encoder, batches: Iterable[Batch]) -> Encoded:
     )
 
 
-def encode_finite(encoder: Encoder, batches: Iterable[Batch]) -> Encoded:
+def encode_finite(encoder: Encoder, batches: Iterable[ImageBatch]) -> Encoded:
     encoded = encode(encoder, batches)
     if not encoded.embeddings.isfinite().all():
         raise InputError("The encoder's outputs are no longer finite. Lower 'learning_rate'.")

@@ -10,7 +10,7 @@ from torch import Tensor
 from dcorlab.data.samples import UNLABELLED
 from dcorlab.nn.dcor_loss import DCorLoss
 from dcorlab.nn.disentangler import AttributeClassifier, Disentangler
-from dcorlab.training.batches import Batch
+from dcorlab.training.batches import ImageBatch
 from dcorlab.training.distributed import gather
 from dcorlab.training.objective import Clock, Objective
 from dcorlab.training.optimizers import Optimization
@@ -18,7 +18,7 @@ from dcorlab.training.optimizers import Optimization
 _MOST_NOISE = 0.15
 
 
-def attribute_labels(batch: Batch, attributes: Iterable[str]) -> Tensor:
+def attribute_labels(batch: ImageBatch, attributes: Iterable[str]) -> Tensor:
     return torch.stack([batch.labels[name] for name in attributes], dim=1)
 
 
@@ -124,7 +124,7 @@ class Disentangling(Objective):
         if self._frozen_classifier:
             self.model.classifier.eval()
 
-    def step(self, batch: Batch, clock: Clock) -> Mapping[str, Tensor]:
+    def step(self, batch: ImageBatch, clock: Clock) -> Mapping[str, Tensor]:
         labels, weights = attribute_labels(batch, self.model.classifier.attributes), self.weights
         logits, codes, residual, drawn = self.player(batch.images, labels, self.noise)
         # The control draws the penalty's curve too, but spends no backward pass on it.
@@ -165,7 +165,7 @@ class Judging(Objective):
         self.judge, self._augment = judge, augment
         self.player = self.add_player("judge", judge, optimization)
 
-    def step(self, batch: Batch, clock: Clock) -> Mapping[str, Tensor]:
+    def step(self, batch: ImageBatch, clock: Clock) -> Mapping[str, Tensor]:
         logits = self.player(self._augment(batch.images))
         loss = label_loss(logits, attribute_labels(batch, self.judge.attributes))
         self.player.descend(loss, clock)

@@ -16,7 +16,7 @@ from dcorlab.nn.encoder import Encoder
 from dcorlab.nn.simclr_loss import simclr_loss
 from dcorlab.nn.vicreg_loss import vicreg_loss
 from dcorlab.specs.train import TrainSpec
-from dcorlab.training.batches import Batch, Batches
+from dcorlab.training.batches import Batches, ImageBatch
 from dcorlab.training.distributed import gather
 from dcorlab.training.objective import Clock, Objective
 from dcorlab.training.optimizers import Optimization
@@ -24,13 +24,13 @@ from dcorlab.training.optimizers import Optimization
 _MAX_PREDICTOR_WEIGHTS = 2**30
 
 # A loss of each view's embeddings over the global batch, and of this rank's logits and batch.
-TaskLoss = Callable[[list[Tensor], Tensor | None, Batch], Tensor]
+TaskLoss = Callable[[list[Tensor], Tensor | None, ImageBatch], Tensor]
 
 
 def classification(column: str) -> TaskLoss:
     """Cross-entropy over the labelled images of the global batch, in every view."""
 
-    def loss(views: list[Tensor], logits: Tensor | None, batch: Batch) -> Tensor:
+    def loss(views: list[Tensor], logits: Tensor | None, batch: ImageBatch) -> Tensor:
         assert logits is not None
         labels = batch.labels[column].repeat(len(logits) // len(batch.indices))
         losses = gather(functional.cross_entropy(logits, labels, ignore_index=UNLABELLED, reduction="none"))
@@ -88,13 +88,13 @@ class EmbeddingObjective(Objective):
         self._adversary = adversary
         self._evaluation = evaluation
         self._plots_norm = plots_norm
-        self._fresh: Iterator[Batch] | None = None
+        self._fresh: Iterator[ImageBatch] | None = None
         self._has_played = False
         if adversary:
             self.game = adversary.game
             self._predictors = self.add_player("predictors", adversary.game, adversary.optimization)
 
-    def step(self, batch: Batch, clock: Clock) -> dict[str, Tensor | float]:
+    def step(self, batch: ImageBatch, clock: Clock) -> dict[str, Tensor | float]:
         views, logits = self._embed(batch)
         embeddings = torch.cat(views)
         losses: list[Tensor] = []
@@ -122,7 +122,7 @@ class EmbeddingObjective(Objective):
     def evaluate(self) -> Mapping[str, float]:
         return self._evaluation(self.game if self._has_played else None) if self._evaluation else {}
 
-    def _embed(self, batch: Batch) -> tuple[list[Tensor], Tensor | None]:
+    def _embed(self, batch: ImageBatch) -> tuple[list[Tensor], Tensor | None]:
         """One pass over all the views, then each view's embeddings from every rank."""
         encoded = self._encoder(torch.cat(batch.views) if len(batch.views) > 1 else batch.images)
         return [gather(view) for view in encoded.embeddings.chunk(len(batch.views))], encoded.logits

@@ -17,7 +17,7 @@ from dcorlab.analysis.attacks import ascent
 from dcorlab.nn.dcor_loss import DCorLoss
 from dcorlab.nn.pixel_classifier import PixelClassifier
 from dcorlab.stats import distance_correlation_sq
-from dcorlab.training.batches import Batch, Batches
+from dcorlab.training.batches import Batches, ImageBatch
 from dcorlab.training.block_sgd import BlockStochasticGradient, constrained_covariance
 from dcorlab.training.distributed import average_gradients, gather
 from dcorlab.training.encoder import encode
@@ -59,7 +59,7 @@ class Ensemble(Objective):
         controls: Sequence[PixelClassifier],
         column: str,
         weight: float,
-        watched: Iterable[Batch],
+        watched: Iterable[ImageBatch],
         adversarial: Sequence[PixelClassifier] = (),
     ) -> None:
         super().__init__()
@@ -103,7 +103,7 @@ class AlternatingEnsemble(Ensemble):
         column: str,
         weight: float,
         optimization: Optimization,
-        watched: Iterable[Batch] = (),
+        watched: Iterable[ImageBatch] = (),
         *,
         radius: Tensor | float = 0.0,
         clip: bool = True,
@@ -121,7 +121,7 @@ class AlternatingEnsemble(Ensemble):
         for earlier in self.members[: epoch % len(self.members)]:
             earlier.eval()
 
-    def step(self, batch: Batch, clock: Clock) -> Mapping[str, Tensor]:
+    def step(self, batch: ImageBatch, clock: Clock) -> Mapping[str, Tensor]:
         count, steps = len(self.members), clock.steps_per_epoch
         own_epoch, turn = divmod(clock.epoch, count)
         own_clock = Clock(own_epoch * steps + clock.step % steps, steps, clock.epochs // count)
@@ -186,7 +186,7 @@ class BlockEnsemble(Ensemble):
         column: str,
         weight: float,
         settings: BlockSettings,
-        watched: Iterable[Batch] = (),
+        watched: Iterable[ImageBatch] = (),
     ) -> None:
         super().__init__(members, deepcopy(members), column, weight, watched)
         self._penalty = settings.penalty
@@ -202,7 +202,7 @@ class BlockEnsemble(Ensemble):
         }
         self.optimizers.update(self._optimizers)
 
-    def step(self, batch: Batch, clock: Clock) -> Mapping[str, Tensor]:
+    def step(self, batch: ImageBatch, clock: Clock) -> Mapping[str, Tensor]:
         values: dict[str, Tensor] = {}
         for arm, optimizer in self._optimizers.items():
             optimizer.step(partial(self._backward, arm, batch, values))
@@ -219,7 +219,7 @@ class BlockEnsemble(Ensemble):
     def _covariance(self, own: Tensor, *others: Tensor) -> Tensor:
         return constrained_covariance(own, others, self._penalty)
 
-    def _backward(self, arm: str, batch: Batch, values: dict[str, Tensor], block: int) -> None:
+    def _backward(self, arm: str, batch: ImageBatch, values: dict[str, Tensor], block: int) -> None:
         models, name = self._arms[arm], f"{arm} {block + 1}"
         if arm == "model":
             with torch.no_grad():

@@ -11,7 +11,7 @@ from dcorlab.models.modules import Backbone
 from dcorlab.nn.dcor_loss import DCorLoss
 from dcorlab.nn.encoder import Encoder
 from dcorlab.stats import partial_distance_correlation
-from dcorlab.training.batches import Batch
+from dcorlab.training.batches import ImageBatch
 from dcorlab.training.distributed import gather
 from dcorlab.training.objective import Clock, Objective, loss_or_nan
 from dcorlab.training.optimizers import Optimization
@@ -46,7 +46,7 @@ class PartialDependence(Objective):
             if isinstance(module, _BatchNorm):
                 module.eval()
 
-    def step(self, batch: Batch, clock: Clock) -> Mapping[str, Tensor | float]:
+    def step(self, batch: ImageBatch, clock: Clock) -> Mapping[str, Tensor | float]:
         embedding, _, logits = self._player(batch.images)
         labels = batch.labels[self._label]
         task_loss = cross_entropy(logits, labels)

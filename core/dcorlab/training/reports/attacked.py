@@ -17,7 +17,7 @@ from dcorlab.models.class_names import in_words
 from dcorlab.nn.pixel_classifier import PixelClassifier
 from dcorlab.results import Gallery, GalleryRow, Measurement
 from dcorlab.specs.robustness import RobustnessSpec
-from dcorlab.training.batches import Batch, Batches
+from dcorlab.training.batches import Batches, ImageBatch
 from dcorlab.training.encoder import encode
 from dcorlab.training.reports.common import CONTROL, UNTRAINED, picture
 
@@ -119,7 +119,12 @@ def attack_all(
 
 
 def _examples(
-    lineup: Lineup, attack: Attack, batch: Batch, column: str, classes: Sequence[str], files: dict[str, bytes]
+    lineup: Lineup,
+    attack: Attack,
+    batch: ImageBatch,
+    column: str,
+    classes: Sequence[str],
+    files: dict[str, bytes],
 ) -> Gallery:
     """Each image, its perturbation, and each trained model's answer."""
     images, labels, models = batch.images, batch.labels[column], lineup.models

@@ -38,8 +38,8 @@ def embedding_warnings(name: str, values: Tensor, codes: np.ndarray | None = Non
     if constant := int((~scales.is_live).sum()):
         state = f"dead: constant on all {n:,}" if n >= SAMPLES_TO_CALL_DEAD else f"constant on these {n}"
         warnings.append(
-            f"In {name}, {constant} of the {dimensions} dimensions are {state} held-out images. "
-            "A constant dimension counts as independent."
+            f"In {name}, {constant} of the {dimensions} dimensions {'is' if constant == 1 else 'are'} "
+            f"{state} held-out images. A constant dimension counts as independent."
         )
     if min(values.shape) < _FEWEST_DIMENSIONS:
         return warnings

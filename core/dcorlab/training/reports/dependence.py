@@ -62,7 +62,7 @@ class Watcher:
 
 
 @dataclass(frozen=True)
-class Dependence:
+class RedundancyFigures:
     """Of one network's backbone or head. Too few images leave dCor² without an interval."""
 
     mean_dcor_sq: float
@@ -106,7 +106,7 @@ class PredictionErrors:
 
 
 def dependence_table(
-    watcher: Watcher, found: Mapping[str, Mapping[str, Dependence]], errors: PredictionErrors
+    watcher: Watcher, found: Mapping[str, Mapping[str, RedundancyFigures]], errors: PredictionErrors
 ) -> Table:
     """`found` is by place, then by network. A row holds one place, so that it compares like with like."""
     networks, rows = list(found[BACKBONE]), list[list[Cell]]()

@@ -22,8 +22,8 @@ from dcorlab.training.reports.curves import training_curves
 from dcorlab.training.reports.dependence import (
     BACKBONE,
     HEAD,
-    Dependence,
     PredictionErrors,
+    RedundancyFigures,
     Watcher,
     correlation_matrix,
     dependence_table,
@@ -51,9 +51,11 @@ def report(
     banks = {name: encode_finite(each, training.in_order(chosen)).features for name, each in encoders.items()}
     features, embeddings, logits = queries[TRAINED]
 
-    dependence = {BACKBONE: {name: Dependence.of(each.features, watcher) for name, each in queries.items()}}
+    dependence = {
+        BACKBONE: {name: RedundancyFigures.of(each.features, watcher) for name, each in queries.items()}
+    }
     if headed := [name for name, encoder in encoders.items() if has_head(encoder)]:
-        dependence[HEAD] = {name: Dependence.of(queries[name].embeddings, watcher) for name in headed}
+        dependence[HEAD] = {name: RedundancyFigures.of(queries[name].embeddings, watcher) for name in headed}
     errors = PredictionErrors.of(embeddings[watcher.rows], watcher, histories[TRAINED])
     accuracies = Accuracies(spec.k, held_out, references)
     figures = {name: accuracies.add(name, queries[name].features, banks[name]) for name in encoders}
@@ -106,7 +108,7 @@ def outrun_warnings(spec: TrainSpec, summary: Mapping[str, Any]) -> list[str]:
 
 def _summary(
     accuracies: Mapping[str, Mapping[str, Any]],
-    dependence: Mapping[str, Mapping[str, Dependence]],
+    dependence: Mapping[str, Mapping[str, RedundancyFigures]],
     errors: PredictionErrors,
 ) -> dict[str, Any]:
     figures: dict[str, dict[str, Any]] = {}
@@ -135,7 +137,7 @@ def _verdict(
     spec: TrainSpec,
     encoder: Encoder,
     accuracies: Accuracies,
-    dependence: Mapping[str, Mapping[str, Dependence]],
+    dependence: Mapping[str, Mapping[str, RedundancyFigures]],
     errors: PredictionErrors,
 ) -> Text:
     model, on_labels, on_dependence = encoder.backbone.name, [], []
@@ -143,7 +145,7 @@ def _verdict(
     for rival, subject in (subjects | {UNTRAINED: f"Against its starting weights, training {model}"}).items():
         if gains := accuracies.gains(rival):
             each = "; ".join(f"{label} {gain.points}" for label, gain in gains.items())
-            on_labels.append(f"{subject} {effect_on('kNN accuracy', gains)}. The change is: {each}.")
+            on_labels += [f"{subject} {effect_on('kNN accuracy', gains)}.", f"The changes are: {each}."]
     for place, by_network in reversed(list(dependence.items())):
         rivals = {UNTRAINED: "before training", CONTROL: "in the control"}
         others = [

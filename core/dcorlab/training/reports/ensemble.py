@@ -105,9 +105,9 @@ def _verdict(spec: RobustnessSpec, found: AttackFindings, dcor_sq: Mapping[str, 
             f"control, accuracy under {attack} {change_in_words(gain)}. "
             f"Clean accuracy {change_in_words(paid)}.",
             *lines,
-            f"Of all {len(signs)} attacks, it clearly raised transferred accuracy under {signs.count(1)} and "
-            f"clearly lowered it under {signs.count(-1)}. The features' dCor² is {dcor_sq[PENALIZED]:z.3f}, "
-            f"against {dcor_sq[CONTROL]:z.3f} in the control.",
+            f"Of all {len(signs)} attacks, {signs.count(1) or 'none'} clearly weakened, and "
+            f"{signs.count(-1) or 'none'} clearly grew stronger. The features' dCor² is "
+            f"{dcor_sq[PENALIZED]:z.3f}, against {dcor_sq[CONTROL]:z.3f} in the control.",
         ]
     if lineup.adversarial:
         rival = lineup.adversarial[1]
@@ -116,11 +116,9 @@ def _verdict(spec: RobustnessSpec, found: AttackFindings, dcor_sq: Mapping[str, 
             f"penalty in its place, accuracy {change_in_words(found.gain(attack, second, rival))}."
         )
     if direct < found.mean(None, [second]) / 2:
-        lines.append(f"A direct attack still succeeds: it leaves {second} {direct:.1%}.")
+        lines.append(f"A direct attack still succeeds: {second} keeps only {direct:.1%}.")
     else:
-        lines.append(
-            f"A direct attack leaves {second} {direct:.1%} at this ε. Nothing here defends against one."
-        )
+        lines.append(f"Under a direct attack of this ε, {second} keeps {direct:.1%}. That is no defence.")
     return Text(
         title="Verdict",
         text="\n".join(lines),
