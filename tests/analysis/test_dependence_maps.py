@@ -10,7 +10,7 @@ from torch import nn
 
 from dcorlab.analysis.dependence_maps import dependence_maps
 from dcorlab.analysis.dependence_maps.scores import Scored, score_gradients, scored_maps, split_references
-from dcorlab.analysis.gradcam import Trace
+from dcorlab.analysis.gradcam import LayerTrace
 from dcorlab.base.errors import InputError
 from dcorlab.data.images.shapes4 import shapes4
 from dcorlab.features.extraction import extract_features
@@ -63,7 +63,7 @@ def test_class_maps_match_the_grad_cam_package(build, size, given, layer, reshap
 
     torch.manual_seed(0)
     model, images = build().eval(), noise(3, 3, *size)
-    trace = Trace(as_backbone(model), images, given)
+    trace = LayerTrace(as_backbone(model), images, given)
     classes = trace.logits.argmax(dim=1)
     ours = torch.stack([found.values for found in trace.class_maps(classes, weighting)])
     assert trace.layer == layer
@@ -116,7 +116,7 @@ def test_frozen_weights_and_an_in_place_relu_give_the_same_map():
     maps = []
     for module in (model(False), model(True).requires_grad_(False)):
         with torch.no_grad():
-            trace = Trace(as_backbone(module), noise(2, 3, 9, 9), "0")
+            trace = LayerTrace(as_backbone(module), noise(2, 3, 9, 9), "0")
         maps.append(trace.signed_maps(trace.embedding, torch.ones(2, 4), "hirescam")[0])
         assert all(parameter.grad is None for parameter in module.parameters())
     assert maps[0].any()
@@ -128,7 +128,7 @@ def test_maps_leak_no_hooks_or_tensors():
 
     def live_tensors_after(maps):
         for _ in range(maps):
-            Trace(backbone, images).class_maps(torch.tensor([0]))
+            LayerTrace(backbone, images).class_maps(torch.tensor([0]))
         gc.collect()
         return sum(issubclass(type(thing), torch.Tensor) for thing in gc.get_objects())
 
@@ -139,7 +139,7 @@ def test_maps_leak_no_hooks_or_tensors():
 
 def test_an_all_zero_map_comes_with_its_cause():
     backbone = as_backbone(vit())
-    trace, codes = Trace(backbone, noise(1, 3, 32, 32)), np.zeros(16, dtype=int)
+    trace, codes = LayerTrace(backbone, noise(1, 3, 32, 32)), np.zeros(16, dtype=int)
     references = Scored([str(row) for row in range(16)], torch.ones(16, 2))
     query = Scored(["query"], torch.ones(1, 2))
     (found,) = scored_maps(trace, query, references, noise(16, 24), split_references(codes))
@@ -183,7 +183,7 @@ def test_bad_requests_are_named(run_job, fields, message):
 
 def test_a_layer_without_positions_is_refused():
     with pytest.raises(InputError, match="neither a feature map nor a grid"):
-        Trace(load_backbone("convnet4:random", num_classes=3), noise(1, 3, 16, 16), "fc")
+        LayerTrace(load_backbone("convnet4:random", num_classes=3), noise(1, 3, 16, 16), "fc")
 
 
 def values_of(report):

@@ -11,7 +11,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from timm.data import create_transform, resolve_model_data_config
 
 from dcorlab.analysis.dependence_maps.scores import Scored, scored_maps, split_references
-from dcorlab.analysis.gradcam import Trace
+from dcorlab.analysis.gradcam import LayerTrace
 from dcorlab.data.catalogue import open_dataset
 from dcorlab.data.embeddings import read_embeddings
 from dcorlab.features.datasets import dataset_features
@@ -114,7 +114,10 @@ def test_the_default_map_favours_the_labelled_half(photos, targets):
             torch.cat([inputs[row], inputs[first]], dim=2),
             torch.cat([inputs[second], inputs[row]], dim=2),
         ]
-        trace, queries = Trace(resnet, torch.stack(joined)), Scored(["left", "right"], targets[[row, row]])
+        trace, queries = (
+            LayerTrace(resnet, torch.stack(joined)),
+            Scored(["left", "right"], targets[[row, row]]),
+        )
         for objective, outcomes in wins.items():
             for side, found in enumerate(scored_maps(trace, queries, scored, features, halves, objective)):
                 mass = [half.sum().item() for half in found.values.chunk(2, dim=1)]

@@ -32,7 +32,7 @@ class Map:
         return self.values / self.values.max().clamp(min=torch.finfo(self.values.dtype).tiny)
 
 
-class Trace:
+class LayerTrace:
     """One forward pass, with the graph from `layer` onwards kept for any number of maps.
 
     The model is left as it was: no hook stays, no weight gets a gradient, and frozen weights do no harm.
@@ -124,7 +124,7 @@ def target_layer(backbone: Backbone, inputs: Tensor, layer: str | None = None) -
     """
     # transformers' models return their last map beside the embedding that was pooled from it.
     for candidate in [layer] if layer else _layers_with_maps(backbone, inputs[:1]):
-        if Trace(backbone, inputs[:1], candidate).is_connected:
+        if LayerTrace(backbone, inputs[:1], candidate).is_connected:
             return candidate
     if not layer:
         raise InputError(f"{backbone.name} has no layer that is a feature map or a grid of patches.")
@@ -167,3 +167,6 @@ def map_correlation(first: Tensor, second: Tensor) -> float:
     first, second = (values.flatten().double() - values.double().mean() for values in (first, second))
     spread = first.norm() * second.norm()
     return (first @ second / spread).item() if spread > 0 else 0.0
+
+
+Trace = LayerTrace

@@ -15,8 +15,8 @@ from torch.utils.data import DataLoader, IterableDataset, SequentialSampler
 from dcorlab.analysis.columns import as_groups
 from dcorlab.analysis.comparison.findings import compare_sides
 from dcorlab.analysis.comparison.given import paired_with_given, read_given, with_given_known
-from dcorlab.analysis.comparison.heatmap import Settings
-from dcorlab.analysis.comparison.reading import Reading
+from dcorlab.analysis.comparison.heatmap import MapSettings
+from dcorlab.analysis.comparison.reading import SideReader
 from dcorlab.analysis.comparison.report import comparison_report, shortcuts
 from dcorlab.analysis.failures import report_failures
 from dcorlab.analysis.paired import Features
@@ -92,16 +92,20 @@ def compare_features(
     check_between("permutations", permutations, 0)
     models = [a] if b is None and not more else [a, b, *more]
     neighbors = k if any(each.uses_k for each in measures) else 0
-    reading = Reading.checked(models, layers, metric, pooling, flatten_batch, neighbors, exact, seed)
+    metrics = [metric] * len(models) if isinstance(metric, str) else metric
+    reader = SideReader(
+        layers or [None] * len(models), metrics, pooling, flatten_batch, neighbors, exact, seed
+    )
+    reader.check(len(models))
     paired = with_given_known(paired_with_given(models, names, groups, given), given).unseen()
-    paired, batches = reading.choose_rows(paired, samples)
+    paired, batches = reader.choose_rows(paired, samples)
 
     runs_networks = not all(model.source.is_file for model in paired.models)
     with progress_bar("Comparing", progress) as advance, TemporaryDirectory() as folder:
         extracting, comparing = steps(advance, [5, 1] if runs_networks else [1, 8])
-        sides = reading.read(paired, batches, Path(folder), extracting)
+        sides = reader.read(paired, batches, Path(folder), extracting)
         paired = sides.paired
-        settings = Settings(measures[0], k, permutations, seed, exact, sides.rows)
+        settings = MapSettings(measures[0], k, permutations, seed, exact, sides.rows)
         partial = None
         if given is not None:
             partial = replace(settings, measure=measure_named("dcor"), given=read_given(paired, given))
@@ -184,8 +188,8 @@ def compare_models(
     device = next(first.parameters(), torch.empty(0)).device
     for side in (xs, ys):
         side.update({name: values.to(device) for name, values in side.items()})
-    if (texts := xs.groups) is not None:
-        groups = texts if groups is None else as_groups(groups)[texts]
+    if groups is not None and xs.groups is not None:  # each token is in the group of its text
+        groups = as_groups(groups)[xs.groups]
     report = compare_features(
         xs,
         ys,

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from dcorlab import stats
 from dcorlab.analysis.comparison.families import Families
-from dcorlab.analysis.comparison.heatmap import Heatmap, Settings, compare_layers
-from dcorlab.analysis.comparison.layers import PRECOMPUTED, Layer, Sampling
+from dcorlab.analysis.comparison.heatmap import MapSettings, SimilarityMap, compare_layers
+from dcorlab.analysis.comparison.layers import PRECOMPUTED, Layer, RowGrouping
 from dcorlab.analysis.comparison.reading import Sides
 from dcorlab.analysis.comparison.sensitivity import Sensitivity, check_cell
 from dcorlab.analysis.comparison.zoo import AT_ONCE, compare_in_parts
@@ -38,8 +38,8 @@ class BlockChange(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Comparison:
     sides: Sides
-    maps: list[Heatmap]  # one for each measure
-    partial: Heatmap | None
+    maps: list[SimilarityMap]  # one for each measure
+    partial: SimilarityMap | None
     constant: list[Layer]
     distances: PairDistances
     families: Families | None = None  # of a zoo
@@ -64,7 +64,7 @@ class Comparison:
     def of_cells(self, values: Tensor) -> Tensor:
         return values[self.cells.unbind(dim=1)].double()
 
-    def highest(self, heatmap: Heatmap) -> tuple[int, int]:
+    def highest(self, heatmap: SimilarityMap) -> tuple[int, int]:
         # Rounding error must not decide between a cell and its mirror image.
         row, column = self.cells[self.of_cells(heatmap.values).round(decimals=9).argmax()].tolist()
         return row, column
@@ -76,9 +76,9 @@ class Comparison:
 
 def compare_sides(
     sides: Sides,
-    settings: Settings,
+    settings: MapSettings,
     measures: Sequence[SimilarityMeasure],
-    partial: Settings | None,
+    partial: MapSettings | None,
     store: FeatureStore | None,
     progress: Progress,
 ) -> Comparison:
@@ -114,7 +114,7 @@ def compare_sides(
     return replace(found, sensitivity=check_cell(xs[row], ys[column], maps[0], (row, column), checking))
 
 
-def _is_constant(layer: Layer, rows: Sampling) -> bool:
+def _is_constant(layer: Layer, rows: RowGrouping) -> bool:
     return (
         all(layer.select(each).is_constant() for each in rows.batches)
         if rows.batches
@@ -122,7 +122,7 @@ def _is_constant(layer: Layer, rows: Sampling) -> bool:
     )
 
 
-def _changes(layers: Sequence[Layer], heatmap: Heatmap) -> list[BlockChange]:
+def _changes(layers: Sequence[Layer], heatmap: SimilarityMap) -> list[BlockChange]:
     rows = heatmap.settings.rows
     return [
         BlockChange(
@@ -132,7 +132,7 @@ def _changes(layers: Sequence[Layer], heatmap: Heatmap) -> list[BlockChange]:
     ]
 
 
-def _mean_cosine(x: Layer, y: Layer, rows: Sampling) -> Measurement | None:
+def _mean_cosine(x: Layer, y: Layer, rows: RowGrouping) -> Measurement | None:
     if rows.batches or x.metric == PRECOMPUTED or x.read().shape != y.read().shape:
         return None
     parts = [torch.cosine_similarity(*pair).double().cpu() for pair in zip(x.parts(), y.parts(), strict=True)]
@@ -142,7 +142,7 @@ def _mean_cosine(x: Layer, y: Layer, rows: Sampling) -> Measurement | None:
     return Measurement(*(min(max(each, -1.0), 1.0) for each in (found.value, found.low, found.high)))
 
 
-def _sample_of_pairs(rows: Sampling, seed: int) -> np.ndarray:
+def _sample_of_pairs(rows: RowGrouping, seed: int) -> np.ndarray:
     """[pairs, 2] distinct pairs of rows, each from one batch."""
     batches = rows.batches or [np.arange(len(rows.groups))]
     pairs, total = [], sum(map(len, batches))

@@ -10,20 +10,20 @@ import torch
 from torch import Tensor
 
 from dcorlab import stats
-from dcorlab.analysis.comparison.layers import Layer, Sampling
+from dcorlab.analysis.comparison.layers import Layer, RowGrouping
 from dcorlab.base.progress import Progress, reporting_to, steps
 from dcorlab.results.measurement import Measurement, measured
 from dcorlab.specs.measures import SimilarityMeasure
 
 
 @dataclass(frozen=True, eq=False)
-class Settings:
+class MapSettings:
     measure: SimilarityMeasure
     k: int
     permutations: int
     seed: int
     exact: bool
-    rows: Sampling
+    rows: RowGrouping
     given: Layer | None = None  # makes the values partial
 
 
@@ -36,10 +36,10 @@ class Lead(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Heatmap:
+class SimilarityMap:
     """Tensors of [rows, columns] on the CPU."""
 
-    settings: Settings
+    settings: MapSettings
     block: int | None
     values: Tensor
     shuffled: Tensor  # what unrelated samples score
@@ -83,17 +83,17 @@ class Measured(NamedTuple):
 
 
 def compare_layers(
-    xs: Sequence[Layer], ys: Sequence[Layer], settings: Settings, progress: Progress
-) -> Heatmap:
+    xs: Sequence[Layer], ys: Sequence[Layer], settings: MapSettings, progress: Progress
+) -> SimilarityMap:
     """Pass one list twice to compare its layers with each other."""
     found = measure_layers(xs, ys, settings, progress)
-    heatmap = Heatmap(settings, found.block, *found.cells(settings.measure), estimate=found.estimate)  # type: ignore[arg-type, misc]
+    heatmap = SimilarityMap(settings, found.block, *found.cells(settings.measure), estimate=found.estimate)  # type: ignore[arg-type, misc]
     if test := found.test or chi_square_test(found, settings):
         heatmap = replace(heatmap, p_values=test.p_value.cpu(), is_permuted=found.test is not None)
     return with_leads(heatmap, xs is ys, partial(paired_difference, found.estimate))
 
 
-def chi_square_test(found: Measured, settings: Settings) -> stats.IndependenceTest | None:
+def chi_square_test(found: Measured, settings: MapSettings) -> stats.IndependenceTest | None:
     is_wanted = settings.permutations and not (settings.given or settings.rows.batches)
     return (
         stats.chi_square_test(found.estimate)
@@ -108,8 +108,8 @@ def paired_difference(estimate: stats.Estimate | None, row: int, top: list[int])
 
 
 def with_leads(
-    heatmap: Heatmap, within: bool, difference: Callable[[int, list[int]], Measurement]
-) -> Heatmap:
+    heatmap: SimilarityMap, within: bool, difference: Callable[[int, list[int]], Measurement]
+) -> SimilarityMap:
     candidates = heatmap.values.clone().fill_diagonal_(-torch.inf) if within else heatmap.values
     if candidates.shape[1] - within < 2 or heatmap.settings.given:
         return heatmap
@@ -123,7 +123,7 @@ def with_leads(
 def measure_layers(
     xs: Sequence[Layer],
     ys: Sequence[Layer],
-    settings: Settings,
+    settings: MapSettings,
     progress: Progress = lambda done: None,
     values_only: bool = False,
 ) -> Measured:
@@ -165,14 +165,16 @@ def measure_layers(
 
 
 def _mean_over_batches(
-    xs: Sequence[Layer], ys: Sequence[Layer], settings: Settings, progress: Progress, values_only: bool
+    xs: Sequence[Layer], ys: Sequence[Layer], settings: MapSettings, progress: Progress, values_only: bool
 ) -> Measured:
     batches, n = settings.rows.batches or (), settings.rows.units
     parts: list[Measured] = []
     tested: Tensor | None = None
     for index, rows in enumerate(batches):
         left, given = [each.select(rows) for each in xs], settings.given and settings.given.select(rows)
-        own = replace(settings, seed=settings.seed + index, rows=Sampling(np.arange(len(rows))), given=given)
+        own = replace(
+            settings, seed=settings.seed + index, rows=RowGrouping(np.arange(len(rows))), given=given
+        )
         part = measure_layers(
             left, left if ys is xs else [each.select(rows) for each in ys], own, values_only=values_only
         )

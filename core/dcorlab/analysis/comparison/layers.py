@@ -64,7 +64,7 @@ class Layer:
 
 
 @dataclass(frozen=True, eq=False)
-class Sampling:
+class RowGrouping:
     """How the rows hang together."""
 
     groups: np.ndarray  # [n] codes, numbered as they first appear; without groups, each row's own
@@ -83,7 +83,7 @@ class Sampling:
             else np.flatnonzero(np.isin(self.groups, units))
         )
 
-    def select(self, rows: np.ndarray) -> "Sampling":
+    def select(self, rows: np.ndarray) -> "RowGrouping":
         """For layers that hold these ascending rows alone."""
         batches = self.batches and [np.searchsorted(rows, each[np.isin(each, rows)]) for each in self.batches]
-        return Sampling(as_groups(self.groups[rows]), batches)
+        return RowGrouping(as_groups(self.groups[rows]), batches)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self, get_args
+from typing import get_args
 
 import numpy as np
 from torch import Tensor
@@ -12,10 +12,10 @@ from torch import Tensor
 from dcorlab import stats
 from dcorlab.analysis.columns import as_groups
 from dcorlab.analysis.comparison.flattened import read_narrowed
-from dcorlab.analysis.comparison.layers import PRECOMPUTED, Layer, Sampling
+from dcorlab.analysis.comparison.layers import PRECOMPUTED, Layer, RowGrouping
 from dcorlab.analysis.comparison.zoo import AT_ONCE
 from dcorlab.analysis.failures import check_enough_left, noting_failure
-from dcorlab.analysis.paired import Features, Paired
+from dcorlab.analysis.paired import Paired
 from dcorlab.base.errors import InputError, check_between, check_choice
 from dcorlab.base.progress import Progress, reporting_to, steps
 from dcorlab.data.samples import MIN_SAMPLES
@@ -39,52 +39,35 @@ class Sides:
     is_zoo: bool
     xs: list[Layer]
     ys: list[Layer]
-    rows: Sampling
+    rows: RowGrouping
     pooling: str  # in words
     failed: Mapping[str, str]
 
 
 @dataclass(frozen=True)
-class Reading:
-    layers: list[list[str]]  # of each model; empty for the default
-    metrics: list[str]
+class SideReader:
+    layers: Sequence[Sequence[str] | None]  # of each model; empty for the default
+    metrics: Sequence[str]
     pooling: str
     flatten_batch: int
     neighbors: int  # that a measure needs of each sample
     exact: bool
     seed: int
-    skips_failures: bool  # a job's zoo goes on without a model that cannot be read
 
-    @classmethod
-    def checked(
-        cls,
-        models: Sequence[Features],
-        layers: Sequence[Sequence[str] | None] | None,
-        metric: str | Sequence[str],
-        pooling: str,
-        flatten_batch: int,
-        neighbors: int,
-        exact: bool,
-        seed: int,
-    ) -> Self:
-        count = len(models)
-        metrics = [metric] * count if isinstance(metric, str) else list(metric)
-        if isinstance(layers, str) or any(isinstance(named, str) for named in layers or ()):
+    def check(self, count: int) -> None:
+        if any(isinstance(named, str) for named in self.layers):
             raise InputError("'layers' needs a list of names for each model, such as [['layer4'], None].")
-        named = [list(dict.fromkeys(each or ())) for each in layers or [None] * count]
-        for keyword, values in {"layers": named, "metric": metrics}.items():
+        for keyword, values in {"layers": self.layers, "metric": self.metrics}.items():
             if len(values) != count:
                 raise InputError(f"{keyword!r} needs one for each of the {count} models, not {len(values)}.")
-        for each in metrics:
+        for each in self.metrics:
             check_choice("metric", each, get_args(Metric))
-        check_choice("pooling", pooling, (*get_args(Pooling), "tokens"))
-        if pooling == "flatten":
-            check_between("flatten_batch", flatten_batch, max(8, neighbors + 2))
-            if exact or PRECOMPUTED in metrics:
-                option = "'exact'" if exact else "precomputed distances"
+        check_choice("pooling", self.pooling, (*get_args(Pooling), "tokens"))
+        if self.pooling == "flatten":
+            check_between("flatten_batch", self.flatten_batch, max(8, self.neighbors + 2))
+            if self.exact or PRECOMPUTED in self.metrics:
+                option = "'exact'" if self.exact else "precomputed distances"
                 raise InputError(f"'pooling: flatten' averages over batches, so it cannot go with {option}.")
-        skips = count > 2 and isinstance(models[0], ModelFeatures)
-        return cls(named, metrics, pooling, flatten_batch, neighbors, exact, seed, skips)
 
     def choose_rows(self, paired: Paired, count: int | None) -> tuple[Paired, list[np.ndarray] | None]:
         """The rows to read, and their batches if they are flattened. No model has run yet."""
@@ -104,14 +87,15 @@ class Reading:
     ) -> Sides:
         """One network is in memory at a time, and the features of a large zoo wait in `folder`."""
         models, is_zoo = paired.models[: len(self.layers)], len(self.layers) > 2
-        if not self.skips_failures:  # the last model's typo should not wait for the first to run
-            models[-1].source.check_layers(self.layers[-1])
+        skips_failures = is_zoo and models[0].device is not None  # a job's; arrays in hand raise at once
+        if not skips_failures:  # the last model's typo should not wait for the first to run
+            models[-1].source.check_layers(self.layers[-1] or ())
         *reading, searching = steps(progress, [*paired.reading_costs()[: len(models)], 1])
         sides: dict[str, list[Layer]] = {}
         failed: dict[str, str] = {}
         searched: list[Layer] = []
         for place, (model, step) in enumerate(zip(models, reading, strict=True)):
-            with noting_failure(model, failed) if self.skips_failures else nullcontext():
+            with noting_failure(model, failed) if skips_failures else nullcontext():
                 layers, final = self._read_model(model, place, batches, step)
                 if len(models) > AT_ONCE:
                     layers = [each.on_disk(folder / f"{place}-{at}.npy") for at, each in enumerate(layers)]
@@ -133,14 +117,14 @@ class Reading:
         )
         pooling = " / ".join(ways) if len(ways) < 3 else "each model's own"
         ys = others[0] if others else xs
-        return Sides(paired, list(sides), is_zoo, xs, ys, Sampling(groups, batches), pooling, failed)
+        return Sides(paired, list(sides), is_zoo, xs, ys, RowGrouping(groups, batches), pooling, failed)
 
     def _read_model(
         self, model: ModelFeatures, place: int, batches: list[np.ndarray] | None, progress: Progress
     ) -> tuple[list[Layer], Layer]:
         """Its layers, and the features to look for copies in."""
         metric, is_zoo = self.metrics[place], len(self.layers) > 2
-        names = self.layers[place] or ([EMBEDDING] if is_zoo else model.blocks)
+        names = list(dict.fromkeys(self.layers[place] or ([EMBEDDING] if is_zoo else model.blocks)))
         _check_metric(model, names, metric)
         found: Mapping[str, Array]
         if batches:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from dcorlab.analysis.comparison.agreement import agreement_tables, saturation_warnings
 from dcorlab.analysis.comparison.findings import Comparison
-from dcorlab.analysis.comparison.heatmap import Heatmap
+from dcorlab.analysis.comparison.heatmap import SimilarityMap
 from dcorlab.analysis.comparison.sensitivity import Sensitivity
 from dcorlab.analysis.comparison.verdict import reservations, verdict
 from dcorlab.analysis.comparison.zoo import AT_ONCE
@@ -80,7 +80,7 @@ def _summary(found: Comparison) -> dict[str, Any]:
     return summary | {"verdict": verdict(found)}
 
 
-def _figures(found: Comparison, heatmap: Heatmap) -> dict[str, Any]:
+def _figures(found: Comparison, heatmap: SimilarityMap) -> dict[str, Any]:
     if not len(found.cells):
         return {}
     values, (row, column) = found.of_cells(heatmap.values), found.highest(heatmap)
@@ -96,7 +96,7 @@ def _figures(found: Comparison, heatmap: Heatmap) -> dict[str, Any]:
     return figures
 
 
-def _method(found: Comparison, heatmap: Heatmap | None = None) -> dict[str, Cell]:
+def _method(found: Comparison, heatmap: SimilarityMap | None = None) -> dict[str, Cell]:
     sides, rows, samples = found.sides, found.sides.rows, found.sides.paired.samples
     method: dict[str, Cell] = {"n": len(samples), "pooling": sides.pooling}
     method["models"] = f"{len(sides.models)} models" if len(sides.models) > 3 else ", ".join(sides.models)
@@ -124,7 +124,7 @@ def _method(found: Comparison, heatmap: Heatmap | None = None) -> dict[str, Cell
     return method
 
 
-def _results_of(found: Comparison, heatmap: Heatmap, order: list[int] | None) -> dict[str, Result]:
+def _results_of(found: Comparison, heatmap: SimilarityMap, order: list[int] | None) -> dict[str, Result]:
     results: dict[str, Result] = {"similarity": _similarity(found, heatmap, order)}
     if not heatmap.settings.measure.has_intervals:
         caption = "What each cell scores when one side's samples are shuffled, so that the two are unrelated."
@@ -136,7 +136,7 @@ def _results_of(found: Comparison, heatmap: Heatmap, order: list[int] | None) ->
     return results
 
 
-def _similarity(found: Comparison, heatmap: Heatmap, order: Sequence[int] | None) -> Matrix:
+def _similarity(found: Comparison, heatmap: SimilarityMap, order: Sequence[int] | None) -> Matrix:
     cells = {"values": heatmap.values, "low": heatmap.low, "high": heatmap.high, "p_values": heatmap.p_values}
     matrix, settings = _matrix(found, heatmap, order, cells), heatmap.settings
     if not settings.measure.has_intervals:
@@ -161,7 +161,7 @@ def _similarity(found: Comparison, heatmap: Heatmap, order: Sequence[int] | None
 
 
 def _matrix(
-    found: Comparison, heatmap: Heatmap, order: Sequence[int] | None, cells: dict[str, Tensor | None]
+    found: Comparison, heatmap: SimilarityMap, order: Sequence[int] | None, cells: dict[str, Tensor | None]
 ) -> Matrix:
     """`order` rearranges a map of models."""
     sides = found.sides
@@ -184,7 +184,7 @@ def _matrix(
     )
 
 
-def _closest(found: Comparison, heatmap: Heatmap) -> Table:
+def _closest(found: Comparison, heatmap: SimilarityMap) -> Table:
     """Each row's two most similar columns, and whether the data can tell them apart."""
     xs, ys, is_paired = found.sides.xs, found.sides.ys, heatmap.low is not None
     return Table(

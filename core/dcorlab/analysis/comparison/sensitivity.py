@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dcorlab import stats
-from dcorlab.analysis.comparison.heatmap import Heatmap, Settings, measure_layers
+from dcorlab.analysis.comparison.heatmap import MapSettings, SimilarityMap, measure_layers
 from dcorlab.analysis.comparison.layers import PRECOMPUTED, Layer
 from dcorlab.base.progress import Progress, steps
 from dcorlab.features.sources import loaded
@@ -36,7 +36,7 @@ class Sensitivity:
 
 
 def check_cell(
-    x: Layer, y: Layer, heatmap: Heatmap, cell: tuple[int, int], progress: Progress
+    x: Layer, y: Layer, heatmap: SimilarityMap, cell: tuple[int, int], progress: Progress
 ) -> Sensitivity | None:
     """`x` and `y` are the layers of that cell."""
     settings, estimate = heatmap.settings, heatmap.estimate and heatmap.estimate[cell]
@@ -91,14 +91,14 @@ def check_cell(
     )
 
 
-def _differ(first: float, second: float, chance: float, settings: Settings) -> bool:
+def _differ(first: float, second: float, chance: float, settings: MapSettings) -> bool:
     """Whether two values lead to different conclusions: by more than noise, one is half or far less."""
     low, high = sorted((max(first - chance, 0), max(second - chance, 0)))
     return high - low > max(0.05, settings.rows.units**-0.5) and (high - low > 0.25 or low < high / 2)
 
 
 def _influence(
-    x: Layer, y: Layer, settings: Settings, estimate: stats.Estimate | None, progress: Progress
+    x: Layer, y: Layer, settings: MapSettings, estimate: stats.Estimate | None, progress: Progress
 ) -> np.ndarray:
     """How far each unit raises the value, on any scale."""
     rows = settings.rows
@@ -116,7 +116,7 @@ def _lengths(layer: Layer) -> np.ndarray:
     return np.concatenate([(part - centre).norm(dim=1).double().cpu().numpy() for part in layer.parts()])
 
 
-def _select(x: Layer, y: Layer, settings: Settings, rows: np.ndarray) -> tuple[Layer, Layer, Settings]:
+def _select(x: Layer, y: Layer, settings: MapSettings, rows: np.ndarray) -> tuple[Layer, Layer, MapSettings]:
     kept = settings.rows.select(rows)
     if kept.batches:
         fewest = max(stats.INTERVAL_ROWS - 1, settings.measure.uses_k * (settings.k + 2))
@@ -124,7 +124,7 @@ def _select(x: Layer, y: Layer, settings: Settings, rows: np.ndarray) -> tuple[L
     return x.select(rows), y.select(rows), replace(settings, rows=kept)
 
 
-def _value(x: Layer, y: Layer, settings: Settings, progress: Progress) -> float:
+def _value(x: Layer, y: Layer, settings: MapSettings, progress: Progress) -> float:
     return measure_layers([x], [y], settings, progress, values_only=True).values.clamp(-1, 1).item()
 
 

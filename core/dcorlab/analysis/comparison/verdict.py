@@ -2,7 +2,7 @@
 
 from dcorlab.analysis.comparison.agreement import SATURATED, agreement_verdict
 from dcorlab.analysis.comparison.findings import BlockChange, Comparison
-from dcorlab.analysis.comparison.heatmap import Heatmap
+from dcorlab.analysis.comparison.heatmap import SimilarityMap
 from dcorlab.results import Measurement
 
 # By the share of the way from the shuffled value to 1.
@@ -84,7 +84,7 @@ def _likeness(found: Comparison) -> str:
     return sentence
 
 
-def _partial(found: Comparison, partial: Heatmap) -> str:
+def _partial(found: Comparison, partial: SimilarityMap) -> str:
     """A description of what is left, and no test."""
     assert partial.settings.given
     cell = found.highest(partial)
@@ -108,21 +108,21 @@ def _changes(found: Comparison) -> str:
     )
 
 
-def _is_clear(heatmap: Heatmap, row: int, column: int) -> bool:
+def _is_clear(heatmap: SimilarityMap, row: int, column: int) -> bool:
     if heatmap.p_values is not None and heatmap.settings.permutations >= 20:
         return bool(heatmap.p_values[row, column] <= 0.05)
     chance, low = heatmap.shuffled[row, column], heatmap.values if heatmap.low is None else heatmap.low
     return bool(low[row, column] > chance and chance <= SATURATED)
 
 
-def _degree(heatmap: Heatmap, row: int, column: int) -> str:
+def _degree(heatmap: SimilarityMap, row: int, column: int) -> str:
     if not _is_clear(heatmap, row, column):
         return "not clearly related"
     value, chance = heatmap.values[row, column], heatmap.shuffled[row, column]
     return next(words for least, words in _DEGREES if value - chance >= least * (1 - chance))
 
 
-def _score(heatmap: Heatmap, row: int, column: int) -> str:
+def _score(heatmap: SimilarityMap, row: int, column: int) -> str:
     cell, chance = heatmap.cell(row, column), heatmap.shuffled[row, column]
     score = f"{heatmap.label} {cell if isinstance(cell, Measurement) else format(cell, 'z.3f')}"
     return score if heatmap.settings.measure.chance == "zero" else f"{score} ({chance:z.3f} when shuffled)"

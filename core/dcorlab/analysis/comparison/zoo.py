@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from dcorlab.analysis.comparison.heatmap import (
-    Heatmap,
+    MapSettings,
     Measured,
-    Settings,
+    SimilarityMap,
     chi_square_test,
     measure_layers,
     paired_difference,
@@ -28,8 +28,8 @@ AT_ONCE = 16  # models whose features are in memory together
 
 
 def compare_in_parts(
-    layers: Sequence[Layer], settings: Settings, store: FeatureStore | None, progress: Progress
-) -> Heatmap:
+    layers: Sequence[Layer], settings: MapSettings, store: FeatureStore | None, progress: Progress
+) -> SimilarityMap:
     """The map of `layers` against themselves, from parts of at most `AT_ONCE` of them."""
     digests = [_digest_of(layer) for layer in layers]
     measure, given = settings.measure, settings.given and _digest_of(settings.given)
@@ -82,7 +82,7 @@ def compare_in_parts(
         fill(rows, columns, step)
 
     cells: Any = torch.tensor([[known[x][y] for y in digests] for x in digests], dtype=torch.float64)
-    heatmap = Heatmap(settings, known[digests[0]].get("block"), *cells.unbind(-1))
+    heatmap = SimilarityMap(settings, known[digests[0]].get("block"), *cells.unbind(-1))
     if heatmap.p_values is not None:
         heatmap = replace(heatmap, p_values=(heatmap.p_values * len(layers) ** 2).clamp(max=1))
     heatmap = with_leads(heatmap, True, difference)

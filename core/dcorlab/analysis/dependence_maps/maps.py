@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dcorlab.analysis.dependence_maps.mapped_model import MappedModel
 from dcorlab.analysis.dependence_maps.scores import Objective, Scored, scored_maps, split_references
-from dcorlab.analysis.gradcam import Map, Trace, Weighting, map_correlation
+from dcorlab.analysis.gradcam import LayerTrace, Map, Weighting, map_correlation
 from dcorlab.analysis.paired import Paired
 from dcorlab.base.progress import Progress
 from dcorlab.data.samples import Samples
@@ -74,7 +74,7 @@ def find_maps(
         images, traces = queries.select(np.array(batch)), []
         for key, model, of_references in zip(PLAIN, models, features, strict=False):
             inputs = model.inputs(images.samples)
-            traces.append(Trace(model.backbone, inputs, model.layer))
+            traces.append(LayerTrace(model.backbone, inputs, model.layer))
             pixels[key] += model.pixels(inputs).half()
             maps[key] += scored_maps(traces[-1], scored(images, None), known, of_references, *how)
         if len(names) == 2:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from dcorlab import stats
-from dcorlab.analysis.gradcam import Map, Trace, Weighting, map_correlation
+from dcorlab.analysis.gradcam import LayerTrace, Map, Weighting, map_correlation
 from dcorlab.base.errors import InputError
 from dcorlab.data.splits import balanced_order
 
@@ -62,7 +62,7 @@ def split_references(
 
 
 def scored_maps(
-    trace: Trace,
+    trace: LayerTrace,
     queries: Scored,
     references: Scored,
     reference_features: Tensor,
