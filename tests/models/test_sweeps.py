@@ -133,6 +133,7 @@ TEXT_MODELS = {
     **dict.fromkeys(("bert", "roberta", "xlm-roberta", "electra", "mpnet", "deberta-v2", "convbert"), TEXT),
     **dict.fromkeys(("llama", "qwen2", "mistral", "gemma2"), LLAMA),
     "modernbert": TEXT,
+    "clip_text_model": TEXT,
     "distilbert": {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 24, "vocab_size": 60},
     "gpt2": {"n_embd": 16, "n_layer": 2, "n_head": 2, "vocab_size": 60},
     "gpt_neox": TEXT,

@@ -11,7 +11,6 @@ from dcorlab.base.errors import InputError
 from dcorlab.base.progress import progress_bar
 from dcorlab.features._loaders import Mask, as_batch, in_stable_order
 from dcorlab.features._passes import AnyPooling, AxesArgument, Found
-from dcorlab.features.datasets import shuffled_batches as shuffled_batches
 from dcorlab.features.reader import Reader, joined
 from dcorlab.features.sets import FeatureSet, notes_of
 from dcorlab.models.backbones import as_backbone

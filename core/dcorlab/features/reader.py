@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from dcorlab.base.allocator import reusing_memory
-from dcorlab.base.errors import InputError
+from dcorlab.base.errors import InputError, check_choice
 from dcorlab.features._arithmetic import check_precision, computing, placed
 from dcorlab.features._convolutions import ConvolutionTrace, FasterConvolutions
 from dcorlab.features._passes import AnyReading, AxesArgument, Found, Passes
 from dcorlab.models.batches import Batch
 from dcorlab.models.modules import Backbone, evaluating
-from dcorlab.models.pooling import AFTER_THE_FIRST, MaskError, check_pooling
+from dcorlab.models.pooling import AFTER_THE_FIRST, POOLINGS, MaskError
 from dcorlab.models.taps import check_layers, is_quantized
 from dcorlab.specs.analysis import Precision
 
@@ -63,7 +63,7 @@ class Reader:
             check_layers(axes, [layer for layer, _ in readings], "'layers'")
         for _, pooling in readings:
             if not callable(pooling):
-                check_pooling(pooling)
+                check_choice("pooling", pooling, POOLINGS)
         self.backbone, self.precision = backbone, precision
         self.passes = Passes(backbone, readings, axes, all_run)
         self.changes: Counter[tuple[str, str]] = Counter()

@@ -64,7 +64,8 @@ class Checkpoint:
     @property
     def steps(self) -> list[dict[str, Any]]:
         """Those of a sentence-transformers model, each with its `type` and `path`."""
-        return self.read("modules.json") or []
+        with downloading(f"modules.json of {self.name}"):
+            return [{key: step[key] for key in ("type", "path")} for step in self.read("modules.json") or []]
 
     @property
     def commits(self) -> dict[str, str]:

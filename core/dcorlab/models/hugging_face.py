@@ -195,13 +195,13 @@ def _add_preparer(backbone: HubBackbone, checkpoint: Checkpoint, config: Any, mo
         extractor = transformers.AutoFeatureExtractor.from_pretrained(folder, trust_remote_code=False)
         backbone.sequences = SoundPreparer(extractor)
     else:
-        backbone.sequences = preparer = text_preparer(checkpoint, backbone.module)
+        backbone.sequences = preparer = _text_preparer(checkpoint, backbone.module)
         if preparer.start:
             token = preparer.tokenizer.decode(preparer.start)
             backbone.notes["start token"] = f"{token} is put before each text, and never pooled"
 
 
-def text_preparer(checkpoint: Checkpoint, encoder: Any) -> TextPreparer:
+def _text_preparer(checkpoint: Checkpoint, encoder: Any) -> TextPreparer:
     folder = checkpoint.holding("tokenizer_config.json", "tokenizer.json")
     with downloading(f"the tokenizer of {checkpoint.name}"):
         tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)

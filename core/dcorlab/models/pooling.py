@@ -7,7 +7,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
-from dcorlab.base.errors import InputError, did_you_mean
+from dcorlab.base.errors import InputError, check_choice
 
 # `flatten_maps` is the partial-DC paper's choice: the class token where there is one, else the whole map.
 Pooling = Literal["auto", "mean", "max", "last", "flatten", "flatten_maps", "tokens"]
@@ -30,14 +30,9 @@ class Axes:
     start_token: bool = False  # a causal model's first real position, whose norm dwarfs the others'
 
 
-def check_pooling(pooling: str) -> None:
-    if pooling not in POOLINGS:
-        raise InputError(f"Unknown pooling {pooling!r}.{did_you_mean(str(pooling), POOLINGS)}")
-
-
 def pool(output: Tensor, pooling: Pooling, axes: Axes, mask: Tensor | None = None) -> tuple[Tensor, str]:
     """[n, d] features, which may share memory with `output`, and what they are in words."""
-    check_pooling(pooling)
+    check_choice("pooling", pooling, POOLINGS)
     if pooling == "tokens":
         raise InputError("'pooling: tokens' is for text, whose tokens then are the rows.")
     if output.ndim <= 2:
