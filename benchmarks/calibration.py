@@ -17,7 +17,7 @@ from dcorlab import stats
 from dcorlab.base.errors import InputError
 
 TRIALS = 500
-GROUPS, BLOCKED_GROUPS = 100, 640
+GROUPS = 100
 _RESAMPLES = 39  # p ≤ 0.05 is then an exact 5% test
 
 Trial = Callable[[int], bool | dict[str, bool]]
@@ -62,7 +62,7 @@ def covers(sizes: str, rho: float, seed: int) -> bool:
 
 def in_blocks(sizes: str, rho: float, block: int, whole: bool, seed: int) -> dict[str, bool]:
     """`whole` adds two samples, so that blocks are left out in place of rows."""
-    x, y, groups = grouped_pair(BLOCKED_GROUPS, sizes, rho)
+    x, y, groups = grouped_pair(640 if sizes == "plain" else 160, sizes, rho)
     others = [normal(len(x), 2), normal(len(x), 2)] if whole else []
     estimate = stats.estimate_similarity([x], [y, *others], groups=groups, block=block, seed=seed)[0, 0]
     low, high = estimate.interval()
@@ -72,6 +72,23 @@ def in_blocks(sizes: str, rho: float, block: int, whole: bool, seed: int) -> dic
         if rho
         else covered | {"false rejections": bool(stats.chi_square_test(estimate).p_value <= 0.05)}
     )
+
+
+@cache
+def mean_overlap() -> float:
+    """The overlap of k neighbours depends on n, so its truth is its mean at this n."""
+    with torch.random.fork_rng():
+        torch.manual_seed(TRIALS)
+        pairs = (grouped_pair(400, "plain", 0.8) for _ in range(100))
+        return sum(float(stats.similarity_matrix([x], [y], "mutual_knn")) for x, y, _ in pairs) / 100
+
+
+def queries_cover(queries: int, seed: int) -> bool:
+    x, y, groups = grouped_pair(400, "plain", 0.8)
+    low, high = stats.estimate_similarity(
+        [x], [y], "mutual_knn", groups=groups, block=queries, seed=seed
+    ).interval()
+    return bool(low <= mean_overlap() <= high)
 
 
 def with_copies(share: float, noise: float, seed: int) -> dict[str, bool]:
@@ -186,10 +203,11 @@ ROWS: dict[str, Trial] = {
             ("plain", 160, False),
             ("plain", 32, False),
             ("plain", 32, True),
-            ("unequal", 224, False),
+            ("unequal", 160, False),
         )
         for rho in (0, 0.5)
     },
+    **{f"mutual kNN, coverage, {count} queries": partial(queries_cover, count) for count in (40, 300)},
     **{
         f"copies of {share:.0%} of the rows, noise {noise}": partial(with_copies, share, noise)
         for share, noise in ((1, 0), (0.1, 0), (1, 0.1), (0.1, 0.01))

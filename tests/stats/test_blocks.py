@@ -162,7 +162,7 @@ def test_sampled_queries_are_searched_among_all_rows(monkeypatch):
     shares = [len(set(first) & set(second)) / 10 for first, second in zip(of_x, of_y, strict=True)]
     found = stats.estimate_similarity([x], [y], "mutual_knn", block=40)
     assert found.value == pytest.approx(np.mean(shares))
-    assert found.standard_error == pytest.approx(np.std(shares, ddof=1) / 40**0.5)
+    assert found.standard_error == pytest.approx(np.std(shares, ddof=1) * (1 / 40 + 2 / 200) ** 0.5)
 
 
 @pytest.mark.parametrize("measure", MEASURES)

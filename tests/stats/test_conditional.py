@@ -16,13 +16,12 @@ def p_value(x, y, z, **options):
     return float(independence_test(x, y, 99, given=z, **options).p_value)
 
 
-def is_rejected(x, y, z, **options):
-    """A refusal for too few samples is no rejection."""
+def outcome(x, y, z, **options):
     try:
-        return p_value(x, y, z, **options) <= 0.05
+        return "rejected" if p_value(x, y, z, **options) <= 0.05 else "kept"
     except InputError as refusal:
         assert "samples are too few" in str(refusal)
-        return False
+        return "refused"
 
 
 def test_the_statistic_is_the_squared_partial_correlation_of_the_flipped_residuals():
@@ -64,8 +63,8 @@ def test_groups_undo_repeated_samples():
     groups = np.tile(np.arange(60), 4)
     samples = (draws(seed, 60, 3) for seed in range(10))
     tests = [[side[groups] for side in (z[:, :1] + x, z[:, :1] + y, z[:, 0])] for z, x, y in samples]
-    assert is_rejected(*tests[0], groups=np.arange(240))
-    assert sum(is_rejected(*sides, groups=groups) for sides in tests) <= 1
+    assert sum(outcome(*sides, groups=np.arange(240)) == "kept" for sides in tests[:4]) <= 1
+    assert sum(outcome(*sides, groups=groups) == "kept" for sides in tests) >= 9
 
 
 @pytest.mark.parametrize(
@@ -80,7 +79,13 @@ def test_groups_undo_repeated_samples():
 )
 def test_a_cause_that_the_regressions_miss_gives_no_rejection(n, d, cause):
     z, first, second = draws(2, n, d)
-    assert not is_rejected(cause(z) + first[:, 0], cause(z) + second[:, 0], z)
+    assert outcome(cause(z) + first[:, 0], cause(z) + second[:, 0], z) != "rejected"
+
+
+def test_a_cause_that_a_network_can_learn_is_removed():
+    z, first, second = draws(0, 1000, 12)
+    cause = 2 * np.cos(z.sum(axis=1) * 0.5)
+    assert outcome(cause + first[:, 0], cause + second[:, 0], z) == "kept"
 
 
 def test_many_classes_can_be_given_since_nothing_of_them_is_missed():

@@ -39,6 +39,7 @@ REPEATED = {
     "measurements": ([np.tile(load_wine().data, (2, 1))], 356),
     "a few near copies among many": ([with_copies(normal(20_000, 32), 32) + normal(20_032, 32) / 100], 64),
     "many near copies among many": ([crops(2000, 64, 3, 0.1)], 6000),
+    "beside one huge column": ([crops(100, 32, 2, 0.01) * np.r_[1000, np.ones(31)]], 200),
     "thirty of each": ([crops(40, 16, 30, 0)], 1200),
     "ten of each, nearly": ([crops(30, 16, 10, 0.001)], 300),
     "one blank picture": ([np.vstack([normal(200, 16), np.ones((100, 16))])], 100),

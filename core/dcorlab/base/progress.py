@@ -13,6 +13,10 @@ Progress = Callable[[float], None]  # takes the share that is done, from 0 to 1
 _listener: ContextVar[Progress | None] = ContextVar("listener", default=None)
 
 
+def silent(done: float) -> None:
+    """A Progress that nobody watches."""
+
+
 @contextmanager
 def reporting_to(progress: Progress) -> Iterator[None]:
     """The long call inside advances `progress`, which never goes back, and ends at 1."""
@@ -46,7 +50,7 @@ def steps(progress: Progress, weights: Sequence[float]) -> list[Progress]:
 
 def without_bars() -> AbstractContextManager[None]:
     """For a caller that shows progress in its own way."""
-    return _listening(lambda done: None)
+    return _listening(silent)
 
 
 @contextmanager
@@ -58,7 +62,7 @@ def progress_bar(description: str, report: Progress | None = None) -> Iterator[P
     report = report or _listener.get()
     if report or not ("ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())):
         with without_bars():
-            yield report or (lambda done: None)
+            yield report or silent
         return
     layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
     with without_bars(), tqdm(total=1.0, desc=description, delay=1, leave=False, bar_format=layout) as bar:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from dcorlab.base.errors import InputError
 from dcorlab.base.progress import progress_bar
-from dcorlab.stats._confounding import learned_functions, predicts
+from dcorlab.stats._confounding import has_interaction, learned_functions, predicts
 from dcorlab.stats._ridge import standardized
 
 ASSUMPTIONS = (
@@ -58,6 +58,8 @@ def conditional_statistics(
         advance(0.5)
         if test.rejects and len(z.unique(dim=0)) > basis.axes.shape[1]:  # else it holds every function of z
             _check_size(test, basis, units)
+            # Once part of such an effect is learned, the rest may hide.
+            interacts = has_interaction(z, test.shared, basis.project, codes)
             target = standardized(x @ test.of_x[: x.shape[1]] + y @ test.of_y[: y.shape[1]])
             if (functions := learned_functions(basis.whitened, target, codes, random)) is not None:
                 basis.add_if_room(functions)
@@ -65,11 +67,12 @@ def conditional_statistics(
             advance(0.8)
             if test.rejects:
                 _check_size(test, basis, units)
-                if predicts(basis.whitened, test.shared, basis.project, codes, random):
+                if interacts or predicts(basis.whitened, test.shared, basis.project, codes, random):
                     raise InputError(
                         f"z still predicts what x and y share after the regressions: {units:,} independent "
                         f"samples are too few to learn how it acts on them. {_WAY_OUT}"
                     )
+        advance(1)
     return test.values[0], test.values[1:]
 
 

@@ -1,6 +1,6 @@
 """Whether what x and y still share could be an effect of z that the regressions missed.
 
-Here z is whitened, and `shared` [n] is the mixture of x's and y's columns along which they are most related.
+`shared` [n] is the mixture of x's and y's columns along which they are most related.
 """
 
 from collections.abc import Callable
@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dcorlab.stats._groups import slices
+from dcorlab.stats._groups import Groups, slices
 
-_HIDDEN, _STEPS, _BATCH = 24, 300, 1024
+_HIDDEN, _STEPS, _BATCH = 24, 200, 1024
 _CHECKED_ROWS, _FLIPS, _DEVIATIONS = 8000, 48, 4.0
+_SCANNED_COLUMNS, _FREQUENCIES, _FALSE_ALARMS = 64, 6, 0.005
 
 
 def learned_functions(z: Tensor, shared: Tensor, codes: Tensor, random: torch.Generator) -> Tensor | None:
-    """[n, functions] of z from a network of three mixtures of its columns, if it predicts held-out rows.
+    """[n, functions] of a whitened z, from a network on three mixtures, if it predicts held-out rows.
 
     They are its hidden units and its slopes along each mixture's weights. Projecting those out also removes,
     to first order, the error in the weights.
@@ -52,6 +53,30 @@ def learned_functions(z: Tensor, shared: Tensor, codes: Tensor, random: torch.Ge
     hidden = _hidden(z, best)
     slopes = ((1 - hidden.square()) * best[3]) @ best[1].T
     return torch.cat([hidden, (slopes[:, :, None] * z[:, None]).flatten(1)], dim=1)
+
+
+def has_interaction(z: Tensor, shared: Tensor, project: Callable[[Tensor], Tensor], codes: Tensor) -> bool:
+    """Whether `shared` goes with a product of waves in two of z's own columns, or of three of its columns."""
+    rows = Groups(len(z), z.device, codes).independent_rows(_CHECKED_ROWS)
+    points, values = z[rows].float(), project((shared / 2).tanh())[rows, None].float()
+    promise = ((points.square() - 1) * values.square()).sum(dim=0).abs()
+    points = points[:, promise.argsort(descending=True)[:_SCANNED_COLUMNS]]
+    phases = (points[:, :, None] * torch.arange(1, _FREQUENCIES + 1)).flatten(1)
+    waves, bounded = torch.cat([phases.sin(), phases.cos(), torch.ones_like(values)], dim=1), points.tanh()
+
+    def scores(features: Tensor, weights: Tensor) -> Tensor:
+        """Of every product of two features; standard normal by chance."""
+        weighted = features * weights
+        return (
+            (weighted.T @ features) / (weighted.square().T @ features.square()).sqrt().clamp(min=1e-6)
+        ).flatten()
+
+    triples = torch.cat([scores(bounded, values * column[:, None]) for column in bounded.T])
+    # Each product is there in every order of its factors, and may stand out on either side.
+    return any(
+        torch.special.ndtr(-found.abs().max().double()) * len(found) / orders < _FALSE_ALARMS / 2
+        for found, orders in ((scores(waves, values), 2), (triples, 6))
+    )
 
 
 def predicts(

@@ -122,18 +122,30 @@ def _sketch(sample: Source) -> _Sketch:
     n, random = len(sample), torch.Generator().manual_seed(0)
     width = min(sample.width, max(_NARROWEST, min(_WIDEST, _SKETCH_ENTRIES // n)))
     mixture = torch.rand(sample.width, generator=random, dtype=torch.float64).to(sample.device)
-    directions = torch.randn(sample.width, width, generator=random, dtype=torch.float32) / math.sqrt(width)
-    directions = directions.to(sample.device, sample.dtype)
+    shrinking, directions = _shrinking(sample), None
+    if width < sample.width:
+        directions = torch.randn(sample.width, width, generator=random, dtype=torch.float32) / math.sqrt(
+            width
+        )
+        directions = directions.to(shrinking) * shrinking[:, None]
     keys, points = torch.empty(n, dtype=torch.float64), torch.empty(n, width, dtype=sample.dtype)
     with progress_bar("Copies") as advance:
         for rows, part in sample.parts(max(16, _ENTRIES_AT_ONCE // sample.width)):
             keys[rows] = (part * mixture).sum(dim=1).cpu()
-            points[rows] = (part if width == sample.width else part @ directions).cpu()
+            points[rows] = (part * shrinking if directions is None else part @ directions).cpu()
             advance(rows.stop / n)
     if not keys.isfinite().all():
         raise not_finite(sample.name)
     codes, firsts = _by_first_appearance(keys.numpy())
     return _Sketch(sample, points if len(firsts) == n else points[firsts], codes, firsts)
+
+
+def _shrinking(sample: Source) -> Tensor:
+    """Factors that bring the largest columns down to the others, whose differences they would drown."""
+    spreads = to_unit_size(sample.pilot(), sample.name)[0].abs_().mean(dim=0)
+    if not spreads.any():
+        return torch.ones_like(spreads)
+    return (spreads[spreads > 0].quantile(0.75) / spreads).clamp(max=1)
 
 
 def _by_first_appearance(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -27,7 +27,10 @@ def overlap_estimate(cells: Cells) -> Estimate:
     device, k = cells.inputs.groups.device, cells.k
     if cells.is_shortened:
         shares = _by_group(cells).to(device)
-        return Estimate(shares.mean(dim=0), (shares.sum(dim=0) - shares) / (len(shares) - 1))
+        count, value = len(shares), shares.mean(dim=0)
+        # Queries that are near each other share neighbours. With all rows, that up to triples the variance.
+        widening = (1 + 2 * count / cells.inputs.groups.count) ** 0.5
+        return Estimate(value, value - (shares - value) * (widening / (count - 1)))
     neighbors, groups = _neighbors(cells, spare=True), cells.inputs.groups.on_the_cpu()
     m = groups.count
     values = torch.zeros(len(cells.left), len(cells.right), dtype=torch.float64)
