@@ -62,8 +62,8 @@ def null_p_values(method: str, n: int, d: int) -> str:
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    print(f"Coverage in % of {TRIALS} trials: R² / partial / paired difference")
-    print("| d | ρ | R² | n=20 | n=50 | n=200 |")
+    print(f"Coverage in % of {TRIALS} trials: dCor² / partial / paired difference")
+    print("| d | ρ | dCor² | n=20 | n=50 | n=200 |")
     for d, rho in CASES:
         truths = population(d, rho)
         cells = " | ".join(coverage(n, d, rho, truths) for n in (20, 50, 200))

@@ -42,6 +42,7 @@ REPEATED = {
     "beside one huge column": ([crops(100, 32, 2, 0.01) * np.r_[1000, np.ones(31)]], 200),
     "thirty of each": ([crops(40, 16, 30, 0)], 1200),
     "ten of each, nearly": ([crops(30, 16, 10, 0.001)], 300),
+    "twenty of each, nearly": ([crops(50, 16, 20, 0.001)], 1000),
     "one blank picture": ([np.vstack([normal(200, 16), np.ones((100, 16))])], 100),
     "binary codes": ([with_copies(normal(300, 128) > 0, 20)], 40),
 }

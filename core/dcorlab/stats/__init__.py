@@ -34,8 +34,6 @@ from dcorlab.stats._jackknife import (
 )
 from dcorlab.stats._metrics import refuse_distance_matrix
 from dcorlab.stats._pairing import pair_by_index
-from dcorlab.stats._probes import PROBE_ROWS, HeldOutPredictions, Probes, held_out_predictions, probe_score
-from dcorlab.stats._ridge import standardized
 from dcorlab.stats._samples import INTERVAL_ROWS, UNBIASED_ROWS, Labels, Sample, as_matrix
 from dcorlab.stats._scores import Score, difference_of_shares, ratio_of_sums, share_of
 from dcorlab.stats._similarity import (
@@ -45,6 +43,8 @@ from dcorlab.stats._similarity import (
     similarity_matrix,
 )
 from dcorlab.stats._tiles import float32_products_are_rounded
+from dcorlab.stats.probes import PROBE_ROWS, HeldOutPredictions, Probes, held_out_predictions, probe_score
+from dcorlab.stats.ridge import standardized
 
 __all__ = [
     "EXACT_ROWS",

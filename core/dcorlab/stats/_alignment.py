@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.linalg import svd, svdvals
 
 from dcorlab.base.errors import InputError
-from dcorlab.specs.measures import MEASURES as _TABLE
 from dcorlab.stats._cells import Cells, cell_by_cell
 from dcorlab.stats._metrics import Distances
 
@@ -101,17 +100,3 @@ def _ranks(points: Tensor, scale: float) -> _Ranks:
 
 def _upper_triangle(n: int, device: torch.device) -> Tensor:
     return torch.ones(n, n, dtype=torch.bool, device=device).triu_(1)
-
-
-MEASURES = tuple(name for name, measure in _TABLE.items() if not measure.has_intervals)  # TEMPORARY
-
-
-def check_rsa_rows(n: int) -> None:  # TEMPORARY
-    if n > 10_000:
-        raise InputError(f"rsa takes at most 10,000 samples, and there are {n:,}. Draw fewer.")
-
-
-def alignment_and_shuffled(_: None, xs: object, ys: object, measure: str, seed: int) -> tuple:  # TEMPORARY
-    from dcorlab.stats._similarity import similarity_and_shuffled
-
-    return similarity_and_shuffled(xs, ys, measure, seed=seed)

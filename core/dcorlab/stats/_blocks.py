@@ -16,7 +16,7 @@ from dcorlab.base.progress import progress_bar, reporting_to, steps
 from dcorlab.stats._cells import check_block
 from dcorlab.stats._clouds import Kernel, median_distance
 from dcorlab.stats._groups import Groups
-from dcorlab.stats._inputs import Inputs
+from dcorlab.stats._inputs import SampleSet
 from dcorlab.stats._samples import INTERVAL_ROWS
 
 EXACT_ROWS = 20_000
@@ -64,7 +64,7 @@ def shuffled_blocks(groups: Groups, block: int | None, seed: int) -> list[Shuffl
 
 
 def over_blocks(
-    inputs: Inputs,
+    inputs: SampleSet,
     blocks: list[ShuffledBlock],
     work: Callable[[list[Tensor], Groups], Found],
     kernel: Kernel = "dcor",
@@ -97,7 +97,7 @@ def block_mean(values: list[Tensor], blocks: list[ShuffledBlock], power: int = 1
     return torch.tensordot((counts / counts.sum()) ** power, torch.stack(values), dims=1)
 
 
-def bandwidths(inputs: Inputs, kernel: Kernel) -> Units:
+def bandwidths(inputs: SampleSet, kernel: Kernel) -> Units:
     """For the Gaussian kernel, each sample's median distance among a fixed draw of rows. Others have none."""
     if kernel != "cka_rbf":
         return []

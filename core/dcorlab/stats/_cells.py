@@ -12,9 +12,9 @@ from dcorlab.base.errors import InputError
 from dcorlab.base.progress import progress_bar, reporting_to, steps
 from dcorlab.specs.measures import Measure, Metric, SimilarityMeasure, measure_named
 from dcorlab.stats._estimate import Estimate
-from dcorlab.stats._inputs import Inputs, read_inputs
+from dcorlab.stats._inputs import SampleSet, read_inputs
 from dcorlab.stats._metrics import Metrics, one_for_each
-from dcorlab.stats._samples import UNBIASED_ROWS, Labels, Sample, Samples
+from dcorlab.stats._samples import UNBIASED_ROWS, Labels, Sample, SampleList
 
 SMALLEST_BLOCK = 8
 
@@ -26,7 +26,7 @@ class Cells:
     Each permutation moves the rows of all `right` samples together.
     """
 
-    inputs: Inputs
+    inputs: SampleSet
     left: list[int]
     right: list[int]
     measure: SimilarityMeasure
@@ -60,13 +60,13 @@ class Cells:
         return replace(self, inputs=self.inputs.independent_rows(most), block=None)
 
 
-class Summary(Protocol):
+class Reorderable(Protocol):
     """What a measure keeps of one sample."""
 
     def reordered(self, order: Tensor) -> Self: ...
 
 
-S = TypeVar("S", bound=Summary)
+S = TypeVar("S", bound=Reorderable)
 
 
 @torch.no_grad()
@@ -100,8 +100,8 @@ def cell_by_cell(
 
 
 def read_cells(
-    xs: Samples,
-    ys: Samples | None,
+    xs: SampleList,
+    ys: SampleList | None,
     measure: Measure,
     groups: Labels,
     metric: Metrics,
@@ -135,7 +135,7 @@ def check_block(block: int | None) -> None:
         raise InputError(f"block is {block!r}; it must be a whole number of at least {SMALLEST_BLOCK} rows.")
 
 
-def _name_each(samples: Samples, name: str) -> list[tuple[str, Sample]]:
+def _name_each(samples: SampleList, name: str) -> list[tuple[str, Sample]]:
     if len(getattr(samples, "shape", range(3))) < 3:
         raise InputError(f"{name} must be a list of samples. For a single one, write [{name}].")
     members = samples.items() if isinstance(samples, Mapping) else enumerate(samples)

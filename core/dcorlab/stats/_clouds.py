@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import torch
 from torch import Tensor
 
-from dcorlab.stats._groups import Block, Groups
+from dcorlab.stats._groups import Groups, Strip
 from dcorlab.stats._metrics import Distances
 from dcorlab.stats._tiles import Tiles, float32_products_are_rounded, products_by_pairs, u_centring
 
@@ -144,7 +144,7 @@ class CloudTiles(Tiles):
     def moving(self, gradients: Sequence[Tensor | None]) -> list[int]:
         return [index for index, gradient in enumerate(gradients) if gradient is not None]
 
-    def pull(self, gradients: Sequence[Tensor | None], by_entry: Tensor, rows: Block, columns: Block) -> None:
+    def pull(self, gradients: Sequence[Tensor | None], by_entry: Tensor, rows: Strip, columns: Strip) -> None:
         """Adds Σ_j weight_ij (x_i − x_j) for each of the tile's rows and columns."""
         moving = [(cloud, g) for cloud, g in zip(self.clouds, gradients, strict=True) if g is not None]
         for (cloud, gradient), tile in zip(moving, by_entry[..., 0], strict=True):

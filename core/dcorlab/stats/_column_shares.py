@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dcorlab.base.progress import Progress, steps
 from dcorlab.stats._columns import ColumnTiles
-from dcorlab.stats._pieces import Table
+from dcorlab.stats._pieces import Coefficients
 from dcorlab.stats._tiles import bar_if, lone_coefficient, lone_shares, u_centring
 
 
@@ -17,9 +17,9 @@ class LoneColumnTiles(ColumnTiles):
 
     _row_products: Tensor  # [n, channels, 2, 2]
 
-    def sums(self, table: Table) -> tuple[Tensor, Tensor]:
+    def sums(self, table: Coefficients) -> tuple[Tensor, Tensor]:
         with bar_if(self.n > self.size, "Distances") as advance:
-            first, second = steps(advance or (lambda done: None), [1, 2])
+            first, second = steps(advance, [1, 2])
             row_sums = self._sum_rows(lambda stack: [stack], 2, first).permute(2, 0, 1)
             uncentred, change = self._offsets, u_centring(row_sums)
             self.shift(change)
@@ -31,7 +31,7 @@ class LoneColumnTiles(ColumnTiles):
         of_offsets = 2 * (self.n - 2) * change @ change.mT + 2 * totals * totals.mT
         return (self._row_products.sum(dim=0) + of_offsets) * lone_coefficient(table), row_sums
 
-    def shares(self, table: Table) -> tuple[Tensor, Tensor]:
+    def shares(self, table: Coefficients) -> tuple[Tensor, Tensor]:
         """Of centred tiles only, and once after `sums`."""
         return lone_shares(self._row_products, table)
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dcorlab.stats._clouds import Cloud, Rows, take
-from dcorlab.stats._groups import Block, Groups
+from dcorlab.stats._groups import Groups, Strip
 from dcorlab.stats._tiles import Tiles, products_by_pairs
 
 
@@ -45,7 +45,7 @@ class ColumnTiles(Tiles):
         weights = mixtures.permute(2, 1, 0).contiguous()[:, :, None, None]
         return (weights[0] * stack[0]).addcmul_(weights[1], stack[1])
 
-    def pull(self, gradients: Sequence[Tensor | None], by_entry: Tensor, rows: Block, columns: Block) -> None:
+    def pull(self, gradients: Sequence[Tensor | None], by_entry: Tensor, rows: Strip, columns: Strip) -> None:
         (gradient,) = gradients
         assert gradient is not None
         differences, rest = self._differences_and_rest(rows.rows, columns.rows)

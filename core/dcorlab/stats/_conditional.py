@@ -17,7 +17,7 @@ from torch import Tensor
 from dcorlab.base.errors import InputError
 from dcorlab.base.progress import progress_bar
 from dcorlab.stats._confounding import has_interaction, learned_functions, predicts
-from dcorlab.stats._ridge import standardized
+from dcorlab.stats.ridge import standardized
 
 ASSUMPTIONS = (
     "Samples, or their groups, are independent. z acts on x and y through smooth functions of its columns, "

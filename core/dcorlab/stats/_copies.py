@@ -15,7 +15,7 @@ from torch import Tensor
 from dcorlab.base.errors import InputError
 from dcorlab.base.progress import progress_bar, reporting_to, steps, without_bars
 from dcorlab.stats._groups import Groups
-from dcorlab.stats._inputs import Inputs, Source, read_inputs
+from dcorlab.stats._inputs import LazySample, SampleSet, read_inputs
 from dcorlab.stats._metrics import Metrics
 from dcorlab.stats._near_copies import NEARER, dimensions, near_copies, nearest_distances
 from dcorlab.stats._samples import INTERVAL_ROWS, Sample, not_finite, to_unit_size
@@ -66,7 +66,7 @@ def repeated_rows(*samples: Sample) -> int:
     return 0 if codes is None else _shared(codes)
 
 
-def with_copies_grouped(inputs: Inputs) -> Inputs:
+def with_copies_grouped(inputs: SampleSet) -> SampleSet:
     """For a public function under `torch.no_grad` to call."""
     with without_bars():
         if inputs.has_groups or (codes := _copies(inputs, [])) is None:
@@ -85,13 +85,13 @@ def _shared(codes: np.ndarray) -> int:
 
 
 class _Sketch(NamedTuple):
-    sample: Source
+    sample: LazySample
     points: Tensor  # of the distinct rows, on the CPU, in fewer columns but with much the same distances
     codes: np.ndarray  # which of them each row is
     firsts: np.ndarray  # the row where each first stands
 
 
-def _copies(inputs: Inputs, classes: list[np.ndarray]) -> np.ndarray | None:
+def _copies(inputs: SampleSet, classes: list[np.ndarray]) -> np.ndarray | None:
     n = inputs.groups.n
     with torch.autocast(inputs.groups.device.type, enabled=False), progress_bar("Copies") as advance:
         sketching, searching = steps(advance, [1, 2])
@@ -118,7 +118,7 @@ def _copies(inputs: Inputs, classes: list[np.ndarray]) -> np.ndarray | None:
     return codes if len(firsts) < n else None
 
 
-def _sketch(sample: Source) -> _Sketch:
+def _sketch(sample: LazySample) -> _Sketch:
     n, random = len(sample), torch.Generator().manual_seed(0)
     width = min(sample.width, max(_NARROWEST, min(_WIDEST, _SKETCH_ENTRIES // n)))
     mixture = torch.rand(sample.width, generator=random, dtype=torch.float64).to(sample.device)
@@ -140,7 +140,7 @@ def _sketch(sample: Source) -> _Sketch:
     return _Sketch(sample, points if len(firsts) == n else points[firsts], codes, firsts)
 
 
-def _shrinking(sample: Source) -> Tensor:
+def _shrinking(sample: LazySample) -> Tensor:
     """Factors that bring the largest columns down to the others, whose differences they would drown."""
     spreads = to_unit_size(sample.pilot(), sample.name)[0].abs_().mean(dim=0)
     if not spreads.any():
@@ -153,7 +153,7 @@ def _by_first_appearance(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return firsts.argsort().argsort()[codes], np.sort(firsts)
 
 
-def _holds_classes(sample: Source) -> bool:
+def _holds_classes(sample: LazySample) -> bool:
     """One column of whole numbers, or one-hot columns."""
     pilot = sample.pilot()
     return bool((pilot == pilot.round()).all() and (pilot.count_nonzero(dim=1) <= 1).all())
@@ -179,7 +179,7 @@ def _column_has_copies(sketch: _Sketch) -> bool:
     return bool((gaps.diff() <= 4 * torch.finfo(sketch.points.dtype).eps).double().mean() <= 0.25)
 
 
-def _step(sample: Source) -> float:
+def _step(sample: LazySample) -> float:
     """The finest spacing of values in the coarser columns: rows closer than this may be equal by rounding."""
     pilot = sample.pilot()
     points, scale = to_unit_size(pilot, sample.name)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dcorlab.base.errors import InputError
 from dcorlab.stats._blocks import Units, block_mean, over_blocks, shuffled_blocks
-from dcorlab.stats._inputs import Inputs, read_inputs
+from dcorlab.stats._inputs import SampleSet, read_inputs
 from dcorlab.stats._metrics import Metrics
 from dcorlab.stats._samples import UNBIASED_ROWS, Labels, Sample
 from dcorlab.stats._sweep import correlations, covariances, partial_from_correlations, safe_sqrt
@@ -152,7 +152,7 @@ def partial_distance_covariance(
 
 
 def _covariances(
-    inputs: Inputs, unbiased: bool, tile: int | None, block: int | None = None, seed: int = 0
+    inputs: SampleSet, unbiased: bool, tile: int | None, block: int | None = None, seed: int = 0
 ) -> tuple[Tensor, Units]:
     """Of the samples at unit size, and what each was divided by."""
     blocks = shuffled_blocks(inputs.groups, block, seed)

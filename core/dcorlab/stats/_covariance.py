@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from dcorlab.stats._groups import GROUP, ROW, Groups
-from dcorlab.stats._pieces import Table, smoothed_tiles, weighted, zero_within_groups
+from dcorlab.stats._pieces import Coefficients, smoothed_tiles, weighted, zero_within_groups
 from dcorlab.stats._tiles import Tiles, u_centring
 
 
-class Form(NamedTuple):
+class TermWeights(NamedTuple):
     """The weight of each kind of term, for m groups: a number, or a tensor that holds one."""
 
     pairs: float
@@ -33,7 +33,7 @@ class Form(NamedTuple):
         return cls((m * m - 2 * m + 2) / m**4, (4 - 2 * m) / m**4, 1 / m**4)
 
     @property
-    def table(self) -> Table:
+    def table(self) -> Coefficients:
         return (self.pairs, -self.triples / 2), (-self.triples / 2, 2 * self.quadruples)
 
 
@@ -48,7 +48,7 @@ class Swept(NamedTuple):
 def sweep(tiles: Tiles, inputs: Sequence[Tensor] = (), unbiased: bool = True) -> Swept:
     """Walk the upper triangle once. The result is differentiable in `inputs`, which the tiles are made of."""
     groups = tiles.groups
-    form = Form.unbiased(groups.count) if unbiased else Form.classical(groups.count)
+    form = TermWeights.unbiased(groups.count) if unbiased else TermWeights.classical(groups.count)
     products, row_sums = _Sums.apply(tiles, form.table, *inputs)
     by_row, by_group, overall = _inner_products(row_sums, row_sums, groups)
     covariance = products + form.triples * by_row + form.quadruples * (overall - 4 * by_group)
@@ -73,7 +73,7 @@ def without_each_group(tiles: Tiles) -> tuple[Tensor, Tensor]:
     Also the variance [channels, samples, samples] that the correlations would have under independence.
     """
     m = tiles.groups.count
-    form = Form.unbiased(m - 1)
+    form = TermWeights.unbiased(m - 1)
     # Removing a group takes its products away, and leaves the other rows' sums at minus its means.
     shares, totals = tiles.shares(((2 * form.pairs, -form.triples), (-2 * form.triples, 8 * form.quadruples)))
     if tiles.groups.codes is None:
@@ -125,7 +125,7 @@ class _Sums(torch.autograd.Function):
     """The backward pass is a second sweep, so gradients need no n×n matrix either."""
 
     @staticmethod
-    def forward(ctx: Any, tiles: Tiles, table: Table, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(ctx: Any, tiles: Tiles, table: Coefficients, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         ctx.tiles, ctx.table = tiles, table
         ctx.save_for_backward(*inputs)
         with torch.autocast(tiles.device.type, enabled=False):
@@ -142,7 +142,11 @@ class _Sums(torch.autograd.Function):
 
 
 def _sweep_back(
-    tiles: Tiles, table: Table, gradients: list[Tensor | None], of_products: Tensor, of_row_sums: Tensor
+    tiles: Tiles,
+    table: Coefficients,
+    gradients: list[Tensor | None],
+    of_products: Tensor,
+    of_row_sums: Tensor,
 ) -> None:
     moving = tiles.moving(gradients)
     # The products are symmetric in their two samples, and a distance stands at both (i, j) and (j, i).

@@ -17,7 +17,7 @@ from dcorlab.stats._column_shares import LoneColumnTiles
 from dcorlab.stats._columns import ColumnTiles
 from dcorlab.stats._covariance import centre, sweep, without_each_group
 from dcorlab.stats._groups import Groups
-from dcorlab.stats._inputs import Inputs, read_inputs
+from dcorlab.stats._inputs import SampleSet, read_inputs
 from dcorlab.stats._leave_one_out import Estimator, LeftOut, leaving_groups_out
 from dcorlab.stats._metrics import Metrics
 from dcorlab.stats._samples import UNBIASED_ROWS, Labels, Sample, to_unit_size
@@ -47,7 +47,7 @@ def dimension_dependence(
     return inputs.result(_correlate(block_mean(found, blocks)))
 
 
-def read_columns(z: Sample, groups: Labels, metric: Metrics, min_rows: int = UNBIASED_ROWS) -> Inputs:
+def read_columns(z: Sample, groups: Labels, metric: Metrics, min_rows: int = UNBIASED_ROWS) -> SampleSet:
     inputs = read_inputs({"z": z}, groups, metric, min_rows)
     inputs.refuse_precomputed("The dependence between dimensions")
     if inputs.samples[0].width < 2:

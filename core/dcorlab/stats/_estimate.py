@@ -23,7 +23,7 @@ class VarianceModel(NamedTuple):
     """What the interval of a correlation needs to know of its variance, entry by entry."""
 
     at_independence: Tensor
-    # The R² that the rest grows with: the value itself, or for a partial value that of x and y alone.
+    # The dCor² that the rest grows with: the value itself, or for a partial value that of x and y alone.
     plain: Tensor
 
 
@@ -183,7 +183,7 @@ def _correlation_interval(value: Tensor, left_out: Tensor, model: VarianceModel,
     jackknife = _jackknife_variance(_fisher(left_out))
     variance = torch.maximum(jackknife - floor, floor)
 
-    # The variance gained per unit of R². Downwards it is all gone at zero. Upwards, within noise of zero,
+    # The variance gained per unit of dCor². Downwards it is all gone at zero. Upwards, within noise of zero,
     # the data cannot tell and 1/n is assumed. Towards 1, Fisher's scale has made the variance level.
     strength, noise = value.clamp(0, 1), floor.sqrt()
     excess, fading = (jackknife - 2 * floor).clamp(min=0), (1 - strength) ** 2

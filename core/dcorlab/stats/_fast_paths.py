@@ -89,7 +89,7 @@ def fast_paths(device: torch.device | str = "cpu") -> list[FastPath]:
 
 
 def _plain(*samples: Tensor) -> Tensor:
-    """All pairs' unbiased R², from whole matrices."""
+    """All pairs' unbiased dCor², from whole matrices."""
     n = len(samples[0])
     distances = torch.stack([torch.cdist(x, x, compute_mode="donot_use_mm_for_euclid_dist") for x in samples])
     offsets = u_centring(distances.sum(dim=2))

@@ -10,10 +10,10 @@ from triton import cdiv
 
 from dcorlab.stats._clouds import Cloud, CloudTiles, Kernel, accelerator_tile
 from dcorlab.stats._columns import ColumnTiles
-from dcorlab.stats._covariance import Form, centre
+from dcorlab.stats._covariance import TermWeights, centre
 from dcorlab.stats._groups import Groups, slices
 from dcorlab.stats._kernels import columns_kernel, pair_kernel, tile_kernel
-from dcorlab.stats._pieces import Table
+from dcorlab.stats._pieces import Coefficients
 from dcorlab.stats._tiles import Tiles, bar_if, lone_coefficient, lone_shares
 
 PAIR = {"ROWS": 128, "COLUMNS": 128, "DEPTH": 64}
@@ -39,7 +39,7 @@ class FusedTiles(CloudTiles):
         lengths = [torch.linalg.vector_norm(x, dim=1, dtype=torch.float32) for x in self._halves]
         self._norms = torch.stack(lengths).square_()
 
-    def sums(self, table: Table) -> tuple[Tensor, Tensor]:
+    def sums(self, table: Coefficients) -> tuple[Tensor, Tensor]:
         row_sums = torch.zeros_like(self._norms)
         if self.samples == 2:
             upper = self._pair(row_sums)
@@ -49,7 +49,7 @@ class FusedTiles(CloudTiles):
                 upper += products.sum(dim=0)
         return upper[None] * (2 * lone_coefficient(table)), row_sums.double()[None]
 
-    def shares(self, table: Table) -> tuple[Tensor, Tensor]:
+    def shares(self, table: Coefficients) -> tuple[Tensor, Tensor]:
         by_row = self._zeros(self.n, self.samples, self.samples)
         for rows, products in self._row_products(torch.zeros_like(self._norms), mirror=True):
             by_row[rows] += products
@@ -67,8 +67,7 @@ class FusedTiles(CloudTiles):
                 sizes = self.n, x.shape[1], y.shape[1], band.start
                 pair_kernel[grid](parts, x, y, terms, row_sums, *sizes, self._kernel, **PAIR, **LAUNCH)
                 total += parts.sum(dim=0, dtype=torch.float64)
-                if advance:
-                    advance(1 - (1 - band.stop / self.n) ** 2)
+                advance(1 - (1 - band.stop / self.n) ** 2)
         return torch.stack([total[:2], total[1:]])
 
     def _row_products(self, row_sums: Tensor, mirror: bool) -> Iterator[tuple[slice, Tensor]]:
@@ -94,18 +93,17 @@ class FusedTiles(CloudTiles):
                 for stack, span in zip(stacks, (rows, columns), strict=False):
                     by_row = stack.transpose(0, 1)[: span.stop - span.start]
                     yield span, _wide_products(by_row) / (gains[:, None] * gains)
-                if advance:
-                    advance(done / len(spans))
+                advance(done / len(spans))
 
 
 class FusedColumnTiles(ColumnTiles):
     """Each column's two distances are made and summed in registers, from one tile of full distances."""
 
-    def sums(self, table: Table) -> tuple[Tensor, Tensor]:
+    def sums(self, table: Coefficients) -> tuple[Tensor, Tensor]:
         products, row_sums = self._by_row()
         return products.sum(dim=0) * lone_coefficient(table), row_sums
 
-    def shares(self, table: Table) -> tuple[Tensor, Tensor]:
+    def shares(self, table: Coefficients) -> tuple[Tensor, Tensor]:
         return lone_shares(self._by_row()[0], table)
 
     def _by_row(self) -> tuple[Tensor, Tensor]:
@@ -147,7 +145,7 @@ def column_trial(device: torch.device) -> tuple[list[Tensor], list[Tensor]]:
 
 
 def _both_sweeps(tiles: Tiles) -> list[Tensor]:
-    table = Form.unbiased(tiles.n).table
+    table = TermWeights.unbiased(tiles.n).table
     products, row_sums = tiles.sums(table)
     centre(tiles, row_sums)
     return [products, tiles.offsets(), tiles.shares(table)[0]]

@@ -1,4 +1,4 @@
-"""Which rows belong together, and blocks of rows whose group means a tile can take by reshaping."""
+"""Which rows belong together, and strips of rows whose group means a tile can take by reshaping."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,16 +26,16 @@ class Side:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Block(Side):
+class Strip(Side):
     """Rows in runs of `(members, groups)`: each group's first member, then each one's second, and so on."""
 
     rows: slice | Tensor
     runs: list[tuple[int, int]]
     averaged: Side | None = None  # its groups, unless they are its rows
-    share: float = 1.0  # of a group that is too large for one block
+    share: float = 1.0  # of a group that is too large for one strip
 
     def average(self, entries: Tensor, dim: int) -> Tensor:
-        """Its groups' means along `dim`; of a split group, this block's part of the mean."""
+        """Its groups' means along `dim`; of a split group, this strip's part of the mean."""
         if self.averaged is None:
             return entries
         if entries.shape[3] == 1 and self._averaging is not None:
@@ -52,7 +52,7 @@ class Block(Side):
         return entries
 
     def zero_own_pairs(self, tile: Tensor) -> Tensor:
-        """In place, in the tile of this block against itself."""
+        """In place, in the tile of this strip against itself."""
         start = 0
         for run, (members, count) in zip(self._runs_of(tile, 1), self.runs, strict=True):
             square = run.narrow(3, start, members * count).unflatten(3, (members, count))
@@ -73,7 +73,7 @@ class Block(Side):
         return (part.unflatten(dim, run) for part, run in zip(parts, self.runs, strict=True))
 
 
-Span = list[Block]  # one block of whole groups, or the blocks of one large group
+Span = list[Strip]  # one strip of whole groups, or the strips of one large group
 
 
 class Groups:
@@ -169,11 +169,11 @@ class Groups:
         return [part.view(count, -1) for part, count in zip(parts, counts.tolist(), strict=True)]
 
     def spans(self, tile: int) -> list[Span]:
-        """All rows in blocks of about `tile`. Groups that are split come last."""
+        """All rows in strips of about `tile`. Groups that are split come last."""
         if self.codes is None:
             return [[self._lone(rows)] for rows in slices(self.n, tile)]
         spans: list[Span] = []
-        packed: list[tuple[int, Tensor]] = []  # a block's number, and one of its runs
+        packed: list[tuple[int, Tensor]] = []  # a strip's number, and one of its runs
         number, room = 0, tile
         large: list[Span] = []
         for members in self.by_size():
@@ -183,7 +183,7 @@ class Groups:
             elif size >= 1.5 * tile:
                 large += [self._split(rows, round(size / tile)) for rows in members]
             else:
-                if room < tile / 2 and members.numel() > tile / 2:  # blocks of one size are quicker
+                if room < tile / 2 and members.numel() > tile / 2:  # strips of one size are quicker
                     room = 0
                 while len(members):
                     if room <= size / 2:
@@ -194,21 +194,21 @@ class Groups:
         whole = groupby(packed, key=lambda entry: entry[0])
         return [*spans, *([self._whole([run for _, run in runs])] for _, runs in whole), *large]
 
-    def _lone(self, rows: slice | Tensor) -> Block:
+    def _lone(self, rows: slice | Tensor) -> Strip:
         groups = self.of_rows[rows]
-        return Block((ROW, GROUP), groups, rows=rows, runs=[(1, len(groups))])
+        return Strip((ROW, GROUP), groups, rows=rows, runs=[(1, len(groups))])
 
-    def _whole(self, runs: list[Tensor]) -> Block:
+    def _whole(self, runs: list[Tensor]) -> Strip:
         rows = torch.cat([run.T.flatten() for run in runs]).to(self.device)
         averaged = Side((GROUP,), self.of_rows[torch.cat([run[:, 0] for run in runs])])
         scale, weights = (1 / runs[0].shape[1], None) if len(runs) == 1 else (1.0, self.weights[rows])
         shapes = [(run.shape[1], len(run)) for run in runs]
-        return Block((ROW,), self.of_rows[rows], scale, weights, rows=rows, runs=shapes, averaged=averaged)
+        return Strip((ROW,), self.of_rows[rows], scale, weights, rows=rows, runs=shapes, averaged=averaged)
 
     def _split(self, members: Tensor, parts: int) -> Span:
         averaged, weight = Side((GROUP,), self.of_rows[members[:1]]), 1 / len(members)
         return [
-            Block(
+            Strip(
                 (ROW,),
                 self.of_rows[rows],
                 weight,

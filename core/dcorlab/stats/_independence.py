@@ -20,7 +20,7 @@ from dcorlab.stats._estimate import Estimate
 from dcorlab.stats._groups import Groups
 from dcorlab.stats._inputs import read_inputs
 from dcorlab.stats._metrics import Metrics
-from dcorlab.stats._samples import Labels, Sample, Samples
+from dcorlab.stats._samples import Labels, Sample, SampleList
 
 Method: TypeAlias = Literal["auto", "permutation", "chi2"]
 
@@ -133,8 +133,8 @@ def independence_test(
 
 @torch.no_grad()
 def similarity_test(
-    xs: Samples,
-    ys: Samples | None = None,
+    xs: SampleList,
+    ys: SampleList | None = None,
     measure: Measure = "dcor",
     *,
     permutations: int = 999,

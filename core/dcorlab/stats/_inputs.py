@@ -20,7 +20,7 @@ _PILOT_ROWS = 2048
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class LazySample:
     """One sample. `rows` are on the CPU, and count among the `chosen` ones."""
 
     name: str
@@ -71,8 +71,8 @@ class Source:
 
 
 @dataclass(frozen=True, eq=False)
-class Inputs:
-    samples: list[Source]
+class SampleSet:
+    samples: list[LazySample]
     groups: Groups
     device: torch.device  # the caller's
     has_groups: bool  # whether the caller said which rows are independent
@@ -112,7 +112,7 @@ def read_inputs(
     groups: Labels = None,
     metric: Metrics = "euclidean",
     min_rows: int = UNBIASED_ROWS,
-) -> Inputs:
+) -> SampleSet:
     """Errors name the key of the sample at fault."""
     paired, _ = pair_by_index({**named, "groups": groups})
     labels, metrics = paired.pop("groups"), one_for_each(metric, len(named))
@@ -139,10 +139,10 @@ def read_inputs(
         raise InputError(f"groups has {grouping.count} groups; this statistic needs at least {min_rows}.")
     dtype = torch.float32 if all(map(_is_narrow, arrays.values())) else torch.float64
     samples = [
-        Source(name, array, own, dtype, workplace)
+        LazySample(name, array, own, dtype, workplace)
         for (name, array), own in zip(arrays.items(), metrics, strict=True)
     ]
-    return Inputs(samples, grouping, device, labels is not None)
+    return SampleSet(samples, grouping, device, labels is not None)
 
 
 def _by_rows(sample: Sample, name: str) -> Any:

@@ -10,20 +10,20 @@ from dcorlab.specs.measures import MEASURES, Measure
 from dcorlab.stats._blocks import block_mean, over_blocks, shuffled_blocks
 from dcorlab.stats._cells import Cells, read_cells
 from dcorlab.stats._copies import with_copies_grouped
-from dcorlab.stats._covariance import Form
+from dcorlab.stats._covariance import TermWeights
 from dcorlab.stats._dimensions import column_estimator, read_columns
 from dcorlab.stats._estimate import Estimate
 from dcorlab.stats._groups import Groups
-from dcorlab.stats._inputs import Inputs, read_inputs
+from dcorlab.stats._inputs import SampleSet, read_inputs
 from dcorlab.stats._metrics import Metrics
-from dcorlab.stats._samples import INTERVAL_ROWS, Labels, Sample, Samples
+from dcorlab.stats._samples import INTERVAL_ROWS, Labels, Sample, SampleList
 from dcorlab.stats._sweep import centred_tiles, normalize
 
 
 @torch.no_grad()
 def estimate_similarity(
-    xs: Samples,
-    ys: Samples | None = None,
+    xs: SampleList,
+    ys: SampleList | None = None,
     measure: Measure = "dcor",
     *,
     k: int = 10,
@@ -104,7 +104,7 @@ def estimate_dimension_dependence(
 
 @torch.no_grad()
 def correlation_shares(
-    xs: Samples,
+    xs: SampleList,
     y: Sample,
     *,
     groups: Labels = None,
@@ -130,7 +130,7 @@ def correlation_shares(
             with reporting_to(first):
                 covariance, tiles = centred_tiles(points, groups, "dcor")
             with reporting_to(second):
-                shares, _ = tiles.shares(Form.unbiased(groups.count).table)
+                shares, _ = tiles.shares(TermWeights.unbiased(groups.count).table)
         return covariance, shares[:, 0, left, right] * (groups.count / grouping.count)
 
     blocks = shuffled_blocks(grouping, block, seed)
@@ -140,5 +140,5 @@ def correlation_shares(
     return normalize(shares, variances[left], variances[right])[grouping.of_rows] * grouping.weights[:, None]
 
 
-def _noting_copies(estimate: Estimate, inputs: Inputs) -> Estimate:
+def _noting_copies(estimate: Estimate, inputs: SampleSet) -> Estimate:
     return replace(estimate, sampling=estimate.sampling._replace(copies=inputs.copies))

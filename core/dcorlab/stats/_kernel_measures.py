@@ -10,7 +10,7 @@ from dcorlab.stats._cells import Cells
 from dcorlab.stats._clouds import Kernel
 from dcorlab.stats._estimate import Estimate
 from dcorlab.stats._leave_one_out import Estimator, leaving_groups_out
-from dcorlab.stats._moments import linear_covariances, linear_leaving_rows_out, moments_cost_less
+from dcorlab.stats._linear_cka import linear_covariances, linear_leaving_rows_out, moments_cost_less
 from dcorlab.stats._permutations import permuted_correlations
 from dcorlab.stats._sweep import correlations, covariances
 

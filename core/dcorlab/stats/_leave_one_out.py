@@ -12,7 +12,7 @@ from dcorlab.stats._clouds import Kernel
 from dcorlab.stats._covariance import without_each_group
 from dcorlab.stats._estimate import Estimate, Sampling, VarianceModel
 from dcorlab.stats._groups import Groups
-from dcorlab.stats._inputs import Inputs
+from dcorlab.stats._inputs import SampleSet
 from dcorlab.stats._sweep import centred_tiles
 
 _FEWEST_BLOCKS = 20  # to leave out in place of rows
@@ -47,7 +47,7 @@ class Estimator(NamedTuple):
     is_small: bool  # whether its covariances can be kept for each of very many rows
     kernel: Kernel = "dcor"
 
-    def estimate(self, inputs: Inputs, blocks: list[ShuffledBlock]) -> Estimate:
+    def estimate(self, inputs: SampleSet, blocks: list[ShuffledBlock]) -> Estimate:
         if self.is_small or len(blocks) < _FEWEST_BLOCKS:
             return self.by_groups(
                 over_blocks(inputs, blocks, self.leaving_out, self.kernel)[0], inputs, blocks
@@ -58,7 +58,7 @@ class Estimator(NamedTuple):
         left_out = self.correlate(_beyond_rounding(torch.stack(rests), mean))
         return self._estimate(mean, left_out, torch.zeros_like(mean), inputs, blocks)
 
-    def by_groups(self, found: list[LeftOut], inputs: Inputs, blocks: list[ShuffledBlock]) -> Estimate:
+    def by_groups(self, found: list[LeftOut], inputs: SampleSet, blocks: list[ShuffledBlock]) -> Estimate:
         mean, m = block_mean([part.covariance for part in found], blocks), inputs.groups.count
         left_out = mean.new_empty(m, *self.select(mean).shape)
         for (own, remaining, _), block in zip(found, blocks, strict=True):
@@ -76,7 +76,7 @@ class Estimator(NamedTuple):
         mean: Tensor,
         left_out: Tensor,
         at_independence: Tensor,
-        inputs: Inputs,
+        inputs: SampleSet,
         blocks: list[ShuffledBlock],
     ) -> Estimate:
         value, sampling = self.correlate(mean), Sampling(len(blocks), inputs.groups.count)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dcorlab.stats._clouds import Cloud, CloudTiles, Kernel
 from dcorlab.stats._groups import Groups
-from dcorlab.stats._pieces import Table
+from dcorlab.stats._pieces import Coefficients
 from dcorlab.stats._tiles import bar_if, lone_coefficient, lone_shares
 
 _ROWS_PER_SAMPLE = 256  # with fewer, tiles are quicker than taking the samples pair by pair
@@ -35,7 +35,7 @@ class LineTiles(CloudTiles):
         ]
         super().__init__(clouds, groups, torch.float64, size)
 
-    def sums(self, table: Table) -> tuple[Tensor, Tensor]:
+    def sums(self, table: Coefficients) -> tuple[Tensor, Tensor]:
         products = np.diag([line.squared_distances().sum() for line in self._lines])
         for s, t in self._pairs():
             x, y = self._lines[s], self._lines[t]
@@ -44,7 +44,7 @@ class LineTiles(CloudTiles):
         row_sums = np.stack([line.distances() for line in self._lines])
         return self._tensor(products * lone_coefficient(table))[None], self._tensor(row_sums)[None]
 
-    def shares(self, table: Table) -> tuple[Tensor, Tensor]:
+    def shares(self, table: Coefficients) -> tuple[Tensor, Tensor]:
         """Of centred tiles only."""
         products = np.empty((self.samples, self.samples, self.n))
         for s, line in enumerate(self._lines):
@@ -70,8 +70,7 @@ class LineTiles(CloudTiles):
         with bar_if(self.n * len(pairs) > 10**6, "Distances") as advance:
             for done, pair in enumerate(pairs, start=1):
                 yield pair
-                if advance:
-                    advance(done / len(pairs))
+                advance(done / len(pairs))
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self.device)

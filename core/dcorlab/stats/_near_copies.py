@@ -16,7 +16,7 @@ from dcorlab.base.progress import Progress, progress_bar, steps
 from dcorlab.stats._groups import slices
 
 NEARER = 0.55  # than the next row
-_FAR_NEARER, _LARGEST_TIGHT_CLUMP = 0.1, 10
+_FAR_NEARER = 0.1
 _LARGEST_CLUMP = 32
 _PROBED_PAIRS, _FEWEST_PROBES = 2**22, 96
 _ENTRIES_AT_ONCE = 2**21
@@ -33,7 +33,9 @@ def near_copies(points: Tensor, step: float, classes: list[np.ndarray]) -> np.nd
         probes, weights = torch.arange(n), torch.ones(n)
         if probe_count < n:
             probes, weights = _likeliest(points, probe_count, random, screening)
-        distances, neighbors = nearest_distances(points, probes, min(n - 1, max(16, 3 * _largest_clump(n))))
+        distances, neighbors = nearest_distances(
+            points, probes, min(n - 1, max(16, 3 * _largest_tight_clump(n)))
+        )
         distances = distances.clamp(min=step)
         allowed = ~_whole_classes(probes, neighbors, classes)
         sizes = _copies_of_each(distances, weights, allowed, points, step)
@@ -71,6 +73,11 @@ def _largest_clump(n: int) -> int:
     return min(_LARGEST_CLUMP, max(2, math.isqrt(n // 4)))
 
 
+def _largest_tight_clump(n: int) -> int:
+    """The same for rows that are far nearer each other than the next row, if there is room for many such."""
+    return max(_largest_clump(n), min(10, n // 20), min(_LARGEST_CLUMP, n // 40))
+
+
 def _copies_of_each(
     distances: Tensor, weights: Tensor, allowed: Tensor, points: Tensor, step: float
 ) -> Tensor:
@@ -84,7 +91,7 @@ def _copies_of_each(
     # Two outliers are not copies for lying in one direction.
     ratios = ratios.maximum(distances[:, :-1] / typical)
     counts = torch.arange(1, distances.shape[1])
-    is_tight = (counts < min(_LARGEST_TIGHT_CLUMP, n // 20)) & (ratios < _FAR_NEARER)
+    is_tight = (counts < _largest_tight_clump(n)) & (ratios < _FAR_NEARER)
     is_small = (counts < _largest_clump(n)) | is_tight
 
     def gaps(ratio: float, chance: float) -> Tensor:

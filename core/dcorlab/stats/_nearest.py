@@ -7,7 +7,7 @@ from dcorlab.base.errors import InputError
 from dcorlab.base.progress import progress_bar
 from dcorlab.stats._clouds import cloud_of
 from dcorlab.stats._groups import Groups, slices
-from dcorlab.stats._inputs import Source
+from dcorlab.stats._inputs import LazySample
 
 ENTRIES_AT_ONCE = 2**24
 _CANDIDATES_AT_ONCE = 8192
@@ -45,7 +45,7 @@ def nearest(points: Tensor, groups: Groups, k: int, spare: bool = False) -> Tens
     return torch.cat(found).cpu()
 
 
-def nearest_to(queries: Tensor, sample: Source, groups: Groups, k: int) -> Tensor | None:
+def nearest_to(queries: Tensor, sample: LazySample, groups: Groups, k: int) -> Tensor | None:
     """`nearest` for the rows `queries` only, from a sample that is read a part at a time."""
     count, codes, varies = len(queries), groups.of_rows, False
     best = torch.full((count, k), torch.inf, dtype=torch.float64, device=groups.device)

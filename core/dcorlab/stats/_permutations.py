@@ -16,7 +16,7 @@ from dcorlab.base.progress import Progress, progress_bar
 from dcorlab.stats._blocks import bandwidths, in_units
 from dcorlab.stats._cells import Cells
 from dcorlab.stats._clouds import Cloud, Kernel, Rows, take
-from dcorlab.stats._covariance import Form
+from dcorlab.stats._covariance import TermWeights
 from dcorlab.stats._groups import Groups
 from dcorlab.stats._lines import are_long_lines
 from dcorlab.stats._pieces import Stack, pieces, weighted
@@ -90,7 +90,7 @@ def _from_shared_shuffles(
 
 def _products(of_xs: Stack, of_ys: Stack, groups: Groups, size: int, advance: Progress) -> Tensor:
     """The covariance of every centred matrix of one stack with every one of the other."""
-    spans, table = groups.spans(size), Form.unbiased(groups.count).table
+    spans, table = groups.spans(size), TermWeights.unbiased(groups.count).table
     total = groups.weights.new_zeros(())
     for x, y in zip(pieces(of_xs, spans, advance), pieces(of_ys, spans), strict=True):
         sides = weighted(weighted(x.entries, x.rows, 1), x.columns, 2), y.entries

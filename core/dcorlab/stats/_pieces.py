@@ -9,12 +9,12 @@ from typing import NamedTuple, TypeAlias
 
 from torch import Tensor
 
-from dcorlab.base.progress import Progress
-from dcorlab.stats._groups import GROUP, ROW, Block, Side, Span
+from dcorlab.base.progress import Progress, silent
+from dcorlab.stats._groups import GROUP, ROW, Side, Span, Strip
 
 Stack: TypeAlias = Callable[[slice | Tensor, slice | Tensor], Tensor]
 # A coefficient for each level of the rows and of the columns.
-Table: TypeAlias = tuple[tuple[float, float], tuple[float, float]]
+Coefficients: TypeAlias = tuple[tuple[float, float], tuple[float, float]]
 
 
 class Piece(NamedTuple):
@@ -23,19 +23,21 @@ class Piece(NamedTuple):
     columns: Side
     mirrored: bool  # whether it also stands for its image below the diagonal
 
-    def coefficient(self, table: Table) -> float:
+    def coefficient(self, table: Coefficients) -> float:
         total = sum(table[row][column] for row, column in product(self.rows.levels, self.columns.levels))
         return total * self.rows.scale * self.columns.scale
 
 
-def pieces(stack: Stack, spans: list[Span], advance: Progress | None = None) -> Iterator[Piece]:
+def pieces(stack: Stack, spans: list[Span], advance: Progress = silent) -> Iterator[Piece]:
     for first, second in _span_pairs(spans, advance):
         yield from _pieces_between(stack, first, second)
 
 
-def smoothed_tiles(stack: Stack, spans: list[Span], table: Table) -> Iterator[tuple[Tensor, Block, Block]]:
+def smoothed_tiles(
+    stack: Stack, spans: list[Span], table: Coefficients
+) -> Iterator[tuple[Tensor, Strip, Strip]]:
     """Each entry plus the group means that it is part of, weighted by `table`. Overwrites `stack`'s tiles."""
-    for first, second in _span_pairs(spans, None):
+    for first, second in _span_pairs(spans, silent):
         ahead = {}  # a split group's means are needed before its last tile is reached
         if len(second) > 1:
             split = [span[0].averaged for span in (first, second) if len(span) > 1]
@@ -56,7 +58,7 @@ def smoothed_tiles(stack: Stack, spans: list[Span], table: Table) -> Iterator[tu
             yield rows.add_to_members(tile, down, 1), rows, columns
 
 
-def zero_within_groups(tile: Tensor, rows: Block, columns: Block) -> Tensor:
+def zero_within_groups(tile: Tensor, rows: Strip, columns: Strip) -> Tensor:
     """In place."""
     return rows.zero_own_pairs(tile) if rows is columns else tile
 
@@ -68,19 +70,18 @@ def weighted(entries: Tensor, side: Side, dim: int) -> Tensor:
     return entries * side.weights.to(entries.dtype).view(-1, *[1] * (entries.ndim - dim - 1))
 
 
-def _span_pairs(spans: list[Span], advance: Progress | None) -> Iterator[tuple[Span, Span]]:
+def _span_pairs(spans: list[Span], advance: Progress) -> Iterator[tuple[Span, Span]]:
     done, total = 0.0, sum(map(len, spans)) ** 2
     for first, second in combinations_with_replacement(spans, 2):
         if first is not second or len(first) == 1:
             yield first, second
         done += len(first) * len(second) * (1 if first is second else 2)
-        if advance:
-            advance(done / total)
+        advance(done / total)
 
 
 def _pieces_between(stack: Stack, first: Span, second: Span) -> Iterator[Piece]:
     mirrored = first is not second
-    down: dict[Block, Tensor] = {}
+    down: dict[Strip, Tensor] = {}
     corner = None
     for rows in first:
         across = None
@@ -101,7 +102,7 @@ def _pieces_between(stack: Stack, first: Span, second: Span) -> Iterator[Piece]:
                     yield Piece(corner, rows.averaged, groups, mirrored)
 
 
-def _tile(stack: Stack, rows: Block, columns: Block) -> Tensor:
+def _tile(stack: Stack, rows: Strip, columns: Strip) -> Tensor:
     return zero_within_groups(stack(rows.rows, columns.rows), rows, columns)
 
 

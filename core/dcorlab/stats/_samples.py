@@ -14,7 +14,7 @@ from dcorlab.stats._classes import with_classes_encoded
 
 # A tensor, array (also on disk), data frame or list, shaped [n] or [n, ...].
 Sample: TypeAlias = Any
-Samples: TypeAlias = Iterable[Sample] | Mapping[Any, Sample]
+SampleList: TypeAlias = Iterable[Sample] | Mapping[Any, Sample]
 # One string or number for each row, in a list, array, series or tensor; or None.
 Labels: TypeAlias = Any
 
@@ -86,7 +86,3 @@ def _as_tensor(sample: Sample, name: str) -> Tensor:
         raise InputError(
             f"{name} must be real numbers or classes, in rows of equal length: {error}"
         ) from error
-
-
-def standardize_lists(xs: Samples, ys: Samples) -> Any:  # TEMPORARY
-    return type("Lists", (), {"points": None}), xs, ys

@@ -8,18 +8,18 @@ from torch import Tensor
 from dcorlab.specs.measures import Measure
 from dcorlab.stats._blocks import block_size
 from dcorlab.stats._cells import Cells, read_cells
+from dcorlab.stats._linear_cka import moments_cost_less
 from dcorlab.stats._metrics import Metrics
-from dcorlab.stats._moments import moments_cost_less
 from dcorlab.stats._nearest import check_k
-from dcorlab.stats._samples import Labels, Samples
+from dcorlab.stats._samples import Labels, SampleList
 
 _MOST_SHUFFLES = 20
 _LEFT_OUT_ENTRIES = 2**24
 
 
 def similarity_matrix(
-    xs: Samples,
-    ys: Samples | None = None,
+    xs: SampleList,
+    ys: SampleList | None = None,
     measure: Measure = "dcor",
     *,
     k: int = 10,
@@ -54,8 +54,8 @@ def similarity_matrix(
 
 
 def shuffled_similarity(
-    xs: Samples,
-    ys: Samples | None = None,
+    xs: SampleList,
+    ys: SampleList | None = None,
     measure: Measure = "dcor",
     *,
     k: int = 10,
@@ -78,8 +78,8 @@ def shuffled_similarity(
 
 
 def similarity_and_shuffled(
-    xs: Samples,
-    ys: Samples | None = None,
+    xs: SampleList,
+    ys: SampleList | None = None,
     measure: Measure = "dcor",
     *,
     k: int = 10,
@@ -101,8 +101,8 @@ def similarity_and_shuffled(
 
 
 def similarity_block(
-    xs: Samples,
-    ys: Samples | None = None,
+    xs: SampleList,
+    ys: SampleList | None = None,
     measure: Measure = "dcor",
     *,
     groups: Labels = None,

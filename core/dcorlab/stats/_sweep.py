@@ -11,7 +11,7 @@ from dcorlab.stats._covariance import Swept, centre, sweep
 from dcorlab.stats._groups import Groups
 from dcorlab.stats._lines import LineTiles, are_long_lines
 
-# Below this, 1 − R² is rounding error: nothing of the sample is left once z is removed.
+# Below this, a sample's share that z leaves is rounding error.
 _NOTHING_LEFT = {torch.float32: 2e-6, torch.float64: 1e-13}
 
 
@@ -57,7 +57,7 @@ def correlations(covariance: Tensor) -> Tensor:
 def partial_from_correlations(
     xy: Tensor, xz: Tensor, yz: Tensor, semi: bool, precision: torch.dtype
 ) -> Tensor:
-    """Partial distance correlation from three unbiased R², whose distances were computed in `precision`."""
+    """Partial distance correlation from three unbiased dCor², whose distances were made in `precision`."""
     left_of_x = 1 - xz.square()
     left_of_y = torch.ones_like(yz) if semi else 1 - yz.square()
     defined = torch.minimum(left_of_x, left_of_y) > _NOTHING_LEFT[precision]

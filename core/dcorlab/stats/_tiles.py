@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 
 from dcorlab.base.errors import InputError
-from dcorlab.base.progress import Progress, progress_bar
-from dcorlab.stats._groups import GROUP, ROW, Block, Groups
-from dcorlab.stats._pieces import Piece, Table, pieces, weighted
+from dcorlab.base.progress import Progress, progress_bar, silent
+from dcorlab.stats._groups import GROUP, ROW, Groups, Strip
+from dcorlab.stats._pieces import Coefficients, Piece, pieces, weighted
 
 
 class Tiles(ABC):
@@ -55,14 +55,14 @@ class Tiles(ABC):
         """A stack of combinations [channels, combinations, samples] of a stack's samples."""
 
     @abstractmethod
-    def pull(self, gradients: Sequence[Tensor | None], by_entry: Tensor, rows: Block, columns: Block) -> None:
+    def pull(self, gradients: Sequence[Tensor | None], by_entry: Tensor, rows: Strip, columns: Strip) -> None:
         """Carry the gradient at one tile's entries, for the `moving` samples, on to the inputs."""
 
     def moving(self, gradients: Sequence[Tensor | None]) -> list[int]:
         """The samples whose distances depend on an input that needs a gradient."""
         return list(range(self.samples))
 
-    def sums(self, table: Table) -> tuple[Tensor, Tensor]:
+    def sums(self, table: Coefficients) -> tuple[Tensor, Tensor]:
         """Products [channels, samples, samples], weighted by `table`, and row sums [channels, samples, n]."""
         products = self._zeros(self.channels, self.samples, self.samples)
         row_sums = self._zeros(self.samples, self.n, self.channels)
@@ -74,13 +74,13 @@ class Tiles(ABC):
             else:
                 parts = self._weighted_row_products(piece)
             products.add_(parts.sum(dim=0, dtype=torch.float64), alpha=coefficient)
-            if isinstance(rows, Block) and GROUP in columns.levels:
+            if isinstance(rows, Strip) and GROUP in columns.levels:
                 row_sums[:, rows.rows] += entries.sum(dim=2)
-            if isinstance(columns, Block) and GROUP in rows.levels and mirrored:
+            if isinstance(columns, Strip) and GROUP in rows.levels and mirrored:
                 row_sums[:, columns.rows] += entries.sum(dim=1)
         return products, row_sums.permute(2, 0, 1)
 
-    def shares(self, table: Table) -> tuple[Tensor, Tensor]:
+    def shares(self, table: Coefficients) -> tuple[Tensor, Tensor]:
         """Each group's rows of the products, weighted by `table`, and the plain total at each pair of levels.
 
         They are [groups, channels, samples, samples] and [2, 2, channels, samples, samples]. The totals are
@@ -127,18 +127,18 @@ def products_by_pairs(first: Tensor, second: Tensor, dims: int | tuple[int, int]
     return products.view(count, count, -1, first.shape[3]).permute(2, 3, 0, 1)
 
 
-def lone_shares(row_products: Tensor, table: Table) -> tuple[Tensor, Tensor]:
+def lone_shares(row_products: Tensor, table: Coefficients) -> tuple[Tensor, Tensor]:
     """`Tiles.shares` from each row's products, where every row is its own group. Overwrites them."""
     return row_products.mul_(lone_coefficient(table)), row_products.new_zeros(2, 2, *row_products.shape[1:])
 
 
-def lone_coefficient(table: Table) -> float:
+def lone_coefficient(table: Coefficients) -> float:
     return sum(table[ROW]) + sum(table[GROUP])
 
 
-def bar_if(long: bool, description: str) -> AbstractContextManager[Progress | None]:
+def bar_if(long: bool, description: str) -> AbstractContextManager[Progress]:
     """Setting a bar up would be felt in a training step."""
-    return progress_bar(description) if long else nullcontext()
+    return progress_bar(description) if long else nullcontext(silent)
 
 
 def u_centring(row_sums: Tensor) -> Tensor:

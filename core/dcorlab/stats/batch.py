@@ -10,11 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dcorlab.stats._correlation import partial_from_correlations
-from dcorlab.stats._covariance import Form
+from dcorlab.stats._covariance import TermWeights
 from dcorlab.stats._groups import Groups
 from dcorlab.stats._samples import UNBIASED_ROWS, Labels
-from dcorlab.stats._sweep import normalize, safe_sqrt
+from dcorlab.stats._sweep import normalize, partial_from_correlations, safe_sqrt
 from dcorlab.stats._tiles import u_centring
 
 _NARROW = 3  # with so few columns, rows come too close for a Gram product
@@ -180,7 +179,7 @@ def _grouped(samples: Sequence[Tensor], unbiased: bool, groups: Tensor) -> Tenso
     between = group_means(to_groups.mT)
     triples = inner(to_groups.sum(dim=1, keepdim=True), weights) - inner(to_groups, weights)
     quadruples = 2 * inner(between, 1) - 4 * inner(between.sum(dim=1, keepdim=True), 1)
-    form = Form.unbiased(m) if unbiased else Form.classical(m)
+    form = TermWeights.unbiased(m) if unbiased else TermWeights.classical(m)
     covariance = (
         form.pairs * inner(entries, pair_weights) + form.triples * triples + form.quadruples * quadruples
     )

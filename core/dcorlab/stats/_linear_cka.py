@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from dcorlab.base.progress import Progress, progress_bar, steps
-from dcorlab.stats._inputs import Inputs
+from dcorlab.stats._inputs import SampleSet
 from dcorlab.stats._leave_one_out import LeftOut
 from dcorlab.stats._tiles import float32_products_are_rounded, u_centring
 
@@ -21,7 +21,7 @@ _FEWEST_ROWS = 512
 _CANCELLED = 0.05
 
 
-def moments_cost_less(inputs: Inputs, rows: float) -> bool:
+def moments_cost_less(inputs: SampleSet, rows: float) -> bool:
     """Whether this route applies, and beats the distances from each row to `rows` others."""
     samples = inputs.samples
     has_gradient = torch.is_grad_enabled() and any(getattr(s.array, "requires_grad", False) for s in samples)
@@ -29,13 +29,13 @@ def moments_cost_less(inputs: Inputs, rows: float) -> bool:
     return applies and not has_gradient and rows > max(_FEWEST_ROWS, 1.5 * sum(s.width for s in samples))
 
 
-def linear_covariances(inputs: Inputs) -> Tensor | None:
+def linear_covariances(inputs: SampleSet) -> Tensor | None:
     """[samples, samples], or None where the sums cancel, as they do beside an outlier."""
     with torch.autocast(inputs.groups.device.type, enabled=False), progress_bar("Linear CKA") as advance:
         return _Moments(inputs, advance).covariance()
 
 
-def linear_leaving_rows_out(inputs: Inputs) -> LeftOut | None:
+def linear_leaving_rows_out(inputs: SampleSet) -> LeftOut | None:
     n = inputs.groups.n
     with torch.autocast(inputs.groups.device.type, enabled=False), progress_bar("Linear CKA") as advance:
         first, second = steps(advance, [1, 1])
@@ -48,7 +48,7 @@ def linear_leaving_rows_out(inputs: Inputs) -> LeftOut | None:
 
 
 class _Moments:
-    def __init__(self, inputs: Inputs, advance: Progress) -> None:
+    def __init__(self, inputs: SampleSet, advance: Progress) -> None:
         self.samples, self.n, device = inputs.samples, inputs.groups.n, inputs.groups.device
         self.dtype = torch.float64 if float32_products_are_rounded(device) else inputs.dtype
         self.means = [

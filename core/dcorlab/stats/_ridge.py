@@ -1,1 +1,0 @@
-from dcorlab.stats.ridge import standardized  # noqa: F401
