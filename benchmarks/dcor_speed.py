@@ -105,19 +105,6 @@ def linear_cka(device: str) -> str:
     )
 
 
-def million(device: str) -> str:
-    x, y = layers(2, 1_000_000, 512, device)
-    work = partial(stats.estimate_correlation, x, y, groups=range(len(x)), block=stats.block_size(len(x)))
-    blocks, copies = (seconds(call, 1, warm_up=False) for call in (work, lambda: stats.find_copies(x, y)))
-    exact = seconds(
-        lambda: stats.estimate_correlation(x[:20_000], y[:20_000], groups=range(20_000)), 1, False
-    )
-    return (
-        f"one pair with its interval, n=1,000,000, d=512: {blocks:.1f} s in blocks, {blocks / exact:.1f}× "
-        f"the {exact:.1f} s of 20,000 exact rows; the search for copies {copies:.1f} s"
-    )
-
-
 def dimensions(device: str) -> str:
     n, d = (1024, 128) if device == "cpu" else (10_240, 512)
     (z,) = layers(1, n, d, device)
@@ -241,7 +228,6 @@ ROWS = {
         heatmap,
         cka_map,
         linear_cka,
-        million,
         dimensions,
         groups,
         columns,
