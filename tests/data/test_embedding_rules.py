@@ -180,6 +180,13 @@ def test_the_names_say_which_columns_are_dimensions(tmp_path, suffix):
     np.testing.assert_array_equal(embeddings.table.quantities["seconds"], SIZES["score"])
     measurements = NUMBERS.set_axis(["bmi", "s1", "s2", "bp"], axis=1).assign(age=SIZES["width"])
     assert set(table(measurements).columns) == set(measurements)
+    genes = [f"ZNF{n}" for n in range(20)] + [a + b for a in "ABCDEFGH" for b in "KLMNOPQRS"]
+    assert table(pd.DataFrame(RANDOM.poisson(3, (12, 92)), columns=genes)).columns == tuple(genes)
+
+
+def test_a_class_that_sounds_like_a_column_makes_no_header(tmp_path):
+    content = NUMBERS.assign(kind=["target", "other"] * 6).to_csv(index=False, header=False)
+    np.testing.assert_array_equal(read(tmp_path, "a.csv", content).values, X)
 
 
 def test_batches_saved_to_one_open_file_are_all_read(tmp_path):

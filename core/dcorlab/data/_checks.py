@@ -25,7 +25,7 @@ _SAVE_EVERY_SECONDS = 60
 Measure = Callable[[IO[bytes], str, Limits], tuple[float, ...]]
 
 
-class Check(NamedTuple):
+class FileCheck(NamedTuple):
     stamp: str  # the file's version, from its metadata
     digest: str = ""  # of its bytes, so that copies of a dataset share a fingerprint
     measures: tuple[float, ...] = ()
@@ -44,7 +44,7 @@ def check_files(
     limits: Limits,
     seconds: float | None = None,
     on_progress: Callable[[float], None] | None = None,
-) -> list[Check]:
+) -> list[FileCheck]:
     """One check per file. Those not reached within `seconds` stay pending for a later call."""
     record = record_of(folder, cache_dir) if cache_dir else None
     checks = _recall(folder, files, record)
@@ -77,19 +77,19 @@ def record_of(folder: Path, cache_dir: Path) -> Path:
     return cache_dir / "image-checks" / f"{key}-v3.json"
 
 
-def _check(folder: Path, file: str, stamp: str, measure: Measure, limits: Limits) -> Check:
+def _check(folder: Path, file: str, stamp: str, measure: Measure, limits: Limits) -> FileCheck:
     try:
         with (folder / file).open("rb") as stream:
             digest = hashlib.file_digest(stream, "sha256").hexdigest()[:DIGEST_LENGTH]
             stream.seek(0)
-            return Check(stamp, digest, measure(stream, repr(as_text(file)), limits))
+            return FileCheck(stamp, digest, measure(stream, repr(as_text(file)), limits))
     except (LimitError, MemoryError, ImportError):
         raise
     except Exception as error:  # decoders raise nearly every type on damaged files
-        return Check(stamp, problem=cause_of(error))
+        return FileCheck(stamp, problem=cause_of(error))
 
 
-def _recall(folder: Path, files: Sequence[str], record: Path | None) -> list[Check]:
+def _recall(folder: Path, files: Sequence[str], record: Path | None) -> list[FileCheck]:
     known: dict[str, list[Any]] = {}
     if record:
         with suppress(OSError, ValueError):
@@ -99,16 +99,16 @@ def _recall(folder: Path, files: Sequence[str], record: Path | None) -> list[Che
         try:
             status = os.stat(f"{folder}/{file}")  # noqa: PTH116 (a Path costs more than the call)
         except OSError as error:
-            checks.append(Check("", problem=cause_of(error)))
+            checks.append(FileCheck("", problem=cause_of(error)))
             continue
         # The change time catches a rewrite that keeps the size and the modification time.
         stamp = f"{status.st_size:x}-{status.st_mtime_ns:x}-{status.st_ctime_ns:x}"
         earlier = known.get(as_text(file))
-        checks.append(Check(*earlier) if earlier and earlier[0] == stamp else Check(stamp))
+        checks.append(FileCheck(*earlier) if earlier and earlier[0] == stamp else FileCheck(stamp))
     return checks
 
 
-def _remember(record: Path | None, files: Sequence[str], checks: Sequence[Check]) -> None:
+def _remember(record: Path | None, files: Sequence[str], checks: Sequence[FileCheck]) -> None:
     if record is None:
         return
     # Failures are tried again each time, since a network drive's may pass.

@@ -101,16 +101,16 @@ class DiskArray:
         return values.astype(self.dtype, copy=False)
 
 
-Matrix: TypeAlias = np.ndarray | DiskArray
+AnyArray: TypeAlias = np.ndarray | DiskArray
 
 
-def blocks_of(array: Matrix) -> Iterator[np.ndarray]:
+def blocks_of(array: AnyArray) -> Iterator[np.ndarray]:
     """All the rows in order, a few megabytes at a time."""
     for block in _block_slices(array.shape):
         yield rows_of(array, np.arange(*block.indices(len(array))))
 
 
-def rows_of(array: Matrix, rows: np.ndarray) -> np.ndarray:
+def rows_of(array: AnyArray, rows: np.ndarray) -> np.ndarray:
     """A few rows, whatever the limit on memory."""
     return array.read(rows) if isinstance(array, DiskArray) else array[rows]
 
@@ -137,7 +137,7 @@ class Scratch:
             yield block
             rows += len(block)
 
-    def keep(self, blocks: Iterable[np.ndarray]) -> Matrix:
+    def keep(self, blocks: Iterable[np.ndarray]) -> AnyArray:
         """The blocks as one array of floats."""
         blocks, held, size = self.counting(blocks), [], 0
         for block in blocks:

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from dcorlab.base.errors import InputError
-from dcorlab.data._checks import Check, check_files, record_of
+from dcorlab.data._checks import FileCheck, check_files, record_of
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import counted, quoted, some_of
 from dcorlab.data.audio import describe_sounds, measure_sound
@@ -21,7 +21,7 @@ from dcorlab.data.images.decoding import measure_image
 from dcorlab.data.images.levels import shared_window
 from dcorlab.data.labels._published import published_layout
 from dcorlab.data.labels.choice import choose_labels
-from dcorlab.data.labels.layouts import Layout, folder_layout
+from dcorlab.data.labels.layouts import FileLayout, folder_layout
 from dcorlab.data.labels.own_split import with_own_split
 from dcorlab.data.labels.sidecars import add_sidecars
 from dcorlab.data.labels.tables import add_label_tables, take_text_and_split
@@ -95,7 +95,7 @@ def forget_folder(folder: Path, cache_dir: Path) -> None:
     shutil.rmtree(extracted, ignore_errors=True)
 
 
-def _layout_of(listing: Listing, notes: Notes) -> Layout:
+def _layout_of(listing: Listing, notes: Notes) -> FileLayout:
     folder, noun, files, others = listing
     paths, ids, tables = list(map(as_text, files)), listing.ids(), table_files(others, notes)
     published = notes.options.table != NONE and published_layout(folder, paths, others, notes)
@@ -115,7 +115,9 @@ def _layout_of(listing: Listing, notes: Notes) -> Layout:
     return layout
 
 
-def _media_samples(listing: Listing, layout: Layout, checks: dict[int, Check], notes: Notes) -> Samples:
+def _media_samples(
+    listing: Listing, layout: FileLayout, checks: dict[int, FileCheck], notes: Notes
+) -> Samples:
     """`checks` are by position in the listing."""
     folder, noun, ids = listing.folder, listing.noun, listing.ids()
     unreadable = {ids[at]: each.problem for at, each in checks.items() if each.problem}

@@ -18,7 +18,7 @@ from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted, some_of
 from dcorlab.data.archives import made_once, unpack_several
 from dcorlab.data.files import as_text, list_files, version_of
-from dcorlab.data.labels.layouts import Layout, folder_layout
+from dcorlab.data.labels.layouts import FileLayout, folder_layout
 from dcorlab.data.labels.sidecars import add_sidecars
 from dcorlab.data.labels.tables import caption_titles
 from dcorlab.data.media import Listing, has_media_suffix, sort_files
@@ -34,7 +34,7 @@ _SOUND_START = re.compile(rb"RIFF....WAVE|FORM....AIF|fLaC|OggS|ID3|\xff[\xe0-\x
 _ROWS_AT_A_TIME = 16
 
 
-def extract(listing: Listing, home: Path, notes: Notes) -> tuple[Listing, Layout] | None:
+def extract(listing: Listing, home: Path, notes: Notes) -> tuple[Listing, FileLayout] | None:
     """The pictures or sounds inside the listing's other files, if there are any. They go under `home`."""
     tables = table_files(listing.others, notes)
     columns = {file: column for file in tables if (column := _media_column(listing.folder, file, notes))}
@@ -58,14 +58,14 @@ def extracted_folder(dataset: Path, cache_dir: Path | None) -> Path:
     return (cache_dir or default_home() / "cache") / "extracted" / key
 
 
-def _from_shards(folder: Path, shards: Sequence[str], home: Path, notes: Notes) -> tuple[Listing, Layout]:
+def _from_shards(folder: Path, shards: Sequence[str], home: Path, notes: Notes) -> tuple[Listing, FileLayout]:
     archives = {_SHARD.sub("", shard): folder / shard for shard in shards}
     target = home / version_of(list(archives.values()))
     made_once(target, lambda draft: unpack_several(archives, draft, notes.limits))
     listing = sort_files(target, notes.without_ignored(list_files(target, notes.limits)))
     if not listing.files:
         raise InputError(f"{some_of(list(map(as_text, shards)))} in {notes.name} holds no images or sounds.")
-    add_sidecars(layout := Layout(""), listing, notes)
+    add_sidecars(layout := FileLayout(""), listing, notes)
     if not (layout.columns or all(map(_NUMBERED_SHARD.search, shards))):  # plain archives of folders
         return listing, folder_layout(listing.ids(), notes)
     layout.name = "WebDataset shards"
@@ -97,7 +97,7 @@ def _media_column(folder: Path, file: str, notes: Notes) -> str | None:
 
 def _from_tables(
     folder: Path, columns: Mapping[str, str], home: Path, notes: Notes
-) -> tuple[Listing, Layout]:
+) -> tuple[Listing, FileLayout]:
     """A sample is called by its split and its row in it, as in `train/0042.png`."""
     _refuse_subsets(list(columns), notes)
     places = {file: f"{split_of(file) or 'other'}/" for file in columns}
@@ -128,7 +128,7 @@ def _from_tables(
         raise InputError(
             f"{notes.name} has {count:,} rows, and {target} holds {len(listed):,} files for them."
         )
-    layout = Layout(
+    layout = FileLayout(
         "Hugging Face dataset", {title: cells for title, cells in stacked(bodies, notes).items() if title}
     )
     return Listing(target, sort_files(target, listed).noun, listed, []), layout

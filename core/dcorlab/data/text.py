@@ -21,7 +21,7 @@ from dcorlab.data.samples import MIN_SAMPLES, Ids, LabelColumn, Samples
 from dcorlab.data.tables import (
     A_MODELS_OUTPUT,
     LOOSE_SUFFIXES,
-    Table,
+    RawTable,
     read_tables,
     split_of,
     stacked,
@@ -30,7 +30,7 @@ from dcorlab.data.tables import (
 from dcorlab.data.tables.cells import (
     HEAD_ROWS,
     Body,
-    Row,
+    RawRow,
     Strings,
     body_of,
     column_names,
@@ -56,7 +56,7 @@ def read_texts(listing: Listing, notes: Notes) -> Samples | None:
         return None
     names = [plain(notes.options.text)] if notes.options.text else _TEXT_NAMES
     bodies: dict[str, Body] = {}
-    others: list[Table] = []
+    others: list[RawTable] = []
     problems: list[str] = []
     for table in _tables(listing.folder, files, names, problems, notes):
         if body := _text_body(table, names, notes):
@@ -142,7 +142,7 @@ def _id_title(columns: dict[str, Strings], notes: Notes) -> str | None:
 
 def _tables(
     folder: Path, files: Sequence[str], names: Sequence[str], problems: list[str], notes: Notes
-) -> Iterator[Table]:
+) -> Iterator[RawTable]:
     """A `.txt` or `.json` file among others that cannot be read is added to `problems`."""
     wrapper = len(wrapping_folder(files))
     names_files = (notes.options.text or "").lower().endswith(".txt")
@@ -173,28 +173,28 @@ def _title_of_lines(path: Path, name: str, names: Sequence[str], is_alone: bool,
     return "label"
 
 
-def _lines(path: Path, name: str, title: str, notes: Notes) -> Table:
+def _lines(path: Path, name: str, title: str, notes: Notes) -> RawTable:
     """A table of one column. Blank lines count, so that two files stay in step, but not those at the end."""
     notes.limits.check("table_bytes", path.stat().st_size, name)
 
-    def read() -> Iterator[Row]:
-        yield Row.of(0, [title])
+    def read() -> Iterator[RawRow]:
+        yield RawRow.of(0, [title])
         last = 0
         with open_text(path, name) as lines:
             for number, line in enumerate(lines, start=1):
                 if line.strip():
-                    yield from (Row.of(blank, []) for blank in range(last + 1, number))
-                    yield Row.of(last := number, [line.rstrip("\r\n")])
+                    yield from (RawRow.of(blank, []) for blank in range(last + 1, number))
+                    yield RawRow.of(last := number, [line.rstrip("\r\n")])
 
     head = list(islice(rows := read(), HEAD_ROWS))
-    return Table(name, head, chain(head, rows), ",")
+    return RawTable(name, head, chain(head, rows), ",")
 
 
-def _text_body(table: Table, names: Sequence[str], notes: Notes) -> Body | None:
+def _text_body(table: RawTable, names: Sequence[str], notes: Notes) -> Body | None:
     """None unless the table has a column with one of these `names`."""
     name, head, _, separator = table
     if not head[0].line:
-        header: Row | None = head[0]
+        header: RawRow | None = head[0]
     elif notes.options.header:
         header = stated_header(head, name, notes.options)
     else:
@@ -221,14 +221,14 @@ def _text_body(table: Table, names: Sequence[str], notes: Notes) -> Body | None:
     return Body(lines, columns)
 
 
-def _titles(table: Table, header: Row | None) -> list[str]:
+def _titles(table: RawTable, header: RawRow | None) -> list[str]:
     if header is None:
         return numbered_titles(max(len(row.cells) for row in table.head))
     below = [row for row in table.head if row.line > header.line]
     return column_names(with_row_names(header, below, table.separator).cells, table.name)
 
 
-def _likely_header(table: Table) -> Row | None:
+def _likely_header(table: RawTable) -> RawRow | None:
     """The first row, unless it holds a sentence or a value that its column repeats."""
     first, *rest = table.head
     repeats = any(cell and cell == row.cell(at) for row in rest for at, cell in enumerate(first.cells))
@@ -236,11 +236,11 @@ def _likely_header(table: Table) -> Row | None:
     return None if first.line and is_sample else first
 
 
-def _length(table: Table) -> int:
+def _length(table: RawTable) -> int:
     return sum(len(cell) for row in table.head[-10:] for cell in row.cells)
 
 
-def _advice(table: Table, wanted: str) -> str:
+def _advice(table: RawTable, wanted: str) -> str:
     """The option that makes the table's longest cells the text."""
     titles = _titles(table, _likely_header(table))
     longest = max(range(len(titles)), key=lambda at: sum(len(row.cell(at)) for row in table.head))
@@ -251,7 +251,7 @@ def _advice(table: Table, wanted: str) -> str:
     )
 
 
-def _add_labels(table: Table, bodies: dict[str, Body], notes: Notes) -> bool:
+def _add_labels(table: RawTable, bodies: dict[str, Body], notes: Notes) -> bool:
     """Join a table without text to those of its split: by id, or row by row if its name says labels."""
     path, is_named = PurePosixPath(table.name), bool(notes.named("labels", [table.name]))
     if A_MODELS_OUTPUT.search(table.name) and not is_named:

@@ -12,7 +12,7 @@ from dcorlab.base.atomic import replacing
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted
-from dcorlab.data.disk_arrays import BLOCK_VALUES, DiskArray, Matrix, Scratch, blocks_of, float_type
+from dcorlab.data.disk_arrays import BLOCK_VALUES, AnyArray, DiskArray, Scratch, blocks_of, float_type
 from dcorlab.data.embeddings._arrays import load_tensors, read_npy, read_npz, read_safetensors, read_tensors
 from dcorlab.data.embeddings._contradictions import check_numbers
 from dcorlab.data.embeddings._csv import read_csv
@@ -143,7 +143,7 @@ def _write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
                 np.lib.format.write_array(stream, array, allow_pickle=False)
 
 
-def _matrix(array: Matrix, subject: str, options: ReadOptions, scratch: Scratch) -> Matrix:
+def _matrix(array: AnyArray, subject: str, options: ReadOptions, scratch: Scratch) -> AnyArray:
     """[n, d] floats, of which any rows are quick to read."""
     if array.dtype.kind not in "fiub":
         raise InputError(f"{subject} must hold real numbers, not {array.dtype}.")
@@ -157,7 +157,7 @@ def _matrix(array: Matrix, subject: str, options: ReadOptions, scratch: Scratch)
     return scratch.keep(blocks)
 
 
-def _unpacked_bits(array: Matrix, blocks: Iterable[np.ndarray], subject: str) -> Iterable[np.ndarray]:
+def _unpacked_bits(array: AnyArray, blocks: Iterable[np.ndarray], subject: str) -> Iterable[np.ndarray]:
     """sentence-transformers' `ubinary` is the bytes themselves, and its `binary` the bytes less 128."""
     lowest = -128 if any(block.min() < 0 for block in blocks_of(array)) else 0
     for block in blocks:

@@ -19,7 +19,7 @@ from safetensors import safe_open
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted, some_of
-from dcorlab.data.disk_arrays import BFLOAT16, DiskArray, Matrix, OpenFile, Scratch, blocks_of
+from dcorlab.data.disk_arrays import BFLOAT16, AnyArray, DiskArray, OpenFile, Scratch, blocks_of
 from dcorlab.data.embeddings._columns import VALUE_NAMES, Contents, ambiguous, may_be_dimensions
 from dcorlab.data.embeddings._ids import ID_NAMES
 from dcorlab.data.labels.classes import LABEL_NAMES
@@ -85,7 +85,7 @@ def read_safetensors(path: Path, notes: Notes, scratch: Scratch) -> Contents:
         file, start = OpenFile(stream, notes.name, notes.limits), stream.tell()
     # The format keeps no order, and layer2 comes before layer10.
     keys = sorted(keys, key=lambda key: re.sub(r"\d+", lambda number: number[0].zfill(12), key))
-    arrays: dict[str, Matrix] = {}
+    arrays: dict[str, AnyArray] = {}
     for key in notes.without_ignored(keys):
         entry = header[key]
         if (stored := _SAFETENSORS_TYPES.get(entry["dtype"])) is None:
@@ -124,17 +124,17 @@ def _next_array(stream: IO[bytes], file: OpenFile, subject: str) -> DiskArray:
     return DiskArray(file, start, shape, dtype, dtype, is_by_column)
 
 
-def _oriented(array: Matrix, notes: Notes) -> Matrix:
+def _oriented(array: AnyArray, notes: Notes) -> AnyArray:
     return array.T if notes.options.numbers == "transposed" else array
 
 
-def _cells(array: Matrix, notes: Notes) -> Iterator[str]:
+def _cells(array: AnyArray, notes: Notes) -> Iterator[str]:
     notes.limits.check("embedding_values", array.size * math.ceil(array.dtype.itemsize / 8), notes.name)
     for block in blocks_of(array):
         yield from map(text_of, block.ravel().tolist())
 
 
-def _from_arrays(given: Mapping[str, Matrix], notes: Notes) -> Contents:
+def _from_arrays(given: Mapping[str, AnyArray], notes: Notes) -> Contents:
     spelled = dict(zip(column_names(list(given), notes.name), given, strict=True))
     arrays = {key: given[spelling] for key, spelling in spelled.items()}
     keys = _choose_layers(arrays, notes)
@@ -160,7 +160,7 @@ def _from_arrays(given: Mapping[str, Matrix], notes: Notes) -> Contents:
     return contents
 
 
-def _choose_layers(arrays: dict[str, Matrix], notes: Notes) -> list[str]:
+def _choose_layers(arrays: dict[str, AnyArray], notes: Notes) -> list[str]:
     if named := notes.named("values", arrays):
         return named
     notes.require("values")

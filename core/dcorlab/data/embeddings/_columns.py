@@ -9,7 +9,7 @@ from math import inf
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted, some_of
-from dcorlab.data.disk_arrays import Matrix
+from dcorlab.data.disk_arrays import AnyArray
 from dcorlab.data.embeddings._ids import is_id_name
 from dcorlab.data.labels.classes import LABEL_NAMES
 
@@ -18,16 +18,17 @@ VALUE_NAMES = ("embeddings", "embedding", "features", "values", "x")
 _LIKELY_VALUES = re.compile(r"(.*[\W_])?(emb(eddings?)?|feat(ure)?s?|vec(tor)?s?|repr\w*|hidden\w*|values|x)")
 _DIMENSION = re.compile(r"(|[defhvxz]|emb(edding)?|dim(ension)?|feat(ure)?|pc|unit|neuron)[\W_]?\d+")
 _LONG_SERIES = 16
+_MOST_LABELS = 64  # among thousands of genes, ZNF1, ZNF2, ... are not the only dimensions
 
 
 @dataclass
 class Contents:
     """What a file holds, before its ids and labels are told apart."""
 
-    values: Matrix
+    values: AnyArray
     columns: dict[str, list[str]] = field(default_factory=dict)
     names: tuple[str, ...] | None = None  # of the dimensions
-    layers: dict[str, Matrix] = field(default_factory=dict)  # `values` among them, if there are several
+    layers: dict[str, AnyArray] = field(default_factory=dict)  # `values` among them, if there are several
 
 
 def may_be_dimensions(titles: Collection[str], notes: Notes) -> list[str]:
@@ -59,7 +60,7 @@ def choose_dimensions(
     likely = [title for title in VALUE_NAMES if title in candidates][:1]
     likely = likely or list(filter(_LIKELY_VALUES.fullmatch, candidates))
     if not (likely or series):
-        unread = [key for key in free if key not in (*numeric, *vectors) and _LIKELY_VALUES.fullmatch(key)]
+        unread = [key for key in free if _LIKELY_VALUES.fullmatch(key) and key not in (*numeric, *vectors)]
         if unread := unread or ([] if vectors else [key for key in opaque if key in free]):
             raise InputError(
                 f"In {notes.name}, {quoted(unread[0])} holds no plain lists of numbers. Save it as such, or "
@@ -74,11 +75,11 @@ def choose_dimensions(
         notes.leave_out(unused, f"{quoted(rivals[0])} holds the embeddings")
         return rivals
 
-    others = [title for title in free if title in numeric and title not in series]
+    others = {title for title in free if title in numeric and title not in series}
     # e0, e1, ... are all the dimensions there are. s1 and s2 beside bmi are measurements among others.
     is_whole_set = len(series) >= _LONG_SERIES or all(map(_DIMENSION.fullmatch, series))
-    if series and (is_whole_set or all(map(is_whole, others))):
-        others = []
+    if series and len(others) <= _MOST_LABELS and (is_whole_set or all(map(is_whole, others))):
+        others = set()
     if not (series or others):
         raise InputError(f"{notes.name} has no column of numbers besides its ids and labels.")
     return _in_order([title for title in free if title in series or title in others])
@@ -96,7 +97,7 @@ def numbered_series(titles: Sequence[str]) -> set[str]:
     patterns = {title: re.sub(r"\d+(\.\d+)?", "#", title) for title in titles if re.search(r"\d", title)}
     # There may be several, as img_0, img_1, ... beside txt_0, txt_1, ...
     sizes = Counter(patterns.values())
-    least = max(2, min(_LONG_SERIES, max(sizes.values(), default=0) / 2))
+    least = max(2, min(_LONG_SERIES, max(sizes.values(), default=0) * 0.75))
     return {title for title, pattern in patterns.items() if sizes[pattern] >= least}
 
 
@@ -119,10 +120,7 @@ def _named_dimensions(
 def _in_order(titles: Sequence[str]) -> list[str]:
     """Some tools sort e10 before e2."""
     series = numbered_series(titles)
-
-    def place(title: str) -> tuple[float, ...]:
-        numbers = map(float, re.findall(r"\d+(?:\.\d+)?", title))
-        return (stems.index(re.sub(r"[\d.]+", "", title)), *numbers) if title in series else (inf,)
-
-    stems = list(dict.fromkeys(re.sub(r"[\d.]+", "", title) for title in titles))
-    return sorted(titles, key=place)
+    if len({re.sub(r"[\d.]+", "", title) for title in series}) != 1:
+        return list(titles)
+    numbers = {title: list(map(float, re.findall(r"\d+(?:\.\d+)?", title))) for title in series}
+    return sorted(titles, key=lambda title: numbers.get(title, [inf]))

@@ -7,7 +7,7 @@ import numpy as np
 
 from dcorlab.base.errors import InputError
 from dcorlab.data._wording import counted, quoted
-from dcorlab.data.disk_arrays import BLOCK_VALUES, DiskArray, Matrix, Scratch, blocks_of, rows_of
+from dcorlab.data.disk_arrays import BLOCK_VALUES, AnyArray, DiskArray, Scratch, blocks_of, rows_of
 from dcorlab.data.media import has_media_suffix
 from dcorlab.specs.reading import ReadOptions
 
@@ -20,8 +20,8 @@ _SUMMARY_ROWS = 3  # a mean may be followed by a standard deviation and a count
 
 
 def check_numbers(
-    values: Matrix,
-    stored: Matrix,
+    values: AnyArray,
+    stored: AnyArray,
     subject: str,
     names: Sequence[str] | None,
     ids: Sequence[str] | None,
@@ -48,7 +48,7 @@ def check_numbers(
             raise InputError(f"In {subject}, {problem}; 'numbers=as_is' takes it all as it stands.")
 
 
-def _scan(values: Matrix, subject: str, ids: Sequence[str] | None, scratch: Scratch) -> np.ndarray:
+def _scan(values: AnyArray, subject: str, ids: Sequence[str] | None, scratch: Scratch) -> np.ndarray:
     """Each column's sum, lowest and highest value. NaN and infinity are refused."""
     found, start = np.array([[0], [np.inf], [-np.inf]]).repeat(values.shape[1], axis=1), 0
     unusable, first = 0, 0
@@ -65,7 +65,7 @@ def _scan(values: Matrix, subject: str, ids: Sequence[str] | None, scratch: Scra
     return found
 
 
-def _summary_row(values: Matrix, rows: np.ndarray, sums: np.ndarray) -> Iterator[str]:
+def _summary_row(values: AnyArray, rows: np.ndarray, sums: np.ndarray) -> Iterator[str]:
     count = len(values)
     if count < 2 + _SUMMARY_ROWS:
         return
@@ -89,7 +89,7 @@ def _summary_row(values: Matrix, rows: np.ndarray, sums: np.ndarray) -> Iterator
             yield f"row {number:,} is the {'sum' if is_sum else 'mean'} of the other rows. Remove that row"
 
 
-def _unfilled_rows(values: Matrix, rows: np.ndarray) -> Iterator[str]:
+def _unfilled_rows(values: AnyArray, rows: np.ndarray) -> Iterator[str]:
     filled = int(rows.any(axis=1).sum())
     is_dense = values.shape[1] > 3 and filled > 0 and rows[:filled].any(axis=1).all()
     is_dense = is_dense and np.mean(rows[:filled] % 1 != 0) > 0.25
@@ -98,7 +98,7 @@ def _unfilled_rows(values: Matrix, rows: np.ndarray) -> Iterator[str]:
 
 
 def _sentinel(
-    values: Matrix, lowest: np.ndarray, highest: np.ndarray, names: Sequence[str] | None
+    values: AnyArray, lowest: np.ndarray, highest: np.ndarray, names: Sequence[str] | None
 ) -> Iterator[str]:
     for code in _SENTINELS:
         stored = values.dtype.type(code)
@@ -163,7 +163,7 @@ def _packed_bits(rows: np.ndarray) -> Iterator[str]:
 
 
 def _transposed(
-    rows: np.ndarray, stored: Matrix, names: Sequence[str] | None, ids: Sequence[str] | None
+    rows: np.ndarray, stored: AnyArray, names: Sequence[str] | None, ids: Sequence[str] | None
 ) -> Iterator[str]:
     if names and all(map(_A_DIMENSION.fullmatch, names)):
         return

@@ -18,7 +18,7 @@ from dcorlab.data.embeddings._ids import ID_NAMES, is_id_name
 from dcorlab.data.labels.classes import LABEL_NAMES
 from dcorlab.data.tables.cells import (
     HEAD_ROWS,
-    Row,
+    RawRow,
     column_names,
     has_decimal_commas,
     numbered_titles,
@@ -120,7 +120,7 @@ def _is_opaque(cell: str) -> bool:
     )
 
 
-def _declared_rows(head: Sequence[Row], separator: str) -> int | None:
+def _declared_rows(head: Sequence[RawRow], separator: str) -> int | None:
     """word2vec and fastText begin with the numbers of rows and of dimensions."""
     first = head[0].cells
     if separator == " " and len(first) == 2 and all(map(str.isdecimal, first)) and head[1:]:
@@ -202,11 +202,11 @@ def _parsed(rows: Iterable[tuple[int, list[str]]], name: str) -> Iterator[np.nda
 
 
 def _find_header(
-    head: Sequence[Row], numeric: Sequence[int], separator: str, notes: Notes
-) -> tuple[Row | None, int]:
+    head: Sequence[RawRow], numeric: Sequence[int], separator: str, notes: Notes
+) -> tuple[RawRow | None, int]:
     """The header, if there is one, and the line at which the samples begin."""
 
-    def is_sample(row: Row) -> bool:
+    def is_sample(row: RawRow) -> bool:
         numbers = sum(_holds_numbers(row.cell(at)) for at in numeric)
         return 2 * numbers >= len(numeric) and len(row.cells) > numeric[-1]
 
@@ -233,17 +233,18 @@ def _find_header(
     return None, first.line
 
 
-def _uncommented(row: Row, separator: str) -> Row:
+def _uncommented(row: RawRow, separator: str) -> RawRow:
     """numpy.savetxt writes its header as a comment."""
     if row.cells[0].startswith("# ") or (row.cells[0], separator) == ("#", " "):
         first = row.cells[0].removeprefix("#").strip()
-        return Row.of(row.line, [first] * bool(first) + row.cells[1:])
+        return RawRow.of(row.line, [first] * bool(first) + row.cells[1:])
     return row
 
 
-def _is_a_header_of_numbers(row: Row, below: Sequence[Row]) -> bool:
+def _is_a_header_of_numbers(row: RawRow, below: Sequence[RawRow]) -> bool:
     """Columns may be named by wavelength or time, or 0, 1, 2, ... as pandas names an array's."""
-    if any(cell.lower() in _USUAL_TITLES for cell in row.cells):
+    titled = [at for at, cell in enumerate(row.cells) if cell.lower() in _USUAL_TITLES]
+    if any(all(other.cell(at) != row.cell(at) for other in below) for at in titled):  # or it is a class
         return True
     if not row.cells[0] and not any("." in other.cells[0] and _is_number(other.cells[0]) for other in below):
         return True
@@ -255,7 +256,7 @@ def _is_a_header_of_numbers(row: Row, below: Sequence[Row]) -> bool:
     return len(numbers) > 3 or 2 * fractions > len(below)
 
 
-def _titles(name: str, header: Row | None, sample: Sequence[Row], numeric: Sequence[int]) -> list[str]:
+def _titles(name: str, header: RawRow | None, sample: Sequence[RawRow], numeric: Sequence[int]) -> list[str]:
     if header:
         titles = column_names(header.cells, name)
         titles += [""] * (numeric[-1] + 1 - len(titles))

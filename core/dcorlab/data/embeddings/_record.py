@@ -8,7 +8,7 @@ import numpy as np
 from xxhash import xxh3_128
 
 from dcorlab.data._wording import some_of
-from dcorlab.data.disk_arrays import Matrix, blocks_of
+from dcorlab.data.disk_arrays import AnyArray, blocks_of
 from dcorlab.data.labels.columns import Columns
 from dcorlab.data.samples import LabelColumn, describe_columns
 from dcorlab.specs.reading import NO_OPTIONS, ReadOptions
@@ -17,12 +17,12 @@ from dcorlab.specs.reading import NO_OPTIONS, ReadOptions
 @dataclass(frozen=True, eq=False)
 class Embeddings:
     name: str
-    values: Matrix  # [n, d], float32 or float64, all finite; on disk unless it is small
+    values: AnyArray  # [n, d], float32 or float64, all finite; on disk unless it is small
     ids: tuple[str, ...] | None = None
     table: Columns = field(default_factory=Columns)
     held_out: np.ndarray | None = None
     columns: tuple[str, ...] | None = None  # the file's own names for the d dimensions
-    named_layers: Mapping[str, Matrix] = field(default_factory=dict)  # if the file holds several
+    named_layers: Mapping[str, AnyArray] = field(default_factory=dict)  # if the file holds several
     notes: Mapping[str, str] = field(default_factory=dict)  # the reader's part of `facts`
     has_saved_index: bool = False  # its ids are the index that pandas or R wrote, and no option says so
     options: ReadOptions = NO_OPTIONS
@@ -39,7 +39,7 @@ class Embeddings:
         return self.table.other_columns
 
     @property
-    def layers(self) -> Mapping[str, Matrix]:
+    def layers(self) -> Mapping[str, AnyArray]:
         """[n, d] arrays by name, of which `values` is one. A file with one array calls it `embedding`."""
         return self.named_layers or {"embedding": self.values}
 

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from dcorlab.base.errors import InputError
-from dcorlab.data.images.levels import Picture, Window, used_range, window_for
+from dcorlab.data.images.levels import Decoded, Window, used_range, window_for
 from dcorlab.data.limits import Limits, current_limits
 
 # Pillow knows more formats, but some of them start other programs or are never photographs.
@@ -99,7 +99,7 @@ def _open(file: Path | IO[bytes]) -> ImageFile.ImageFile:
 
 
 @contextmanager
-def _loaded(file: Path | IO[bytes], subject: str, limits: Limits, at_least: int | None) -> Iterator[Picture]:
+def _loaded(file: Path | IO[bytes], subject: str, limits: Limits, at_least: int | None) -> Iterator[Decoded]:
     if Image.MAX_IMAGE_PIXELS is not None:  # our own limit stands in for Pillow's
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.pixels)
     try:
@@ -114,7 +114,7 @@ def _loaded(file: Path | IO[bytes], subject: str, limits: Limits, at_least: int 
         with _one_at_a_time() if at_least and image.width * image.height > _LARGE_PIXELS else nullcontext():
             lower_bits = _lower_bits(file, image)
             image.load()
-            yield Picture(image, lower_bits)
+            yield Decoded(image, lower_bits)
             image.close()  # frees the pixels
 
 
@@ -145,13 +145,13 @@ def _one_at_a_time() -> AbstractContextManager[bool]:
     return _ONE_LARGE_IMAGE
 
 
-def _to_rgb(picture: Picture, at_least: int | None, window: Window | None) -> Image.Image:
+def _to_rgb(picture: Decoded, at_least: int | None, window: Window | None) -> Image.Image:
     scale, (width, height) = picture.full_scale, picture.image.size
     white_is_zero = getattr(picture.image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
     # Before any step that copies the pixels. What is left is enough to smooth into a thumbnail.
     if at_least and (step := min(width, height) // (4 * at_least)) > 1:
         size = width // step, height // step
-        picture = Picture(*(part.resize(size, Image.Resampling.NEAREST) for part in picture if part))
+        picture = Decoded(*(part.resize(size, Image.Resampling.NEAREST) for part in picture if part))
     for part in filter(None, picture):
         with suppress(Exception):  # damaged EXIF raises nearly every type, and the pixels are whole
             ImageOps.exif_transpose(part, in_place=True)

@@ -22,7 +22,7 @@ class Window(NamedTuple):
 WHOLE_RANGE = Window(0.0, 1.0)
 
 
-class Picture(NamedTuple):
+class Decoded(NamedTuple):
     """Pillow keeps only the upper 8 bits of 16-bit colour, so the lower ones are a second image."""
 
     image: Image.Image

@@ -11,7 +11,7 @@ from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted, some_of
 from dcorlab.data.files import as_text
-from dcorlab.data.labels.layouts import Layout
+from dcorlab.data.labels.layouts import FileLayout
 from dcorlab.data.media import has_media_suffix
 from dcorlab.data.tables.cells import column_names
 from dcorlab.data.tables.delimited import Delimited, open_text
@@ -23,11 +23,11 @@ _IMAGENET_PREFIX = "ilsvrc2012_val_"
 
 def published_layout(
     folder: Path, paths: Sequence[str], others: Sequence[str], notes: Notes
-) -> Layout | None:
+) -> FileLayout | None:
     """The layout that a file among `others` gives away by its name, if any."""
     lists = [file for file in others if file.lower().rpartition("/")[2] in _CELEBA_LISTS]
     beside = {file.lower().rpartition("/")[2]: folder / file for file in lists}
-    readers: dict[str, Callable[[Path, str, Sequence[str]], Layout | None]] = {
+    readers: dict[str, Callable[[Path, str, Sequence[str]], FileLayout | None]] = {
         "clevr_4_annots.json": _clevr4,
         "list_attr_celeba.txt": partial(_celeba, beside=beside),
         "val_annotations.txt": _tiny_imagenet,
@@ -48,7 +48,7 @@ def published_layout(
     return None
 
 
-def _clevr4(file: Path, name: str, paths: Sequence[str]) -> Layout:
+def _clevr4(file: Path, name: str, paths: Sequence[str]) -> FileLayout:
     with open_text(file, name) as lines:
         text = "".join(lines)
     try:
@@ -61,13 +61,15 @@ def _clevr4(file: Path, name: str, paths: Sequence[str]) -> Layout:
             f"{name} must map each image's id to its split, {', '.join(_CLEVR_FACTORS)} ({error})."
         ) from error
     rows = [notes.get(_stem(path), {}) for path in paths]
-    layout = Layout("Clevr-4", {factor: [row.get(factor, "") for row in rows] for factor in _CLEVR_FACTORS})
+    layout = FileLayout(
+        "Clevr-4", {factor: [row.get(factor, "") for row in rows] for factor in _CLEVR_FACTORS}
+    )
     layout.held_out = np.array([row.get("split", "train") != "train" for row in rows])
     layout.split_source, layout.default_label = "held out: val", _CLEVR_FACTORS[0]
     return _only_listed(layout, name, paths, [bool(row) for row in rows])
 
 
-def _celeba(file: Path, name: str, paths: Sequence[str], beside: Mapping[str, Path]) -> Layout:
+def _celeba(file: Path, name: str, paths: Sequence[str], beside: Mapping[str, Path]) -> FileLayout:
     """A count, the attributes' names, and a row for each picture. The split and identities lie beside it."""
 
     def cells(table: str) -> dict[str, list[str]]:
@@ -87,7 +89,7 @@ def _celeba(file: Path, name: str, paths: Sequence[str], beside: Mapping[str, Pa
         return ["".join(rows.get(stem, [])[at : at + 1]) for stem in stems]
 
     titles = column_names(header, name)
-    layout = Layout("CelebA", {title: column(attributes, at) for at, title in enumerate(titles, start=1)})
+    layout = FileLayout("CelebA", {title: column(attributes, at) for at, title in enumerate(titles, start=1)})
     if identities := cells("identity_celeba.txt"):
         layout.columns["identity"] = column(identities, 1)
     if parts := cells("list_eval_partition.txt"):
@@ -95,18 +97,18 @@ def _celeba(file: Path, name: str, paths: Sequence[str], beside: Mapping[str, Pa
     return _only_listed(layout, name, paths, [stem in attributes for stem in stems])
 
 
-def _tiny_imagenet(file: Path, name: str, paths: Sequence[str]) -> Layout:
+def _tiny_imagenet(file: Path, name: str, paths: Sequence[str]) -> FileLayout:
     wnids = {_stem(row.cell(0)): row.cell(1) for row in Delimited(file, name, "\t")}
     return _with_training_folders("TinyImageNet", name, paths, wnids)
 
 
-def _imagenet(file: Path, name: str, paths: Sequence[str]) -> Layout:
+def _imagenet(file: Path, name: str, paths: Sequence[str]) -> FileLayout:
     rows = Delimited.open(file, name)
     wnids = {_stem(row.cell(0)): row.cell(1).partition(" ")[0] for row in rows}
     return _with_training_folders("ImageNet", name, paths, wnids)
 
 
-def _imagenet_devkit(file: Path, name: str, paths: Sequence[str]) -> Layout | None:
+def _imagenet_devkit(file: Path, name: str, paths: Sequence[str]) -> FileLayout | None:
     """The devkit numbers its classes in an order of its own, which only `meta.mat` gives."""
     from scipy.io import loadmat
 
@@ -125,11 +127,13 @@ def _imagenet_devkit(file: Path, name: str, paths: Sequence[str]) -> Layout | No
     return _with_training_folders("ImageNet", name, paths, wnids)
 
 
-def _with_training_folders(title: str, name: str, paths: Sequence[str], wnids: Mapping[str, str]) -> Layout:
+def _with_training_folders(
+    title: str, name: str, paths: Sequence[str], wnids: Mapping[str, str]
+) -> FileLayout:
     """Validation images take their class from `wnids`, and training images from the folder under `train`."""
     validation = [wnids.get(_stem(path), "") for path in paths]
     classes = [wnid or _training_class(path) for wnid, path in zip(validation, paths, strict=True)]
-    layout = Layout(title, folders=classes)
+    layout = FileLayout(title, folders=classes)
     if any(validation) and classes != validation:
         layout.held_out, layout.split_source = np.array(list(map(bool, validation))), "held out: val"
     return _only_listed(layout, name, paths, list(map(bool, classes)))
@@ -140,7 +144,7 @@ def _training_class(path: str) -> str:
     return folders[folders.index("train") + 1] if "train" in folders[:-1] else ""
 
 
-def _only_listed(layout: Layout, name: str, paths: Sequence[str], listed: Sequence[bool]) -> Layout:
+def _only_listed(layout: FileLayout, name: str, paths: Sequence[str], listed: Sequence[bool]) -> FileLayout:
     layout.ignored = {position for position, is_listed in enumerate(listed) if not is_listed}
     if len(layout.ignored) == len(paths):
         raise InputError(f"{name} names none of the images, such as {quoted(paths[0])}.")

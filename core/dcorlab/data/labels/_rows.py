@@ -11,10 +11,10 @@ from dcorlab.data.files import folder_of
 from dcorlab.data.labels.names import AMBIGUOUS, NOT_FOUND, ImageFinder
 from dcorlab.data.media import has_media_suffix
 from dcorlab.data.split_words import split_word
-from dcorlab.data.tables import Table
+from dcorlab.data.tables import RawTable
 from dcorlab.data.tables.cells import (
     HEAD_ROWS,
-    Row,
+    RawRow,
     body_of,
     column_names,
     numbered_titles,
@@ -39,7 +39,7 @@ class Matched:
 
 
 def match_rows(
-    table: Table, finder: ImageFinder, image_count: int, captions: Sequence[str], notes: Notes
+    table: RawTable, finder: ImageFinder, image_count: int, captions: Sequence[str], notes: Notes
 ) -> Matched | None:
     """The rows that name images, or None if this is some other table."""
     name, rows, separator = table.name, list(table.rows), table.separator
@@ -61,7 +61,7 @@ def match_rows(
     is_count = width > 1 == len(rows[0].cells) and naming[1:] and rows[0].cells[0].isdigit()
     first = naming[1] if is_count and naming[0] == 0 else naming[0]
     if not rows[0].line:
-        header: Row | None = rows[0]
+        header: RawRow | None = rows[0]
     elif notes.options.header:
         header = stated_header(rows, name, notes.options)
     else:
@@ -95,7 +95,7 @@ def match_rows(
     return Matched(name, [row.line for row in matched], images, columns, unmatched, key_title)
 
 
-def _named_column(rows: Sequence[Row], notes: Notes) -> int | None:
+def _named_column(rows: Sequence[RawRow], notes: Notes) -> int | None:
     numbered = numbered_titles(max(len(row.cells) for row in rows))
     for titles in (*(row.cells for row in rows[:10]), numbered):
         if named := notes.named("id", titles):
@@ -103,7 +103,9 @@ def _named_column(rows: Sequence[Row], notes: Notes) -> int | None:
     return None
 
 
-def _image_column(name: str, rows: list[Row], finder: ImageFinder, near: str, image_count: int) -> int | None:
+def _image_column(
+    name: str, rows: list[RawRow], finder: ImageFinder, near: str, image_count: int
+) -> int | None:
     """Where images are numbered, row numbers and labels look like names too, so the evidence is ranked."""
     sample = rows[:: max(1, len(rows) // _ROWS_TO_JUDGE_BY)]
     found, rank = {}, {}
@@ -132,7 +134,7 @@ def _image_column(name: str, rows: list[Row], finder: ImageFinder, near: str, im
     return best[0] if best else None
 
 
-def _find_header(name: str, above: list[Row], key: int, fewest_cells: int) -> Row | None:
+def _find_header(name: str, above: list[RawRow], key: int, fewest_cells: int) -> RawRow | None:
     """Among the rows above the first image's: titles, the header, units, and images that are missing."""
     candidates = [
         row

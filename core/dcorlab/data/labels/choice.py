@@ -8,12 +8,12 @@ from dcorlab.data._notes import Notes
 from dcorlab.data._wording import some_of
 from dcorlab.data.labels.classes import LABEL_NAMES, disagreements, exact_column, merged_column
 from dcorlab.data.labels.columns import Columns, sort_columns
-from dcorlab.data.labels.layouts import PART, Layout, has_two_levels
+from dcorlab.data.labels.layouts import PART, FileLayout, has_two_levels
 from dcorlab.data.samples import LabelColumn
 
 
 def choose_labels(
-    layout: Layout, ids: Sequence[str], kept: Sequence[int], held_out: np.ndarray | None, notes: Notes
+    layout: FileLayout, ids: Sequence[str], kept: Sequence[int], held_out: np.ndarray | None, notes: Notes
 ) -> Columns:
     """The columns of the files `kept`. `held_out` is their own split, if they have one."""
     cells = {title: [texts[at] for at in kept] for title, texts in layout.columns.items()}
@@ -35,7 +35,7 @@ def choose_labels(
 
 
 def _add_class_folders(
-    columns: Columns, name: str, folders: LabelColumn, layout: Layout, notes: Notes
+    columns: Columns, name: str, folders: LabelColumn, layout: FileLayout, notes: Notes
 ) -> None:
     """They are the default label, unless a table has one. Where two could be, there is none."""
     tabled = columns.default_label

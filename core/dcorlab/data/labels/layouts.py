@@ -19,7 +19,7 @@ PART = re.compile(
 
 
 @dataclass
-class Layout:
+class FileLayout:
     """What a dataset says of its files. Every list and array has one entry per file."""
 
     name: str
@@ -35,9 +35,9 @@ class Layout:
     ignored: set[int] = field(default_factory=set)  # files that are no part of the dataset
 
 
-def folder_layout(ids: Sequence[str], notes: Notes) -> Layout:
+def folder_layout(ids: Sequence[str], notes: Notes) -> FileLayout:
     """Class folders or a flat folder, with or without split folders above or below them."""
-    layout = Layout("flat folder")
+    layout = FileLayout("flat folder")
     homes = [sample.rpartition("/")[0] for sample in ids]
     # What remains of each folder's path as wrappers and splits are taken from it.
     chains = {home: home.split("/") if home else [] for home in dict.fromkeys(homes)}
@@ -64,7 +64,7 @@ def folder_layout(ids: Sequence[str], notes: Notes) -> Layout:
     return layout
 
 
-def has_two_levels(layout: Layout) -> bool:
+def has_two_levels(layout: FileLayout) -> bool:
     """Whether the next level of folders could as well be the classes, as in photo/cat and sketch/cat."""
     below = _children(set(zip(layout.folders or (), layout.subfolders or (), strict=False)))
     sizes = Counter(layout.folders or ())

@@ -8,7 +8,7 @@ from dcorlab.data._notes import Notes, plain
 from dcorlab.data._wording import counted
 from dcorlab.data.files import as_text
 from dcorlab.data.labels.classes import LONGEST_ID
-from dcorlab.data.labels.layouts import Layout
+from dcorlab.data.labels.layouts import FileLayout
 from dcorlab.data.labels.tables import caption_titles
 from dcorlab.data.limits import LimitError
 from dcorlab.data.media import Listing
@@ -19,7 +19,7 @@ from dcorlab.data.tables.json_files import json_text
 _SUFFIXES = (".cls", ".txt", ".json")
 
 
-def add_sidecars(layout: Layout, listing: Listing, notes: Notes) -> set[str]:
+def add_sidecars(layout: FileLayout, listing: Listing, notes: Notes) -> set[str]:
     """Add the columns of the `.cls`, `.txt` and `.json` files that most samples have. Returns those files."""
     others, count = set(listing.others), len(listing.files)
     stems = [file.rpartition(".")[0] for file in listing.files] if 2 * len(others) > count else []

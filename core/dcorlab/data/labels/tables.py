@@ -8,7 +8,7 @@ from dcorlab.data._notes import Notes, plain
 from dcorlab.data._wording import counted, quoted, some_of
 from dcorlab.data.files import as_text
 from dcorlab.data.labels._rows import Matched, match_rows
-from dcorlab.data.labels.layouts import Layout
+from dcorlab.data.labels.layouts import FileLayout
 from dcorlab.data.labels.names import ImageFinder
 from dcorlab.data.labels.own_split import take_split
 from dcorlab.data.tables import A_MODELS_OUTPUT, LOOSE_SUFFIXES, read_tables
@@ -18,7 +18,7 @@ _CAPTION_NAMES = ("text", "caption")
 
 
 def add_label_tables(
-    layout: Layout, folder: Path, paths: Sequence[str], noun: str, files: Sequence[str], notes: Notes
+    layout: FileLayout, folder: Path, paths: Sequence[str], noun: str, files: Sequence[str], notes: Notes
 ) -> set[str]:
     """Add to `layout` the columns of the tables that name its `paths`. Returns the files accounted for."""
     doubtful = set() if notes.options.table else set(filter(_is_doubtful, files))
@@ -62,7 +62,7 @@ def caption_titles(notes: Notes) -> Sequence[str]:
     return [plain(notes.options.text)] if notes.options.text else _CAPTION_NAMES
 
 
-def take_text_and_split(layout: Layout, notes: Notes) -> None:
+def take_text_and_split(layout: FileLayout, notes: Notes) -> None:
     """Move the captions and the split out of the layout's columns."""
     notes.named("text", layout.columns)
     if title := next((title for title in caption_titles(notes) if any(layout.columns.get(title, ()))), None):
@@ -82,7 +82,7 @@ def _is_doubtful(file: str) -> bool:
 
 
 def _join(
-    layout: Layout, table: Matched, paths: Sequence[str], captions: Sequence[str], notes: Notes
+    layout: FileLayout, table: Matched, paths: Sequence[str], captions: Sequence[str], notes: Notes
 ) -> None:
     """Add all of the table's columns, or none."""
     columns = {title: list(layout.columns.get(title) or [""] * len(paths)) for title in table.columns}
@@ -103,7 +103,9 @@ def _join(
     layout.columns |= columns
 
 
-def _report(layout: Layout, tables: Sequence[Matched], paths: Sequence[str], noun: str, notes: Notes) -> None:
+def _report(
+    layout: FileLayout, tables: Sequence[Matched], paths: Sequence[str], noun: str, notes: Notes
+) -> None:
     layout.name = "class folders and a label table" if layout.folders else "label table"
     notes.facts["tables"] = ", ".join(
         f"{each.name} ({counted(len(each.lines), 'row')}, paired by {quoted(each.key)})" for each in tables

@@ -13,7 +13,7 @@ from dcorlab.data._notes import Notes, plain
 from dcorlab.data.files import is_document
 from dcorlab.data.split_words import split_word
 from dcorlab.data.tables.arrow_files import ARROW_SUFFIXES, arrow_rows
-from dcorlab.data.tables.cells import HEAD_ROWS, Body, Row, Strings, check_width, text_of
+from dcorlab.data.tables.cells import HEAD_ROWS, Body, RawRow, Strings, check_width, text_of
 from dcorlab.data.tables.delimited import Delimited
 from dcorlab.data.tables.json_files import json_rows
 from dcorlab.specs.reading import NONE
@@ -27,10 +27,10 @@ A_MODELS_OUTPUT = re.compile(r"submission|predict|preds|(result|output)[^/]*$", 
 _SHEET = re.compile(r"(?<=\.xlsx|\.xlsm):.*|(?<=\.xls|\.ods):.*", re.IGNORECASE)
 
 
-class Table(NamedTuple):
+class RawTable(NamedTuple):
     name: str  # the file, and `:sheet` in a workbook of several
-    head: list[Row]  # the first of `rows`
-    rows: Iterator[Row]  # they can be gone through once, and are read as that happens
+    head: list[RawRow]  # the first of `rows`
+    rows: Iterator[RawRow]  # they can be gone through once, and are read as that happens
     separator: str
 
 
@@ -47,10 +47,10 @@ def table_files(files: Sequence[str], notes: Notes) -> list[str]:
     return [file for file in chosen if plain(file + sheet) == plain(notes.options.table)] or chosen
 
 
-def read_tables(path: Path, name: str, notes: Notes, texts: Collection[str]) -> list[Table]:
+def read_tables(path: Path, name: str, notes: Notes, texts: Collection[str]) -> list[RawTable]:
     """The file's one table, or its sheets. A column called one of `texts` may hold sentences."""
     suffix, separator = path.suffix.lower(), ","
-    sheets: Mapping[str, Iterable[Row]]
+    sheets: Mapping[str, Iterable[RawRow]]
     with refusing_damage(path, name):
         if suffix in ARROW_SUFFIXES:
             sheets = {name: arrow_rows(path, name, notes, texts)}
@@ -66,7 +66,7 @@ def read_tables(path: Path, name: str, notes: Notes, texts: Collection[str]) -> 
     tables = []
     for title, given in sheets.items():
         if head := list(islice(rows := _checked(given, path, name), HEAD_ROWS)):
-            tables.append(Table(title, head, chain(head, rows), separator))
+            tables.append(RawTable(title, head, chain(head, rows), separator))
     if not tables:
         raise InputError(f"{name} is empty.")
     return tables
@@ -111,7 +111,7 @@ def refusing_damage(path: Path, name: str) -> Iterator[None]:
         raise InputError(f"Cannot read {name} as a {path.suffix.lower()} file: {cause}.") from error
 
 
-def _checked(rows: Iterable[Row], path: Path, name: str) -> Iterator[Row]:
+def _checked(rows: Iterable[RawRow], path: Path, name: str) -> Iterator[RawRow]:
     with refusing_damage(path, name):
         for row in rows:
             check_width(len(row.cells), name)
@@ -123,7 +123,7 @@ def _repeated(text: str, count: int) -> Strings:
     return Strings.of(repeat(text, count))
 
 
-def _sheets(path: Path, name: str, notes: Notes) -> dict[str, list[Row]]:
+def _sheets(path: Path, name: str, notes: Notes) -> dict[str, list[RawRow]]:
     import pandas as pd
 
     if zipfile.is_zipfile(path):
@@ -135,7 +135,7 @@ def _sheets(path: Path, name: str, notes: Notes) -> dict[str, list[Row]]:
     )
     return {
         f"{name}:{sheet}" if len(sheets) > 1 else name: [
-            Row.of(line, list(map(text_of, record)))
+            RawRow.of(line, list(map(text_of, record)))
             for line, record in enumerate(frame.to_numpy().tolist(), 1)
         ]
         for sheet, frame in sheets.items()

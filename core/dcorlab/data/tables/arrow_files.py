@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes, plain
 from dcorlab.data._wording import quoted
-from dcorlab.data.tables.cells import BATCH_ROWS, Row, check_width, text_of
+from dcorlab.data.tables.cells import BATCH_ROWS, RawRow, check_width, text_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -86,7 +86,7 @@ def plain_columns(file: ArrowFile, notes: Notes, wanted: Collection[str]) -> lis
 
 def arrow_rows(
     path: Path, name: str, notes: Notes, texts: Collection[str], used: Collection[str] = ()
-) -> Iterator[Row]:
+) -> Iterator[RawRow]:
     """The plain columns and those called one of `texts`. The caller reads the columns `used` itself."""
     file = open_arrow(path)
     check_width(len(file.schema), name)
@@ -95,12 +95,12 @@ def arrow_rows(
     unread = [column for column in file.schema.names if column not in (*columns, *used)]
     notes.leave_out(unread, "lists, bytes or long text")
     _declare_classes(file.schema, name, notes)
-    yield Row.of(0, columns)
+    yield RawRow.of(0, columns)
     line = size = 0
     for batch in file.batches(columns, BATCH_ROWS) if columns else ():
         notes.limits.check("table_bytes", size := size + batch.nbytes, name)  # a dictionary may unfold
         for record in zip(*map(_texts, batch.columns), strict=True):
-            yield Row.of(line := line + 1, list(record))
+            yield RawRow.of(line := line + 1, list(record))
 
 
 def _declare_classes(schema: "pa.Schema", name: str, notes: Notes) -> None:

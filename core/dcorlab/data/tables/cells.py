@@ -26,7 +26,7 @@ _MOST_COLUMNS = 2000
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?", re.IGNORECASE)
 
 
-class Row(NamedTuple):
+class RawRow(NamedTuple):
     line: int  # 0 for the names that the format itself gives its columns
     cells: list[str]  # stripped, without the empty ones at the end
     exact: list[str]  # a space can matter to a language model
@@ -81,7 +81,7 @@ class Body(NamedTuple):
 
 
 def body_of(
-    name: str, rows: Iterable[Row], titles: Sequence[str], separator: str, sentences: Collection[str] = ()
+    name: str, rows: Iterable[RawRow], titles: Sequence[str], separator: str, sentences: Collection[str] = ()
 ) -> Body:
     """The columns called `sentences` are kept to the letter."""
     lines, chunks = array("q"), [list["pa.Array"]() for _ in titles]
@@ -126,7 +126,7 @@ def numbered_titles(count: int) -> list[str]:
     return [f"column {at + 1}" for at in range(count)]
 
 
-def stated_header(head: Sequence[Row], name: str, options: ReadOptions) -> Row | None:
+def stated_header(head: Sequence[RawRow], name: str, options: ReadOptions) -> RawRow | None:
     """The row that the reading option 'header' names, if it names one."""
     if options.header in (None, NONE):
         return None
@@ -135,7 +135,7 @@ def stated_header(head: Sequence[Row], name: str, options: ReadOptions) -> Row |
     raise InputError(f"{name} has no row on line {options.header}, which the reading option 'header' names.")
 
 
-def with_row_names(header: Row, body: Sequence[Row], separator: str) -> Row:
+def with_row_names(header: RawRow, body: Sequence[RawRow], separator: str) -> RawRow:
     """R and CelebA give the first column no cell in the header. Then it gets an empty one."""
     firsts = [row.cell(0) for row in body]
     is_short = max((len(row.cells) for row in body), default=0) == len(header.cells) + 1
@@ -143,7 +143,7 @@ def with_row_names(header: Row, body: Sequence[Row], separator: str) -> Row:
     # A comma in every sentence or number makes the rows longer too.
     are_names = separator != "," or firsts == [str(at + 1) for at in range(len(body))]
     if header.line and is_short and are_names and len(set(firsts)) == len(body):
-        return Row.of(header.line, ["", *header.cells])
+        return RawRow.of(header.line, ["", *header.cells])
     return header
 
 

@@ -13,7 +13,7 @@ from typing import Self, TextIO
 
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import plain
-from dcorlab.data.tables.cells import HEAD_ROWS, Row
+from dcorlab.data.tables.cells import HEAD_ROWS, RawRow
 
 # Ties go to the earlier one: a row of decimal commas has about as many commas as separators.
 _SEPARATORS = ("\t", ";", ",", "|")
@@ -54,7 +54,7 @@ class Delimited:
         is_quoted = separator not in "\t " or not _has_bare_quotes(path, name, separator, head)
         return cls(path, name, separator, is_quoted, is_padded)
 
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[RawRow]:
         # Unlike pandas and pyarrow, the csv module refuses a stray quotation mark, and knows its line.
         csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_LINE))
         quote = '"' if self.is_quoted else None
@@ -65,9 +65,9 @@ class Delimited:
             line = 1
             try:
                 for record in reader:
-                    row = Row.of(line, record)
+                    row = RawRow.of(line, record)
                     if len(row.cells) > 1 or (row.cells and not _NO_ROW.fullmatch(row.cells[0])):
-                        yield Row(line, row.cells, row.cells) if self.is_padded else row
+                        yield RawRow(line, row.cells, row.cells) if self.is_padded else row
                     line = reader.line_num + 1
             except csv.Error as error:
                 raise InputError(

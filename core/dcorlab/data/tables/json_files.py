@@ -11,7 +11,7 @@ from dcorlab.base.errors import InputError
 from dcorlab.data._notes import plain
 from dcorlab.data.media import has_media_suffix
 from dcorlab.data.split_words import HELD_OUT_WORDS, TRAINING_WORDS, split_word
-from dcorlab.data.tables.cells import HEAD_ROWS, Row, check_width, numbered_titles, text_of
+from dcorlab.data.tables.cells import HEAD_ROWS, RawRow, check_width, numbered_titles, text_of
 from dcorlab.data.tables.delimited import open_text
 
 _FIRST = "\0"  # the key of the first value in a row that is a list
@@ -21,7 +21,7 @@ _BETWEEN_VALUES = re.compile(r"(?:\s|```\w*)*+")
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None)
 
 
-def json_rows(path: Path, name: str) -> Iterator[Row]:
+def json_rows(path: Path, name: str) -> Iterator[RawRow]:
     first = list(islice(_values(path, name), 2))
     is_document = len(first) == 1 and (name.lower().endswith(".json") or isinstance(first[0][1], list))
     held = _records_of(first[0][1]) if is_document else []
@@ -42,10 +42,10 @@ def json_rows(path: Path, name: str) -> Iterator[Row]:
         are_sentences = 2 * sum(" " in cell and not has_media_suffix(cell) for cell in firsts) > len(firsts)
         titles[_FIRST] = "text" if are_sentences else "file"
     if columns := list(dict.fromkeys(titles.values())):
-        yield Row.of(0, columns)
+        yield RawRow.of(0, columns)
         for line, record in records():
             cells = {titles[key]: json_text(value) for key, value in record.items()}
-            yield Row.of(line, [cells.get(title, "") for title in columns])
+            yield RawRow.of(line, [cells.get(title, "") for title in columns])
 
 
 def json_text(value: object) -> str:
