@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dcorlab.analysis.dependence_maps.scores import Scored, scored_maps, split_references
-from dcorlab.analysis.gradcam import Map, Trace
+from dcorlab.analysis.gradcam import LayerTrace, Map
 from dcorlab.analysis.information.estimates import estimate_information
 from dcorlab.analysis.shares import share
 from dcorlab.data.samples import Samples
@@ -97,7 +97,7 @@ class Evaluation:
         given_y: list[Map] = []
         parts = in_order(len(images), _MAP_BATCH)
         for rows, inputs in zip(parts, input_batches(backbone, images, parts), strict=True):
-            trace, queries = Trace(backbone, inputs), everyone.select(np.array(rows))
+            trace, queries = LayerTrace(backbone, inputs), everyone.select(np.array(rows))
             plain += scored_maps(trace, replace(queries, given=None), references, features, halves)
             if partial:
                 given_y += scored_maps(trace, queries, references, features, halves)
