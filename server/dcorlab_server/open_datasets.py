@@ -19,7 +19,7 @@ from dcorlab.service.store.errors import NotFoundError
 from dcorlab.service.store.inputs import Input
 from dcorlab.specs.reading import split_options
 
-Source = tuple[str, Input | None]  # a dataset's name, and its entry unless it is built in
+NamedEntry = tuple[str, Input | None]  # a dataset's name, and its entry unless it is built in
 
 _MOST_KEPT = 8
 _CHECK_SECONDS = 2  # of new or changed images; a job checks the rest
@@ -60,7 +60,7 @@ class OpenDatasets:
         """The user's dataset `name`, or None for a built-in one."""
         return None if name in BUILT_IN else inputs.get(self._store, "dataset", name)
 
-    def read_by(self, job_id: str) -> Source:
+    def read_by(self, job_id: str) -> NamedEntry:
         """The job's own dataset, whatever has its name now. One in the trash still serves."""
         with self._store.database.read() as connection:
             job = jobs.find_row(connection, job_id)
