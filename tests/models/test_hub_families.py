@@ -8,7 +8,7 @@ import transformers as hf
 from PIL import Image
 from torch.testing import assert_close
 
-from dcorlab.analysis.gradcam import Trace
+from dcorlab.analysis.gradcam import LayerTrace
 from dcorlab.data.samples import Samples
 from dcorlab.features.datasets import dataset_features
 from dcorlab.features.extraction import extract_features
@@ -54,7 +54,7 @@ def test_blocks_maps_and_saved_weights(family, hub, tmp_path):
     features = extract_features(backbone, [images], [backbone.blocks[-1], "embedding"], "mean")
     assert [values.shape for values in features.values()] == [(2, 24)] * 2
 
-    trace = Trace(backbone, images)
+    trace = LayerTrace(backbone, images)
     signed, reached = trace.signed_maps(trace.logits, torch.ones(2, 3), "gradcam")
     assert (trace.layer.rpartition(".")[2], signed.shape) == (layer, (2, side, side))
     assert reached.all()
@@ -174,7 +174,7 @@ def test_crossvits_map_is_its_grid_of_patches():
     model = timm.models.crossvit.CrossVit(
         48, embed_dim=(8, 16), patch_size=(8, 16), depth=[[1, 1, 0]], num_heads=(1, 1)
     )
-    trace = Trace(as_backbone(model), torch.randn(2, 3, 48, 48))
+    trace = LayerTrace(as_backbone(model), torch.randn(2, 3, 48, 48))
     signed, reached = trace.signed_maps(trace.logits, torch.ones(2, 1000), "gradcam")
     assert signed.shape == (2, 6, 6)
     assert reached.all()
