@@ -12,7 +12,7 @@ import pandas as pd
 from benchmarks.timing import extra_mebibytes, hardware
 from dcorlab.data.folders import read_folder
 
-ROWS = 400_000
+ROWS = 200_000
 WORDS = "rain fell on the old harbour while two ferries waited and a gull stole bread from a café".split()  # noqa: SIM905
 PANDAS: dict[str, Callable[[Path], object]] = {
     ".csv": pd.read_csv,

@@ -299,6 +299,7 @@ def test_the_label_among_several_columns_is_asked_for(tmp_path):
     assert (len(samples.sample(10, seed=0)), samples.column("dx").classes) == (10, ("mel", "nv"))
     assert table_of(tmp_path, "labels=dx", **columns).column_name() == "dx"
     assert table_of(tmp_path, **columns, label=KINDS).column_name() == "label"
+    assert not table_of(tmp_path, dx=KINDS, label=[f"n{number}" for number in range(60)]).has_default_label
 
 
 def test_a_split_is_used_only_if_it_suits_every_label_that_may_be_chosen(tmp_path):

@@ -159,6 +159,7 @@ def ordinary_arrays(random):
         random.random(normal.shape) < 0.2,
     )
     yield from (np.asfortranarray(spectra), np.asfortranarray(normal), np.eye(rows))
+    yield np.r_[normal[:2] + 300, normal, normal, normal]  # outliers
     yield np.rint(255 * (codes - codes.min()) / np.ptp(codes)).astype("u1")  # quantized to 8 bits
     yield np.rint(255 * (spectra - spectra.min()) / np.ptp(spectra)).astype("u1")  # pixels
 

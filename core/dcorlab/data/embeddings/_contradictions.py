@@ -74,7 +74,9 @@ def _summary_row(values: AnyArray, rows: np.ndarray, sums: np.ndarray) -> Iterat
     candidates += [
         (count - at, row, sums - last[: at + 1].sum(0), count - at - 1) for at, row in enumerate(last)
     ]
-    slack = 0.02 * rows[1 : max(4, len(rows) - _SUMMARY_ROWS)].std(axis=0)
+    inner = rows[1 : max(4, len(rows) - _SUMMARY_ROWS)]
+    # By a standard deviation, one of two equal outliers would pass for the sum of the rest.
+    slack = 0.02 * np.quantile(np.abs(inner - np.median(inner, axis=0)), 0.75, axis=0, method="lower")
     is_varied = slack > 0
     for number, row, total, others in candidates:
         row, total, near = row[is_varied], total[is_varied], slack[is_varied]
@@ -127,6 +129,7 @@ def _header_row(rows: np.ndarray) -> Iterator[str]:
 
     is_rounder = any(is_round(first, d).all() and is_round(rest, d).mean() < 0.05 for d in range(4))
     is_apart = np.all(np.abs(first - rest.mean(axis=0)) > 2 * np.ptp(rest, axis=0))
+    is_apart &= is_round(first, 3).all()
     is_alone_in_order = len(first) >= 10 and not is_ordered[1:].any()
     is_alone_even = is_even[0] and not is_even[1:].any() and (len(first) > 3 or np.any(first % 1))
     is_alone_even &= len(first) > 7 or not is_round(rest, 1).all()  # coarse values are even by chance

@@ -34,10 +34,6 @@ def merged_column(texts: Sequence[str], merges: list[str]) -> LabelColumn:
     return LabelColumn(classes, np.fromiter(map(codes.__getitem__, texts), np.int64))
 
 
-def label_column(name: str, texts: Sequence[str], warnings: list[str]) -> LabelColumn:
-    return merged_column(texts, warnings)
-
-
 def exact_column(texts: Sequence[str]) -> LabelColumn:
     """Every spelling is a class, as ids need."""
     codes = {text: code for code, text in enumerate(sorted(set(texts) - {""}))}

@@ -96,6 +96,8 @@ def _default(columns: Columns, notes: Notes) -> str | None:
     declared = [title for title in varied if title in notes.declared_classes]
     if stated := notes.label_titles(titles) or [title for title in LABEL_NAMES if title in varied]:
         return stated[0]
+    if not columns.other_columns.keys().isdisjoint(LABEL_NAMES):
+        return None  # the column that is called the label cannot be it
     likely = [
         title for title in varied if title not in (*SPLIT_NAMES, "table") and not _GROUP_NAME.fullmatch(title)
     ]
