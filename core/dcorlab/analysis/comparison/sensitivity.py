@@ -15,6 +15,7 @@ from dcorlab.features.sources import loaded
 _SHARE_LEFT_OUT = 0.01
 _SAMPLED_ROWS = 5000  # where the map itself is made in blocks
 _NAMED_ROWS = 5
+_LOST_IN_ROUNDING = 0.9999  # a value at which one row's influence is rounding error
 
 
 class WidestColumn(NamedTuple):
@@ -102,13 +103,14 @@ def _influence(
 ) -> np.ndarray:
     """How far each unit raises the value, on any scale."""
     rows = settings.rows
-    if not settings.measure.has_intervals:  # it has no leave-one-out form; a fit follows the farthest rows
-        lengths = _lengths(x) * _lengths(y)
-        return lengths[np.concatenate(rows.batches)] if rows.batches else np.bincount(rows.groups, lengths)
-    if estimate is None or estimate.n != rows.units:
-        estimate = measure_layers([x], [y], replace(settings, permutations=0), progress).estimate
-    assert estimate
-    return estimate.influence.flatten().cpu().numpy()
+    if settings.measure.has_intervals:
+        if estimate is None or estimate.n != rows.units:
+            estimate = measure_layers([x], [y], replace(settings, permutations=0), progress).estimate
+        if estimate and estimate.value < _LOST_IN_ROUNDING:
+            return estimate.influence.flatten().cpu().numpy()
+    # With no leave-one-out values to go by, the rows that lie farthest out on both sides count most.
+    lengths = _lengths(x) * _lengths(y)
+    return lengths[np.concatenate(rows.batches)] if rows.batches else np.bincount(rows.groups, lengths)
 
 
 def _lengths(layer: Layer) -> np.ndarray:

@@ -36,7 +36,7 @@ def reservations(found: Comparison) -> list[str]:
     heatmap, cell = found.maps[0], found.highest(found.maps[0])
     pair, score, lines = found.pair(*cell), _score(heatmap, *cell), []
     if check.rests_on_rows:
-        ids = ", ".join(found.sides.paired.samples.ids[row] for row in check.influential)
+        ids = ", ".join(found.sides.paired.samples.ids[row] for row in sorted(check.influential))
         count = "1%" if check.sampled else f"{check.left_out:,}"
         which = "above all " * (check.left_out > len(check.influential)) + f"row{'s' * (', ' in ids)} {ids}"
         lines.append(

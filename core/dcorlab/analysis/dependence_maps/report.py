@@ -109,8 +109,8 @@ def _verdict(found: DependenceMaps, min_stability: float) -> str:
 
     lines = [
         f"The maps show where {name} finds what ties a picture to its label: {stable(key)}."
-        if key == "x"
-        else f"For {name}, {stable(key)}."
+        if np.median(found.stabilities(key)) >= min_stability
+        else f"The maps of {name} are too unstable to interpret: {stable(key)}. More references may help."
         for key, name in zip(PLAIN[: len(found.layers)], found.names, strict=False)
     ]
     if PARTIAL in found.maps:
