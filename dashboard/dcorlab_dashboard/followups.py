@@ -38,11 +38,13 @@ def of_job(job: Job, kinds: Mapping[str, KindInfo], is_model: bool) -> Specs:
             _ASKS[kind]: _same_inputs(job, kinds[kind]) for kind in _NEXT.get(job.kind, ()) if kind in kinds
         }
     inputs = {"dataset": job.spec.get("dataset"), "models": [job.id]}
-    return {
+    specs = {
         "How redundant is it?": {"kind": "dependence", **inputs},
         "Nearest neighbours": {"kind": "neighbors", **inputs},
-        "Compare its layers": {"kind": "compare", **inputs},
     }
+    return (
+        specs if job.kind == "components" else specs | {"Compare its layers": {"kind": "compare", **inputs}}
+    )
 
 
 def maps_of_class(job: Job, kinds: Mapping[str, KindInfo], name: str) -> dict[str, Any]:

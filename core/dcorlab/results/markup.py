@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from dcorlab.results import glossary, tables
 from dcorlab.results.parts import GalleryRow, Picture
 from dcorlab.results.types import MatrixData, ResultData, TableData, TextData
-from dcorlab.results.wording import cell, first_sentence
+from dcorlab.results.wording import cell, first_sentence, key_in_words
 
 Source = Callable[[str], str | None]  # a path's address, or None where there is nothing to fetch
 
@@ -44,7 +44,7 @@ def notice(text: str, level: str = "info") -> str:
 def facts(values: Mapping[str, Any]) -> str:
     """Small name and value pairs on one line, such as a chart's estimator, n and pooling."""
     pairs = (
-        f"<span>{escape(_words(name))} <b>{escape(_setting(value))}</b></span>"
+        f"<span>{escape(key_in_words(name))} <b>{escape(_setting(value))}</b></span>"
         for name, value in values.items()
     )
     return f'<p class="facts">{"".join(pairs)}</p>' if values else ""
@@ -201,11 +201,6 @@ def _explained(text: str) -> str:
 def _definition(text: str) -> str:
     name, _, meaning = text.partition(": ")
     return f"<b>{escape(name)}:</b> {escape(meaning)}"
-
-
-def _words(name: str) -> str:
-    """A key's underscores are spaces. A phrase's belong to a model's name."""
-    return name if " " in name else name.replace("_", " ")
 
 
 def _setting(value: Any) -> str:

@@ -51,14 +51,19 @@ def paragraph(
             for side, title, names in sides
             if title and names[1:]
         ]
-    sentences += _models(results.get("inputs"))
+    sentences += (of_models := list(_models(results.get("inputs"))))
+    said = (*_SAID, *_SAID_INTERVALS, *(_MODEL_FACTS if of_models else ()))
     for interval in (str(method[name]) for name in _SAID_INTERVALS if method.get(name)):
         if not interval.startswith("none"):
             how = interval.removeprefix("95%").strip(", ")
             sentences.append("Intervals are at the 95% level" + f" ({how})" * bool(how))
-    settings = {name: value for name, value in method.items() if name not in (*_SAID, *_SAID_INTERVALS)}
-    if settings := _settings(settings | {"seed": spec.get("seed")}):
-        sentences.append(f"The analysis used {settings}")
+    settings = [
+        f"{wording.key_in_words(name)} = {wording.setting(value).rstrip('.')}"
+        for name, value in (method | {"seed": spec.get("seed")}).items()
+        if name not in said and value is not None
+    ]
+    if settings:
+        sentences.append(f"The analysis ran with {'; '.join(settings)}")
     follows_zhen = spec.get("kind") == "compare" and measure is MEASURES["dcor"]
     if paper := _ZHEN if follows_zhen else _PAPERS.get(spec.get("kind", "")):
         sentences.append(f"The method follows {paper}")
@@ -85,12 +90,13 @@ def _samples(method: Mapping[str, Cell], measure: SimilarityMeasure | None, data
         value if isinstance(value := method.get(name), int) else 0
         for name in ("n", "groups", "held out", "block", "queries")
     )
-    if n:
-        yield f"It was taken on n = {n:,} samples" + f" of {dataset}" * bool(dataset)
+    samples = "samples" + f" of {dataset}" * bool(dataset)
+    if n and n != held_out:
+        yield f"It was taken on n = {n:,} {samples}"
+    if held_out:
+        yield f"It was scored on {held_out:,} held-out {samples}"
     if groups:
         yield f"The samples form {groups:,} groups, which were treated as the independent units"
-    if held_out:
-        yield f"{held_out:,} samples were held out for scoring"
     if block and (shortcut := (measure or MEASURES["dcor"]).describe_shortcut(n or block + 1, block)):
         yield f"To bound the work, the estimate uses {shortcut}"
     elif queries:
@@ -98,25 +104,17 @@ def _samples(method: Mapping[str, Cell], measure: SimilarityMeasure | None, data
 
 
 def _models(inputs: ResultData | None) -> Iterator[str]:
-    read: dict[str, dict[str, Cell]] = {}
+    read: dict[str, list[str]] = {}
     for name, fact, value in inputs.rows if isinstance(inputs, TableData) else ():
         if fact in _MODEL_FACTS:
-            read.setdefault(str(name), {})[str(fact)] = value
+            read.setdefault(str(name), []).append(f"the {fact} was {value}")
     alike: dict[str, list[str]] = {}
     for name, facts in read.items():
-        alike.setdefault(_settings(facts), []).append(name)
+        alike.setdefault(_and(facts), []).append(name)
     for facts, names in list(alike.items())[:_MOST_LISTED]:
-        yield f"The features of {_listed(names)} were read with {facts}"
+        yield f"For {_listed(names)}, {facts}"
     if len(alike) > _MOST_LISTED:
         yield 'The table "What was read" describes the other models'
-
-
-def _settings(values: Mapping[str, Cell]) -> str:
-    return _and(
-        f"{name.replace('_', ' ')} set to {wording.setting(value).rstrip('.')}"
-        for name, value in values.items()
-        if value is not None
-    )
 
 
 def _listed(names: Sequence[str]) -> str:

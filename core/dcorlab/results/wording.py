@@ -62,6 +62,11 @@ def label(name: str) -> str:
     return capitalized(words.replace("_", " ").strip())
 
 
+def key_in_words(name: str) -> str:
+    """A key's underscores are spaces. A phrase's belong to a model's name."""
+    return name if " " in name else name.replace("_", " ")
+
+
 def capitalized(words: str) -> str:
     """Terms such as kNN and dCor² stay as they are."""
     return words[:1].upper() + words[1:] if words[:2].islower() else words
