@@ -54,6 +54,8 @@ INDEPENDENT = {
     "class vectors": [normal(100, 64)[np.arange(300) % 100], normal(300, 1)],
     "counts": [random.poisson(3, (800, 4)), random.poisson(3, 800)],
     "log counts": [np.log1p(random.poisson(20, (800, 2)))],
+    "one column of log counts": list(np.log1p(random.poisson(300, (2, 2000)))),
+    "rotated counts": [random.poisson(3, (800, 3)) @ normal(3, 3), random.poisson(3, 800)],
     "integers": [random.integers(200, size=600)],
     "rounded": [normal(2000, 2).round(1), normal(2000).round(2)],
     "half precision": [normal(5000).astype(np.float16)],

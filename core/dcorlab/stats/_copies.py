@@ -95,24 +95,28 @@ def _copies(inputs: SampleSet, classes: list[np.ndarray]) -> np.ndarray | None:
     n = inputs.groups.n
     with torch.autocast(inputs.groups.device.type, enabled=False), progress_bar("Copies") as advance:
         sketching, searching = steps(advance, [1, 2])
-        best = None
-        for sample in sorted(inputs.samples, key=lambda sample: -sample.width):
-            with reporting_to(sketching) if best is None else without_bars():
+        widest, *others = sorted(inputs.samples, key=lambda sample: -sample.width)
+        with reporting_to(sketching):
+            best = _sketch(widest)
+        joint = best.codes
+        for sample in others:
+            if len(best.firsts) < n:
                 sketch = _sketch(sample)
-            best = sketch if best is None or len(sketch.firsts) > len(best.firsts) else best
-            if len(best.firsts) == n:
-                break
-        assert best is not None
+                joint, _ = _by_first_appearance(joint * n + sketch.codes)
+                best = max(best, sketch, key=lambda found: len(found.firsts))
         if len(best.firsts) < max(_FEWEST_DISTINCT, math.sqrt(n)):  # categories
             return None
+        # Copies are equal in every sample, and rows that tie by chance are not.
+        tie_in_all = 2 * (n - joint.max() - 1) > n - len(best.firsts)
         if best.sample.width == 1:
-            return best.codes if _column_has_copies(best) else None
+            return best.codes if tie_in_all and _column_has_copies(best) else None
         step = _step(best.sample)
         labels = (_sketch(sample).codes for sample in inputs.samples if _holds_classes(sample))
+        columns = [column[best.firsts] for column in (*classes, *labels)]
         with reporting_to(searching):
-            near = near_copies(best.points, step, [column[best.firsts] for column in (*classes, *labels)])
+            near = near_copies(best.points, step, columns)
         codes = near[best.codes]
-        if not _ties_are_copies(best, step):
+        if not (tie_in_all and _ties_are_copies(best, step)):
             codes = np.where(np.bincount(near)[codes] > 1, codes, n + np.arange(n))
     codes, firsts = _by_first_appearance(codes)
     return codes if len(firsts) < n else None
@@ -162,8 +166,6 @@ def _holds_classes(sample: LazySample) -> bool:
 def _ties_are_copies(sketch: _Sketch, step: float) -> bool:
     """Whether there are far more ties than rows this far apart would get from being rounded to `step`."""
     tied, distinct = np.flatnonzero(np.bincount(sketch.codes) > 1), len(sketch.firsts)
-    if not len(tied):
-        return False
     tried = torch.from_numpy(np.random.default_rng(0).permutation(tied)[:_TIES_TRIED])
     distances = nearest_distances(sketch.points, tried, min(16, distinct - 1))[0].clamp(min=step)
     ratios = step / distances[:, 0]
