@@ -17,8 +17,9 @@ from dcorlab.components.fitting import (
 )
 from dcorlab.data.samples import Samples
 from dcorlab.results import Bars, Cell, Gallery, GalleryRow, Measurement, Report, Result, Table, Text
+from dcorlab.results.wording import cell
 from dcorlab.training.reports.curves import training_curves
-from dcorlab.training.reports.wording import change_in_words
+from dcorlab.training.reports.wording import change_in_words, listed
 
 _SUMMARY_KEYS = {PCA: "pca", ICA: "ica", CONTROL: "control"}
 _SHOWN_PER_END, _SHOWN_COMPONENTS = 6, 32
@@ -32,11 +33,11 @@ def components_report(name: str, found: ComponentFindings) -> Report:
         "training samples": found.row_counts["training"],
     }
     method |= {"kNN": f"weighted cosine, k={KNN_VOTERS}"} if found.scores[COMPONENTS].knn else {}
-    variances = found.map.explained_variance.tolist()
+    variances, verdict = found.map.explained_variance.tolist(), "\n".join(_verdict(name, found))
     results: dict[str, Result] = {
         "verdict": Text(
             title="Verdict",
-            text="\n".join(_verdict(name, found)),
+            text=verdict,
             caption="On held-out samples. The intervals cover the choice of those, not of the training seed.",
         ),
         "comparison": _table(
@@ -76,7 +77,7 @@ def components_report(name: str, found: ComponentFindings) -> Report:
         "n": found.row_counts["held out"],
         "n_components": found.settings.n_components,
         "converged": found.converged,
-        "verdict": "\n".join(_verdict(name, found)),
+        "verdict": verdict,
     }
     return Report(results=results, summary=summary)
 
@@ -110,11 +111,12 @@ def _verdict(name: str, found: ComponentFindings) -> list[str]:
         dependence = {rival: _value(found.scores[rival].mean_dcor_sq) or 0.0 for rival in (PCA, ICA)}
         better = min(dependence, key=dependence.__getitem__)
         difference = found.differences[better].mean_dcor_sq
-        finding = {-1: "clearly less", 0: "not clearly less", 1: "more"}[difference.sign if difference else 0]
+        sign = difference.sign if difference else 0
+        finding = {-1: "clearly more", 0: "not clearly more", 1: "less"}[sign]
         lines.append(
-            f"The {count} components of {name} depend on one another {finding} than those of {better}: mean "
-            f"dCor² is {own.mean_dcor_sq}, against {dependence[PCA]:z.4f} for PCA and "
-            f"{dependence[ICA]:z.4f} for FastICA."
+            f"The {count} components of {name} are {finding} independent than those of {better}: mean dCor² "
+            f"is {own.mean_dcor_sq}, against {cell(dependence[PCA])} for PCA and {cell(dependence[ICA])} for "
+            "FastICA."
         )
     lines += [
         f"They keep {own.variance_kept.percent} of the variance. "
@@ -132,9 +134,12 @@ def _verdict(name: str, found: ComponentFindings) -> list[str]:
 
 
 def _changes(difference: MethodScores) -> str:
-    changes = {"the variance kept": difference.variance_kept}
-    changes |= {f"kNN accuracy on {label}": change for label, change in difference.knn.items()}
-    return "; ".join(f"{what} {change_in_words(each)}" for what, each in changes.items() if each)
+    clear = {f"kNN accuracy on {label}": change for label, change in difference.knn.items() if change.sign}
+    changes = {"the variance kept": difference.variance_kept, **clear}
+    said = [f"{what} {change_in_words(each)}" for what, each in changes.items() if each]
+    if unclear := [label for label, change in difference.knn.items() if not change.sign]:
+        said.append(f"kNN accuracy does not clearly change on {listed(unclear)}")
+    return "; ".join(said)
 
 
 def _table(
