@@ -204,17 +204,15 @@ class Samples:
 
     def group_codes(self, column: str) -> np.ndarray:
         """[n] int64 codes from 0, equal where that column is. It need not be a label column."""
-        columns = {**self.other_columns, **self.labels}
-        found = columns.get(column) or columns.get(" ".join(column.lower().split()))
-        if found is None:
-            hint = did_you_mean(column, columns)
-            raise InputError(f"{self.name} has no column {column!r} to take groups from.{hint}")
-        if blank := [self.ids[at] for at in np.flatnonzero(found.codes == UNLABELLED)]:
+        found = self.any_column(column)
+        values = found.codes if isinstance(found, LabelColumn) else found
+        is_blank = values == UNLABELLED if isinstance(found, LabelColumn) else np.isnan(values)
+        if blank := [self.ids[at] for at in np.flatnonzero(is_blank)]:
             raise InputError(
                 f"In {self.name}, {column!r} gives no group to {counted(len(blank), 'sample')}: "
                 f"{some_of(blank)}. Fill in every cell."
             )
-        return np.unique(found.codes, return_inverse=True)[1].astype(np.int64)
+        return np.unique(values, return_inverse=True)[1].astype(np.int64)
 
     @property
     def units(self) -> int:

@@ -51,7 +51,7 @@ def diff_report(
     method |= {} if samples.groups is None else {"groups": samples.units}
     shortcuts: dict[str, Cell] = {"block": changes.block} if changes.block else {}
     shortcuts |= {"queries": changes.queries} if changes.queries < len(samples) else {}
-    gallery, files = _gallery(changes, samples)
+    gallery, files = _gallery(changes, samples, label)
     results: dict[str, Result] = {
         "verdict": Text(title="Verdict", text=summary["verdict"]),
         "figures": Table(
@@ -174,25 +174,28 @@ def _slices(changes: Changes, method: dict[str, Cell]) -> Table:
     )
 
 
-def _gallery(changes: Changes, samples: Samples) -> tuple[Gallery, dict[str, bytes]]:
+def _gallery(changes: Changes, samples: Samples, label: str) -> tuple[Gallery, dict[str, bytes]]:
     searches, files, rows = changes.searches, {}, []
 
     def picture(row: int) -> Picture:
-        label = next((column.class_of(row) for column in samples.labels.values()), None)
-        shown, content = preview(samples, row, label or "")
+        caption = samples.labels[label].class_of(row) if label in samples.labels else None
+        shown, content = preview(samples, row, caption or "")
         files.update(content)
         return shown
 
     count = min(_SHOWN_NEIGHBOURS, changes.k)
-    for row in changes.most_changed[:SHOWN_SAMPLES].tolist():
+    for row, cosine in zip(
+        changes.most_changed[:SHOWN_SAMPLES].tolist(), changes.aligned_cosines, strict=False
+    ):
         place = int(np.searchsorted(searches.queries, row))
         old, new = (found[1][place, :count].tolist() for found in (searches.old, searches.new))
-        label = f"{samples.ids[row]}: keeps {searches.kept[place]:.0%} of its neighbours"
-        rows.append(GalleryRow(label=label, pictures=[picture(each) for each in (row, *old, *new)]))
+        title = f"{samples.ids[row]}: cosine {cosine:.3f}, {searches.kept[place]:.0%} of neighbours kept"
+        rows.append(GalleryRow(label=title, pictures=[picture(each) for each in (row, *old, *new)]))
     places = [f"{side} neighbour {rank + 1}" for side in ("old", "new") for rank in range(count)]
     gallery = Gallery(
         title="The most changed samples, with their neighbours",
-        caption="Each row is a sample, then its nearest neighbours before, then after.",
+        caption="Each row is a sample, then its nearest neighbours before, then after. The first moved most: "
+        "its new vector, after the linear map, has the lowest cosine with its old one.",
         section="Samples",
         columns=["sample", *places],
         rows=rows,

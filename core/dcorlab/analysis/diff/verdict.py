@@ -51,7 +51,7 @@ def verdict(
         lines.append("No slice clearly changed more than the rest.")
     if len(changes.layers) > 1:
         lines.append(
-            f"{len(changed)} of the {len(changes.layers)} matched layers changed, first {changed[0]}."
+            f"{len(changed)} of the {len(changes.layers)} matched layers changed; the first is {changed[0]}."
         )
     return "\n".join(lines)
 
