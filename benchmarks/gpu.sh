@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Everything that needs a GPU: the checks, then the benchmarks, then the long runs.
+# Without a GPU, tests/gpu checks where the tensors are.
 # Each step writes OUT/NAME.log. A second call skips the steps that passed, and resumes the training.
 set -uo pipefail
 [ $# = 3 ] || { echo "usage: benchmarks/gpu.sh OUT FOLDER_OF_JPEGS CIFAR10_FOLDER" >&2; exit 2; }
@@ -23,10 +24,11 @@ job() { step "$1" dcorlab.cli run - --out "$out/runs/$1" <<<"{device: gpu, $2}";
 "$python" -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no GPU")' || exit
 step doctor dcorlab.cli doctor
 step kernels pytest -q tests/stats/test_kernels.py
-for kind in compare information gradcam neighbors; do
+for kind in compare information gradcam neighbors diff; do
     job $kind "kind: $kind, dataset: shapes4, models: [resnet18:random, resnet50:random], samples: 256"
 done
 job dependence "kind: dependence, dataset: shapes4, models: [resnet18:random], samples: 512"
+job components "kind: components, dataset: shapes4, models: [resnet18:random], samples: 2000"
 job train "kind: train, preset: shapes4-adversarial-tuned"
 job finetune "kind: finetune, preset: shapes4-finetune"
 job robustness "kind: robustness, preset: shapes4-robustness-tuned"

@@ -91,15 +91,14 @@ def _linear_residual_map(train: Tensor, validation: Tensor, targets: Tensor) -> 
 
     Column i of (C + λI)⁻¹, scaled to 1 at place i, gives the residual of dimension i on all the others.
     """
-    if len(train) < train.shape[1]:
-        _, singular, rows = torch.linalg.svd(train, full_matrices=False)
-        variances, axes = singular.square() / len(train), rows.T
-    else:
-        variances, axes = torch.linalg.eigh(train.T @ train / len(train))
-    own = functional.one_hot(targets, train.shape[1]).T
+    n, d = train.shape
+    variances, vectors = torch.linalg.eigh(train @ train.T / n if n < d else train.T @ train / n)
+    variances = variances.clamp(min=0)
+    axes = train.T @ vectors / n**0.5 if n < d else vectors * variances.sqrt()  # C is axes @ axes.T
+    own = functional.one_hot(targets, d).T
 
     def at(ridge: float) -> Tensor:
-        precision = own - axes @ (axes[targets] * (1 - ridge / (variances.clamp(min=0) + ridge))).T
+        precision = own - axes @ (axes[targets] / (variances + ridge)).T
         return precision / precision[targets].diagonal()
 
     return min(map(at, _RIDGES), key=lambda residual: (validation @ residual).square().mean().item())

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dcorlab.analysis.information.findings import DETAILED_MODELS, Settings
+from dcorlab.analysis.information.findings import DETAILED_MODELS, InformationSettings
 from dcorlab.analysis.information.report import information_report
 from dcorlab.analysis.information.study import investigate
 from dcorlab.analysis.information.targets import choose_samples, pair_with_targets
@@ -100,7 +100,7 @@ def measure_information(
             "'other_poolings' needs networks to run. Features that are given are pooled already."
         )
     paired = choose_samples(paired, sources[0], label, samples, seed)
-    settings = Settings(
+    settings = InformationSettings(
         label, pooling, other_poolings, semi, statistic_batch_size, check_samples, probe_samples, exact, seed
     )
     with progress_bar("Measuring information", progress) as advance:

@@ -20,7 +20,7 @@ HOLDS, REVERSES, UNCLEAR = "holds", "reverses", "no clear difference"
 
 
 @dataclass(frozen=True)
-class Settings:
+class InformationSettings:
     """`measure_information`'s keywords, once the samples are chosen."""
 
     label: str | None
@@ -34,7 +34,7 @@ class Settings:
     seed: int
 
 
-class Measured(NamedTuple):
+class ModelFigures(NamedTuple):
     """One model on its own."""
 
     dcor_sq: Measurement
@@ -58,7 +58,7 @@ class Contest:
 
 
 @dataclass(frozen=True)
-class Check:
+class RankingCheck:
     """The ranking under one pooling and one kind of targets."""
 
     pooling: str
@@ -75,13 +75,11 @@ class Check:
 @dataclass(frozen=True)
 class Findings:
     paired: Paired
-    settings: Settings
+    settings: InformationSettings
     target: Target
     block: int | None  # rows in each shuffled block, if blocks were used
     metric: str  # of the probes
-    probed: int  # the samples that the probes used
-    checked: int  # and the checks of the ranking
-    measured: Mapping[str, Measured]
+    measured: Mapping[str, ModelFigures]
     ranking: list[str]  # all models, by dCor²
     names: list[str]  # the models that `information` covers, in the order given
     information: Information
@@ -89,6 +87,10 @@ class Findings:
     partners: Mapping[str, Partner]
     failed: Mapping[str, str]
     unchecked: Sequence[str]  # why a check of the ranking could not be made
+
+    @property
+    def probed(self) -> int:
+        return min(len(self.paired), self.settings.probe_samples)
 
     @property
     def contest(self) -> Contest:
@@ -123,10 +125,10 @@ class Findings:
         return {name: Measurement.of(estimate) for name, estimate in estimates.items()}
 
     @cached_property
-    def checks(self) -> list[Check]:
+    def checks(self) -> list[RankingCheck]:
         """Each setting that all models have, unless it is an earlier pooling under another name."""
         of_models = {name: self.measured[name].checks for name in self.names}
-        checks: list[Check] = []
+        checks: list[RankingCheck] = []
         for setting in of_models[self.names[0]]:
             if not all(setting in found for found in of_models.values()):
                 continue
@@ -141,5 +143,5 @@ class Findings:
                 (a, b): self.gap(of_models[a][setting], of_models[b][setting]) for a, b in self.ranked_pairs
             }
             reversals = [pair for pair, gap in gaps.items() if gap.sign == -1]
-            checks.append(Check(*setting, values, gaps[self.ranked_pairs[0]], reversals))
+            checks.append(RankingCheck(*setting, values, gaps[self.ranked_pairs[0]], reversals))
         return checks

@@ -43,7 +43,11 @@ def _target_facts(findings: Findings) -> dict[str, str]:
     facts["vectors"] = target.name
     if findings.block:
         facts["dCor²"] = f"from shuffled blocks of {findings.block:,} rows; 'exact' uses every pair"
-    return facts | ({"probes": f"on {findings.probed:,} of the {n:,} samples"} if findings.probed < n else {})
+    return facts | (
+        {"probes": f"on {findings.probed:,} of the {n:,} samples, evenly from any classes"}
+        if findings.probed < n
+        else {}
+    )
 
 
 def _warnings(findings: Findings) -> Iterator[str]:

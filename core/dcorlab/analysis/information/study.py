@@ -1,7 +1,6 @@
 """The course of an information analysis: each model on its own, then the leading ones together."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,17 +11,23 @@ import torch
 from torch import Tensor
 
 from dcorlab.analysis.columns import as_groups
-from dcorlab.analysis.failures import check_enough_left, noting_failure
-from dcorlab.analysis.information.estimates import estimate_in_batches, estimate_information
-from dcorlab.analysis.information.findings import DETAILED_MODELS, Contest, Findings, Measured, Settings
+from dcorlab.analysis.failures import check_enough_left
+from dcorlab.analysis.information.estimates import Information, estimate_in_batches, estimate_information
+from dcorlab.analysis.information.findings import (
+    DETAILED_MODELS,
+    Contest,
+    Findings,
+    InformationSettings,
+    ModelFigures,
+)
 from dcorlab.analysis.information.partners import Partners
-from dcorlab.analysis.information.plan import Plan
-from dcorlab.analysis.information.reading import Reader
+from dcorlab.analysis.information.plan import ProgressPlan
+from dcorlab.analysis.information.reading import ModelReadings
 from dcorlab.analysis.information.targets import Target, TargetSource, label_classes, read_target
 from dcorlab.analysis.paired import Paired
 from dcorlab.base.errors import InputError
 from dcorlab.base.progress import Progress, reporting_to, steps
-from dcorlab.features.sources import Array, ModelFeatures, loaded
+from dcorlab.features.sources import loaded
 from dcorlab.results import Measurement
 from dcorlab.stats import INTERVAL_ROWS, Estimate, block_size, estimate_similarity
 from dcorlab.stats.probes import Probes
@@ -31,83 +36,48 @@ MIN_UNITS = 8
 
 
 def investigate(
-    paired: Paired, sources: Sequence[TargetSource], settings: Settings, progress: Progress
+    paired: Paired, sources: Sequence[TargetSource], settings: InformationSettings, progress: Progress
 ) -> Findings:
     """`sources` are those of the targets, and then of the others that the ranking is checked under."""
     _check_units(paired)
-    block = None if settings.exact or settings.batch_size else block_size(len(paired))
-    reader = Reader(paired, settings, block_size(len(paired)) is not None and not settings.exact, [])
-    target, *others = _targets(paired, sources, settings.label, reader.unchecked)
-    plan = Plan(progress, paired, settings, block, target.vectors.shape[1])
-    failed: dict[str, str] = {}
-
-    def readable() -> Iterator[tuple[ModelFeatures, Array, dict[str, Tensor]]]:
-        for model in reader.paired.models:
-            found = None
-            with noting_failure(model, failed) if len(paired.models) > 2 else nullcontext():
-                found = reader.read(model, plan.reading(model))
-                model.source.release()
-            if found:
-                yield model, *found
-
-    remaining = readable()
-    first_two = list(islice(remaining, 2))
-    check_enough_left(failed, len(paired.models))
-    plan.width = sum(values.shape[1] for _, values, _ in first_two) // 2
-    _check_units(paired := paired.grouping_copies(*(values for _, values, _ in first_two)))
-    codes = np.arange(len(paired)) if paired.samples.groups is None else as_groups(paired.samples.groups)
-    probed = reader.rows(settings.probe_samples)
-    wanted = (
-        loaded(target.vectors, probed) if target.classes is None else torch.from_numpy(target.classes[probed])
+    reader = ModelReadings(
+        paired, settings, is_lazy=not settings.exact and block_size(len(paired)) is not None
     )
-    probes = Probes(wanted, codes[probed], settings.seed, len(probed))
+    block = block_size(len(paired)) if reader.is_lazy and not settings.batch_size else None
+    target, *others = _targets(paired, sources, settings.label, reader.unchecked)
+    plan = ProgressPlan(progress, paired, settings, block, target.vectors.shape[1])
+    remaining = reader.each_model(plan.reading)
+    first_two = list(islice(remaining, 2))
+    check_enough_left(reader.failed, len(paired.models))
+    with reporting_to(plan.searching(paired, [values.shape[1] for _, values, _ in first_two])):
+        _check_units(paired := paired.grouping_copies(*(values for _, values, _ in first_two)))
+    codes = np.arange(len(paired)) if paired.samples.groups is None else as_groups(paired.samples.groups)
+    rows, classes = reader.probe_rows, target.classes
+    wanted = loaded(target.vectors, rows) if classes is None else torch.from_numpy(classes[rows])
+    probes = Probes(wanted, codes[rows], settings.seed, len(rows))
+    is_screened = len(paired.models) > DETAILED_MODELS  # then each one's dCor² decides which are compared
 
     with TemporaryDirectory() as folder:
-        partners, measured, models = Partners(probes, Path(folder)), {}, {}
-        for model, values, poolings in chain(first_two, remaining):
+        partners, checks, scores, alone = Partners(probes, Path(folder)), {}, {}, {}
+        for name, values, poolings in chain(first_two, remaining):
             probing, sweeping = plan.measuring()
-            partners.add(model.name, fit := probes.probe(loaded(values, probed), progress=probing).fit)
-            alone = Measurement(0.0, 0.0, 0.0)  # until they are measured together
-            if len(paired.models) > DETAILED_MODELS:  # it decides which of them are
+            partners.add(name, fit := probes.probe(loaded(values, rows), progress=probing).fit)
+            scores[name] = Measurement(*probes.score(fit))
+            checks[name] = dict(_checks(poolings, [target, *others], reader.check_rows, codes))
+            if is_screened:
                 with reporting_to(sweeping):
-                    alone = Measurement.of(_against([values], [target], slice(None), codes, block)[0, 0])
-            checks = dict(_checks(poolings, [target, *others], reader.check_rows, codes))
-            models[model.name], measured[model.name] = (
-                model,
-                Measured(alone, checks, Measurement(*probes.score(fit))),
-            )
-
-        leading = sorted(measured, key=lambda name: -measured[name].dcor_sq.value)
-        chosen = list(dict.fromkeys([*list(measured)[:2], *leading]))[:DETAILED_MODELS]
-        names = [name for name in measured if name in chosen]
-        if settings.batch_size:
-            batches = reader.batches([models[name] for name in names], codes, plan.comparing())
-            information = estimate_in_batches(batches, target.vectors, codes, settings.semi, settings.seed)
-        else:
-            information = estimate_information(
-                [reader.features(models[name]) for name in names],
-                target.vectors,
-                groups=codes,
-                semi=settings.semi,
-                block=block,
-                seed=settings.seed,
-                progress=plan.comparing(),
-            )
-        for at, name in enumerate(names if len(paired.models) <= DETAILED_MODELS else ()):
-            measured[name] = measured[name]._replace(dcor_sq=Measurement.of(information.alone[at]))
-        ranking = sorted(measured, key=lambda name: -measured[name].dcor_sq.value)
-
-        pairs = list(dict.fromkeys([tuple(names[:2]), tuple(sorted(ranking[:2], key=names.index))]))
-        contests = [
-            _contest(
-                probes,
-                partners,
-                {name: loaded(reader.features(models[name]), probed) for name in pair},
-                advance,
-            )
-            for pair, advance in zip(pairs, steps(plan.rest(), [1] * len(pairs)), strict=True)
-        ]
-        best = partners.most_useful() if len(measured) > 2 else {}
+                    alone[name] = Measurement.of(
+                        _against([values], [target], slice(None), codes, block)[0, 0]
+                    )
+        chosen = list(dict.fromkeys([*list(scores)[:2], *_ranked(alone), *scores]))[:DETAILED_MODELS]
+        names = [name for name in scores if name in chosen]
+        information = _together(reader, names, target, codes, block, plan.comparing())
+        alone = alone or {name: Measurement.of(information.alone[at]) for at, name in enumerate(names)}
+        ranking = _ranked(alone)
+        pairs = dict.fromkeys([tuple(names[:2]), tuple(sorted(ranking[:2], key=names.index))])
+        parts = zip(pairs, steps(plan.progress, [1] * len(pairs)), strict=True)
+        contests = [_contest(reader, probes, partners, *pair, advance) for pair, advance in parts]
+        best = partners.most_useful() if len(scores) > 2 else {}
     progress(1.0)
     return Findings(
         paired=paired,
@@ -115,16 +85,35 @@ def investigate(
         target=target,
         block=block,
         metric=probes.metric,
-        probed=len(probed),
-        checked=len(reader.check_rows),
-        measured=measured,
+        measured={name: ModelFigures(alone[name], checks[name], scores[name]) for name in scores},
         ranking=ranking,
         names=names,
         information=information,
         contests=contests,
         partners=best,
-        failed=failed,
+        failed=reader.failed,
         unchecked=reader.unchecked,
+    )
+
+
+def _ranked(values: Mapping[str, Measurement]) -> list[str]:
+    return sorted(values, key=lambda name: -values[name].value)
+
+
+def _together(
+    reader: ModelReadings,
+    names: list[str],
+    target: Target,
+    codes: np.ndarray,
+    block: int | None,
+    progress: Progress,
+) -> Information:
+    semi, seed = reader.settings.semi, reader.settings.seed
+    if reader.settings.batch_size:
+        return estimate_in_batches(reader.batches(names, codes, progress), target.vectors, codes, semi, seed)
+    features = [reader.features(name) for name in names]
+    return estimate_information(
+        features, target.vectors, groups=codes, semi=semi, block=block, seed=seed, progress=progress
     )
 
 
@@ -138,11 +127,9 @@ def _targets(
 ) -> list[Target]:
     """The main one, then each other one that differs from it and can be read."""
     main = read_target(sources[0], paired, label)
-    targets = {main.name: main}
+    targets, has_classes = {main.name: main}, label_classes(paired.samples, label) is not None
     for source in sources[1:]:
-        if source.name in targets or (
-            source.of_samples is None and label_classes(paired.samples, label) is None
-        ):
+        if source.name in targets or (source.of_samples is None and not has_classes):
             continue
         try:
             other = read_target(source, paired, label)
@@ -174,10 +161,11 @@ def _checks(
 
 
 def _contest(
-    probes: Probes, partners: Partners, features: Mapping[str, Tensor], progress: Progress
+    reader: ModelReadings, probes: Probes, partners: Partners, x: str, y: str, progress: Progress
 ) -> Contest:
-    x, y = features
-    first, second = (probes.probe(values, partners.fit(name)) for name, values in features.items())
+    first, second = (
+        probes.probe(loaded(reader.features(name), reader.probe_rows), partners.fit(name)) for name in (x, y)
+    )
     on_both, on_x, on_y = steps(progress, [1, 1, 1])
     both = probes.both(first, second, on_both)
     gains = {

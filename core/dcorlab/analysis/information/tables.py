@@ -163,11 +163,12 @@ def differences(findings: Findings) -> Table:
 
 def sensitivity(findings: Findings) -> Table:
     leader, runner_up = findings.ranking[:2]
+    checked = min(len(findings.paired), findings.settings.check_samples)
     table = Table(
         title="Does the ranking survive other choices?",
         caption=f"Each model's dCor², and the lead of {leader} over {runner_up}. The first row is the "
         f"report's own setting. A last block is read before the model's final norm.{_scope(findings)}",
-        method={"estimator": "unbiased squared distance correlation", "n": findings.checked},
+        method={"estimator": "unbiased squared distance correlation", "n": checked},
         section=_DETAIL,
         columns=["pooling", "targets", *(f"dCor² {name}" for name in findings.names), "lead"],
         rows=[[check.pooling, check.targets, *check.values, check.lead] for check in findings.checks],

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from dcorlab.analysis.columns import as_groups
+from dcorlab.analysis.costs import USUAL_WIDTH, copies_cost, reading_cost
 from dcorlab.analysis.paired import Features, Paired
-from dcorlab.analysis.redundancy.findings import MAX_VALUES, Embedding, examine
+from dcorlab.analysis.redundancy.findings import MAX_VALUES, Embedding, examine, step_costs
 from dcorlab.analysis.redundancy.report import redundancy_report
 from dcorlab.base.errors import InputError, check_between, check_choice
-from dcorlab.base.progress import Progress, progress_bar, steps
+from dcorlab.base.progress import Progress, progress_bar, reporting_to, steps
 from dcorlab.models.modules import EMBEDDING
 from dcorlab.results import Report
 from dcorlab.stats import INTERVAL_ROWS
@@ -62,12 +63,17 @@ def measure_redundancy(
     paired = Paired.of([z], names, groups=groups).draw(samples, seed)
     (model,) = paired.models
     with progress_bar("Measuring redundancy", progress) as advance:
-        reading, examining = steps(advance, [paired.reading_costs()[0], 20])
+        reading, examining = steps(
+            advance, [reading_cost(model), sum(step_costs(len(paired), USUAL_WIDTH, exact, hidden))]
+        )
         values = model.read_lazily([layer], pooling, reading)[layer]
         if columns is None and layer in (EMBEDDING, *model.blocks[-1:] * model.source.is_file):
             columns = model.source.columns
         _check_width(model.name, values.shape, columns, exact)
-        paired = paired.grouping_copies(values)
+        costs = [copies_cost(paired, values.shape[1]), sum(step_costs(*values.shape, exact, hidden))]
+        searching, examining = steps(examining, costs)
+        with reporting_to(searching):
+            paired = paired.grouping_copies(values)
         if (units := paired.samples.units) < INTERVAL_ROWS:
             raise InputError(f"There are {units} independent samples; intervals need {INTERVAL_ROWS}.")
         dimensions = list(range(values.shape[1])) if columns is None else [str(name) for name in columns]

@@ -40,14 +40,14 @@ class Embedding:
 
 
 @dataclass(frozen=True)
-class Heatmap:
+class PearsonMap:
     dimensions: list[int]
     correlations: Tensor
     interval: Interval
 
 
 @dataclass(frozen=True)
-class Dependence:
+class LiveDimensions:
     """How the live dimensions depend on one another. Dimensions go by their place in the embedding."""
 
     each: dict[int, Measurement]  # dCor² with all the others
@@ -56,7 +56,7 @@ class Dependence:
     errors: Predictability | None  # None if there are too few samples
     copies: list[Pair]  # each original with its copy
     pairs: list[Pair]  # the strongest that are no copies
-    heatmap: Heatmap
+    heatmap: PearsonMap
     sampled: int  # the rows behind `errors`, `pairs` and `heatmap`
 
 
@@ -65,7 +65,7 @@ class Redundancy:
     embedding: Embedding
     scales: Scales
     block: int | None  # rows in each shuffled block; None if every pair was used
-    dependence: Dependence | None = None  # None if fewer than two dimensions vary
+    dependence: LiveDimensions | None = None  # None if fewer than two dimensions vary
 
     @property
     def dead(self) -> list[int]:
@@ -81,11 +81,10 @@ def examine(
     embedding: Embedding, exact: bool, hidden: int, shown: int, seed: int, progress: Progress
 ) -> Redundancy:
     z, (n, d) = embedding.values, embedding.values.shape
-    sampled = n if exact else min(n, _EXACT_ROWS, MAX_VALUES // d)
-    block = None if sampled == n else block_size(n, exact_rows=_ROWS_OF_EQUAL_COST)
+    sampled, block = _extent(n, d, exact)
     # Nobody knows when the predictors will stop, so they go early: the time left is then true sooner.
     on_moments, on_errors, on_pairs, on_linear, on_sweep = steps(
-        progress, _costs(embedding, sampled, block, hidden)
+        progress, step_costs(n, d, exact, hidden, embedding.groups is not None)
     )
     moments = moments_of(z, np.arange(n), on_moments)
     scales = Scales(moments.scales.means.cpu(), moments.scales.deviations.cpu())
@@ -107,7 +106,7 @@ def examine(
     pairs = strongest_pairs(sample, distinct, correlations, codes, pair_block, seed, on_pairs)
     widest = scales.deviations.topk(min(shown, d)).indices.sort().values
     columns = sample[:, widest].double() * scales.is_live[widest].to(sample.device)
-    heatmap = Heatmap(widest.tolist(), pearson(columns), pearson_interval(columns, groups))
+    heatmap = PearsonMap(widest.tolist(), pearson(columns), pearson_interval(columns, groups))
     linear = linear_figures(z, live, moments.select(live), embedding.codes, seed, on_linear)
     del moments, correlations
 
@@ -117,15 +116,21 @@ def examine(
         ]
     ends = zip(each.value.tolist(), *(end.tolist() for end in each.interval()), strict=True)
     by_place = {place: Measurement(*cell) for place, cell in zip(live.tolist(), ends, strict=True)}
-    dependence = Dependence(
+    dependence = LiveDimensions(
         by_place, Measurement.of(each.mean()), linear, errors, copies, pairs, heatmap, sampled
     )
     return Redundancy(embedding, scales, block, dependence)
 
 
-def _costs(embedding: Embedding, sampled: int, block: int | None, hidden: int) -> list[float]:
+def _extent(n: int, d: int, exact: bool) -> tuple[int, int | None]:
+    """How many rows are held in memory, and the block if that is not all."""
+    sampled = n if exact else min(n, _EXACT_ROWS, MAX_VALUES // d)
+    return sampled, None if sampled == n else block_size(n, exact_rows=_ROWS_OF_EQUAL_COST)
+
+
+def step_costs(n: int, d: int, exact: bool, hidden: int, is_grouped: bool = False) -> list[float]:
     """Rough seconds on a laptop for each step of `examine`."""
-    (n, d), is_grouped = embedding.values.shape, embedding.groups is not None
+    sampled, block = _extent(n, d, exact)
     moments, eigenvalues = n * d * (d / 3e10 + 1e-8), min(n, d) ** 3 / 1e10
     pairs = 0.1 + sampled * d * 1e-7 + max(256 * d, min(sampled * d, 2**21)) * d / 6e9
     pairs += 30 * sampled * ((block or sampled) * 1e-8 if is_grouped else 4e-6)

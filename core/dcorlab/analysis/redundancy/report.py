@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dcorlab.analysis.predictability import MIN_ROWS
-from dcorlab.analysis.redundancy.findings import Dependence, Redundancy
+from dcorlab.analysis.redundancy.findings import LiveDimensions, Redundancy
 from dcorlab.analysis.redundancy.pairs import CHANCE, COPY, DEPENDENT, NEAR_COPY, Pair
 from dcorlab.results import Cell, Matrix, Measurement, Report, Result, Table, Text
 from dcorlab.stats.moments import SAMPLES_TO_CALL_DEAD
@@ -27,9 +27,10 @@ def redundancy_report(found: Redundancy, how: Mapping[str, str]) -> Report:
     results: dict[str, Result] = {"verdict": Text(title="Verdict", text="\n".join(verdict))}
     results["redundancy"] = Table(
         title="Redundancy",
-        caption="Read each figure beside what independent dimensions would give on as many samples. Lower "
-        "dCor² and Pearson, and higher rank and errors, mean less redundancy. Pearson, rank and the linear "
-        "error miss curved dependence. None of them says whether the embedding is useful.",
+        caption="Read each figure beside what independent dimensions would give on as many samples. The "
+        "errors are those of predicting a dimension from the rest. Lower dCor² and Pearson, and higher "
+        "rank and errors, mean less redundancy. Pearson, rank and the linear error miss curved "
+        "dependence. None of them says whether the embedding is useful.",
         method=of_all,
         columns=["model", "measure", "value", "if independent"],
         rows=[[embedding.name, *row] for row in figures.values()],
@@ -111,8 +112,8 @@ def _figures(found: Redundancy) -> dict[str, tuple[str, Measurement | float, flo
     """By summary key: its label, its value, and what independent dimensions would give."""
     width, dependence = len(found.embedding.dimensions), found.dependence
     figures: dict[str, tuple[str, Measurement | float, float | None]] = {
-        "spread": ("Spread: the samples' distance from their mean", found.scales.spread, None),
-        "norm": ("Norm: their distance from zero", found.scales.norm, None),
+        "spread": ("Spread around the mean", found.scales.spread, None),
+        "norm": ("Norm", found.scales.norm, None),
         "dead_dimensions": (f"{_dead(found).capitalize()} dimensions, of {width:,}", len(found.dead), None),
     }
     if dependence is None:
@@ -129,9 +130,8 @@ def _figures(found: Redundancy) -> dict[str, tuple[str, Measurement | float, flo
         "effective_rank": (f"Effective rank{cap}", linear.effective_rank, linear.shuffled_rank),
     }
     if errors := dependence.errors:
-        label = "Held-out error of predicting a dimension from the rest"
-        figures["linear_error"] = (f"{label}, linear", Measurement.of(errors.linear), 1.0)
-        figures["two_layer_error"] = (f"{label}, two layers", Measurement.of(errors.two_layer), 1.0)
+        figures["linear_error"] = ("Held-out error, linear", Measurement.of(errors.linear), 1.0)
+        figures["two_layer_error"] = ("Held-out error, two layers", Measurement.of(errors.two_layer), 1.0)
     return figures
 
 
@@ -210,7 +210,7 @@ def _culprits(found: Redundancy) -> list[list[Cell]]:
     ]
 
 
-def _shortcuts(found: Redundancy, dependence: Dependence) -> dict[str, str]:
+def _shortcuts(found: Redundancy, dependence: LiveDimensions) -> dict[str, str]:
     facts, errors = {}, dependence.errors
     if found.block:
         facts["dCor² of each dimension"] = (
@@ -226,7 +226,7 @@ def _shortcuts(found: Redundancy, dependence: Dependence) -> dict[str, str]:
     return facts
 
 
-def _heatmap(found: Redundancy, dependence: Dependence, method: Mapping[str, Cell]) -> Matrix:
+def _heatmap(found: Redundancy, dependence: LiveDimensions, method: Mapping[str, Cell]) -> Matrix:
     heatmap, dimensions = dependence.heatmap, found.embedding.dimensions
     names = [str(dimensions[place]) for place in heatmap.dimensions]
     dead = [str(dimensions[place]) for place in heatmap.dimensions if place not in dependence.each]
@@ -256,7 +256,7 @@ def _heatmap(found: Redundancy, dependence: Dependence, method: Mapping[str, Cel
     )
 
 
-def _dimension_table(found: Redundancy, dependence: Dependence, method: dict[str, Cell]) -> Table:
+def _dimension_table(found: Redundancy, dependence: LiveDimensions, method: dict[str, Cell]) -> Table:
     each, nothing = dependence.each, Measurement(0.0, 0.0, 0.0)
     dimensions = zip(found.embedding.dimensions, found.scales.deviations.tolist(), strict=True)
     return Table(
