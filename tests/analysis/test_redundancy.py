@@ -4,6 +4,7 @@ import pytest
 import torch
 from scipy.stats import entropy
 
+from dcorlab.analysis import redundancy
 from dcorlab.analysis.redundancy import findings, linear, measure_redundancy
 from dcorlab.base.errors import InputError
 from tests.jobs.oracles import cosine, u_centred
@@ -83,7 +84,8 @@ def test_many_rows_are_read_from_disk_a_part_at_a_time(monkeypatch):
             sizes.append(len(z[rows]))
             return z[rows]
 
-    monkeypatch.setattr(findings, "_EXACT_ROWS", 100)
+    for module in redundancy, findings:
+        monkeypatch.setattr(module, "EXACT_ROWS", 100)
     monkeypatch.setattr(findings, "block_size", lambda n, exact_rows: 20)
     monkeypatch.setattr(linear, "_VALUES_AT_ONCE", 500)
     report = measure_redundancy(OnDisk(), groups=range(400), hidden=1, progress=shares.append)

@@ -43,7 +43,7 @@ class SimulatedGpu(TorchFunctionMode):
             return self._attribute(func, args[0])
         if name in ("to", "cuda", "cpu", "type_as"):
             return self._move(name, args, kwargs)
-        if name in ("pin_memory", "record_stream"):
+        if name == "pin_memory":
             return args[0]
         tensors = _tensors((*args, *kwargs.values()))
         on_gpu, device = any(map(is_on_gpu, tensors)), kwargs.get("device")
@@ -160,6 +160,7 @@ def simulated_gpu():
     cuda = {name: lambda *args, answer=answer, **kwargs: answer for name, answer in answers.items()}
     with (
         patch.multiple(torch.cuda, **cuda),
+        patch.object(Tensor, "record_stream", lambda tensor, stream: None),
         patch.object(torch.accelerator, "current_accelerator", lambda check_available=False: None),
         patch.object(torch.autograd, "_engine_run_backward", backward),
         patch.object(torch.autograd.function.BackwardCFunction, "apply", custom_backward),

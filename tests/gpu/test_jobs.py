@@ -37,11 +37,11 @@ def specs(small_spec, robustness, disentangle):
     }
 
 
+@pytest.mark.filterwarnings("ignore:.*pin_memory")
 @pytest.mark.parametrize(
     "kind", [kind for kind in KINDS if kind != "extract"]
 )  # that is a part of the others
 def test_a_job_runs_with_few_waits(gpu, specs, kind, tmp_path):
     report = run({**specs[kind], "kind": kind, "device": "gpu"}, tmp_path / "out", cache=tmp_path / "cache")
     assert json.loads((report.folder / "provenance.json").read_text())["device"] == "simulated GPU"
-    print(kind, gpu.waits.most_common(6))
     assert 0 < gpu.waits.total() <= MOST_WAITS, gpu.waits.most_common(5)

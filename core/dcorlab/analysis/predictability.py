@@ -8,11 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dcorlab.base.progress import Progress, steps
+from dcorlab.base.progress import Progress, silent, steps
 from dcorlab.data.splits import random_parts
 from dcorlab.nn.dependence_networks import DependenceNetworks
-from dcorlab.stats import Estimate
-from dcorlab.stats.ridge import silent, standardized
+from dcorlab.stats import Estimate, standardized
 
 MIN_ROWS = 25
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from dcorlab.base.errors import InputError
-from dcorlab.base.progress import Progress, steps
+from dcorlab.base.progress import Progress, silent, steps
 from dcorlab.stats._copies import find_copies
 from dcorlab.stats._pairing import pair_by_index
 from dcorlab.stats._probe_network import fit_networks
@@ -25,7 +25,6 @@ from dcorlab.stats.ridge import (
     best_of,
     fitting_cost,
     kernel_features,
-    silent,
     standardized,
     unit_features,
 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dcorlab.base.progress import Progress
+from dcorlab.base.progress import Progress, silent
 
 FOLDS = 5
 
@@ -21,10 +21,6 @@ class Fit:
 
     predictions: Tensor  # [n, c]
     errors: Tensor  # [FOLDS]: for each fold, a validation error that owes nothing to that fold's targets
-
-
-def silent(done: float) -> None:
-    """The progress of a fit that nobody watches."""
 
 
 def fitting_cost(rows: int, targets: int, width: int) -> float:

@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from dcorlab.analysis.columns import as_groups
-from dcorlab.base.progress import Progress, reporting_to, steps
+from dcorlab.base.progress import Progress, reporting_to, silent, steps
 from dcorlab.features.sources import Array, Rows, loaded
 from dcorlab.stats import Estimate, correlation_shares, estimate_similarity, mean_of_batches
-from dcorlab.stats.ridge import silent
 
 PROJECTED_DIMENSIONS = 512
 

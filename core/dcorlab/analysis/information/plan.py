@@ -45,12 +45,8 @@ class ProgressPlan:
         return now
 
     def _take(self, seconds: float) -> Progress:
-        later = (
-            sum(self._unread.values())
-            + self._unmeasured * sum(self._each())
-            + self._together()
-            + self._contests()
-        )
+        each_model = sum(self._unread.values()) + self._unmeasured * sum(self._each())
+        later = each_model + self._together() + self._contests()
         now, self.progress = steps(self.progress, [seconds, later])
         return now
 
@@ -59,10 +55,8 @@ class ProgressPlan:
         return self._pairs * (self._width + 300) / 6e10
 
     def _each(self) -> list[float]:
-        return [
-            probing_cost(*self._probed, self._width),
-            1.5 * self._sweep() * (self._count > DETAILED_MODELS),
-        ]
+        is_screened = self._count > DETAILED_MODELS
+        return [probing_cost(*self._probed, self._width), 1.5 * self._sweep() * is_screened]
 
     def _together(self) -> float:
         return self._streaming + 3.5 * min(self._count, DETAILED_MODELS) * self._sweep()

@@ -15,12 +15,11 @@ from dcorlab.analysis.information.estimates import Batches
 from dcorlab.analysis.information.findings import DETAILED_MODELS, InformationSettings
 from dcorlab.analysis.paired import Paired
 from dcorlab.base.errors import InputError
-from dcorlab.base.progress import Progress, steps
+from dcorlab.base.progress import Progress, silent, steps
 from dcorlab.data import splits
 from dcorlab.features.datasets import shuffled_batches
 from dcorlab.features.sources import Array, ModelFeatures, loaded
 from dcorlab.models.modules import EMBEDDING
-from dcorlab.stats.ridge import silent
 
 
 @dataclass(frozen=True)

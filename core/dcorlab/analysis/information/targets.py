@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -34,11 +34,6 @@ class TargetSource:
     name: str
     of_classes: Callable[[LabelColumn], Tensor] | None = None
     of_samples: Rows | None = None
-
-    @classmethod
-    def named(cls, name: str) -> Self:
-        check_name(name)
-        return cls(name, partial(class_vectors, name))
 
 
 @dataclass(frozen=True)
@@ -116,7 +111,10 @@ def pair_with_targets(
             own = paired.samples.other_columns[key]
             table = torch.nn.functional.pad(class_vectors(ONEHOT, own), (0, 0, 0, 1))  # 0 where unlabelled
             return TargetSource(name, of_samples=Rows(key, table, own.codes % len(table)))
-        return TargetSource.named(each) if isinstance(each, str) else each
+        if isinstance(each, str):
+            check_name(each)
+            return TargetSource(each, partial(class_vectors, each))
+        return each
 
     return paired, [source(key, each) for key, each in given.items()]
 

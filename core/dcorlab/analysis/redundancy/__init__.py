@@ -1,6 +1,6 @@
 """How far the dimensions of an embedding follow from one another, and which ones are to blame."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dcorlab.analysis.columns import as_groups
@@ -12,7 +12,7 @@ from dcorlab.base.errors import InputError, check_between, check_choice
 from dcorlab.base.progress import Progress, progress_bar, reporting_to, steps
 from dcorlab.models.modules import EMBEDDING
 from dcorlab.results import Report
-from dcorlab.stats import INTERVAL_ROWS
+from dcorlab.stats import EXACT_ROWS, INTERVAL_ROWS
 
 MAX_DIMENSIONS = 8192
 
@@ -63,12 +63,13 @@ def measure_redundancy(
     paired = Paired.of([z], names, groups=groups).draw(samples, seed)
     (model,) = paired.models
     with progress_bar("Measuring redundancy", progress) as advance:
-        reading, examining = steps(
-            advance, [reading_cost(model), sum(step_costs(len(paired), USUAL_WIDTH, exact, hidden))]
-        )
-        values = model.read_lazily([layer], pooling, reading)[layer]
-        if columns is None and layer in (EMBEDDING, *model.blocks[-1:] * model.source.is_file):
-            columns = model.source.columns
+        guessed = sum(step_costs(len(paired), USUAL_WIDTH, exact, hidden))
+        reading, examining = steps(advance, [reading_cost(model), guessed])
+        read = model.read if len(paired) <= EXACT_ROWS else model.read_lazily
+        values = read([layer], pooling, reading)[layer]
+        if columns is None:
+            given = z.get(layer) if isinstance(z, Mapping) else None
+            columns = model.source.columns if layer == EMBEDDING else getattr(given, "columns", None)
         _check_width(model.name, values.shape, columns, exact)
         costs = [copies_cost(paired, values.shape[1]), sum(step_costs(*values.shape, exact, hidden))]
         searching, examining = steps(examining, costs)

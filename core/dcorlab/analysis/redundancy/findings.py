@@ -13,12 +13,11 @@ from dcorlab.base.progress import Progress, reporting_to, steps
 from dcorlab.data import splits
 from dcorlab.features.sources import Array, loaded
 from dcorlab.results import Measurement
-from dcorlab.stats import Interval, block_size, estimate_dimension_dependence
+from dcorlab.stats import EXACT_ROWS, Interval, block_size, estimate_dimension_dependence
 from dcorlab.stats.moments import Scales, pearson
 
 MAX_VALUES = 2**25  # rows times dimensions that are worked on at once
 
-_EXACT_ROWS = 20_000
 _ROWS_OF_EQUAL_COST = 4000  # blocks may cost as much as these exact rows: every dimension has its own sweep
 
 
@@ -111,9 +110,8 @@ def examine(
     del moments, correlations
 
     with reporting_to(on_sweep):
-        each = estimate_dimension_dependence(z if block else sample, groups=embedding.codes, block=block)[
-            live
-        ]
+        estimate = estimate_dimension_dependence(z if block else sample, groups=embedding.codes, block=block)
+    each = estimate[live]
     ends = zip(each.value.tolist(), *(end.tolist() for end in each.interval()), strict=True)
     by_place = {place: Measurement(*cell) for place, cell in zip(live.tolist(), ends, strict=True)}
     dependence = LiveDimensions(
@@ -124,7 +122,7 @@ def examine(
 
 def _extent(n: int, d: int, exact: bool) -> tuple[int, int | None]:
     """How many rows are held in memory, and the block if that is not all."""
-    sampled = n if exact else min(n, _EXACT_ROWS, MAX_VALUES // d)
+    sampled = n if exact else min(n, EXACT_ROWS, MAX_VALUES // d)
     return sampled, None if sampled == n else block_size(n, exact_rows=_ROWS_OF_EQUAL_COST)
 
 

@@ -15,9 +15,8 @@ from dcorlab.base.progress import Progress, steps
 from dcorlab.data.splits import random_parts
 from dcorlab.features.sources import Array, loaded
 from dcorlab.results import Measurement
-from dcorlab.stats import Interval
+from dcorlab.stats import Interval, standardized
 from dcorlab.stats.moments import Moments, effective_rank, pearson
-from dcorlab.stats.ridge import standardized
 
 _PARTS, _CLUSTERS = 10, 40
 _VALUES_AT_ONCE = 2**23

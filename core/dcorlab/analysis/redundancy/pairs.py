@@ -9,8 +9,7 @@ from torch import Tensor
 
 from dcorlab.base.progress import Progress, steps
 from dcorlab.results import Measurement
-from dcorlab.stats import chi_square_test, estimate_correlation
-from dcorlab.stats.ridge import standardized
+from dcorlab.stats import chi_square_test, estimate_correlation, standardized
 
 COPY, NEAR_COPY, DEPENDENT, CHANCE = "copy", "near copy", "dependent", "could be chance"
 SHOWN_PAIRS = 20
