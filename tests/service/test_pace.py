@@ -22,6 +22,14 @@ def test_the_time_left_is_within_a_factor_of_two_after_the_first_tenth(steps, st
             assert 0.5 < pace.seconds_left(now) / (times[-1] - now) < 2
 
 
+def test_the_time_left_follows_a_machine_that_gets_faster():
+    pace = Pace()
+    times = np.cumsum([5] * 300 + [1] * 700)
+    for step in range(450):
+        pace.advance(times[step], (step + 1) / 1000)
+    assert pace.seconds_left(times[449]) == pytest.approx(550)
+
+
 def test_a_job_that_is_overdue_has_no_estimate(store):
     pace = Pace()
     for second in range(10):

@@ -5,10 +5,12 @@ from itertools import pairwise
 
 _SAMPLE_SECONDS = 0.5
 _LEAST_SECONDS = 2
+_RECENT_SHARE = 0.1
+_FEWEST_SAMPLES = 12
 
 
 class Pace:
-    """Judges by the last 600 advances, which span five minutes or more."""
+    """Judges by the latest tenth of the job, so that it follows a change in the machine's load."""
 
     def __init__(self) -> None:
         self._samples: deque[tuple[float, float]] = deque(maxlen=600)
@@ -20,6 +22,8 @@ class Pace:
             self._samples.clear()
         elif fraction > last_fraction and now - last_time >= _SAMPLE_SECONDS:
             self._samples.append((now, fraction))
+            while len(self._samples) > _FEWEST_SAMPLES and fraction - self._samples[1][1] > _RECENT_SHARE:
+                self._samples.popleft()
 
     def seconds_left(self, now: float) -> float | None:
         """None until the job has shown its pace, and once it is later than that pace allows."""

@@ -11,7 +11,8 @@ from starlette.concurrency import run_in_threadpool
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.catalogue import BUILT_IN
 from dcorlab.data.limits import Limits, current_limits
-from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples, balanced_order
+from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples
+from dcorlab.data.splits import balanced_order
 from dcorlab.data.tables import TABLE_SUFFIXES
 from dcorlab.service.input_schemas import (
     Dataset,
