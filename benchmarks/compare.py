@@ -3,6 +3,7 @@
 `python -m benchmarks.compare pruning`: whether a block's change of its input predicts the loss without it.
 """
 
+import resource
 import time
 from argparse import ArgumentParser
 from pathlib import Path
@@ -10,11 +11,12 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+import psutil
 import torch
 from scipy.stats import spearmanr
 
 import dcorlab
-from benchmarks.timing import extra_mebibytes, hardware
+from benchmarks.timing import hardware
 from dcorlab.results import Measurement
 
 SENTENCES = """The ferry left the harbour an hour late because of the fog.
@@ -57,19 +59,21 @@ def related(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
     return x.numpy(), y.add_(x).numpy()
 
 
-def timed(x: np.ndarray, y: np.ndarray) -> float:
-    marks, summary, start = [], {}, time.perf_counter()
+def timed(x: np.ndarray, y: np.ndarray, resident: int) -> float:
+    marks, start = [], time.perf_counter()
 
     def note(done: float) -> None:
         marks.append((time.perf_counter() - start, done))
 
-    memory = extra_mebibytes(lambda: summary.update(dcorlab.compare_features(x, y, progress=note).summary))
+    summary = dcorlab.compare_features(x, y, progress=note).summary
     seconds = time.perf_counter() - start
+    # The process's peak: a thread that sampled its memory would slow the many small products.
+    memory = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - resident) / 2**20
     # The time left that a bar would show, over the true one, from the first tenth to the last.
     left = [at * (1 - done) / done / (seconds - at) for at, done in marks if 0.1 <= done <= 0.9]
     value = Measurement(summary["max_similarity"], *summary["interval"])
     print(
-        f"{len(x):>9,} rows: {seconds:5.1f} s, {memory:4.0f} MiB beyond the inputs; dCor² {value}, "
+        f"{len(x):>9,} rows: {seconds:5.1f} s, {memory:4.0f} MiB at most beyond the inputs; dCor² {value}, "
         f"{'exact' if summary['exact'] else 'in blocks'}; time left {min(left):.2f} to {max(left):.2f} "
         "times the truth",
         flush=True,
@@ -80,8 +84,8 @@ def timed(x: np.ndarray, y: np.ndarray) -> float:
 def by_rows(counts: list[int], columns: int) -> None:
     x, y = related(max(counts), columns)
     dcorlab.compare_features(x[:100], y[:100])
-    # The largest first: memory that an earlier run freed would hide its rise.
-    seconds = {count: timed(x[:count], y[:count]) for count in sorted(counts, reverse=True)}
+    resident = psutil.Process().memory_info().rss
+    seconds = {count: timed(x[:count], y[:count], resident) for count in sorted(counts)}
     print(", ".join(f"{count:,}: {taken / seconds[min(counts)]:.2f}×" for count, taken in seconds.items()))
 
 

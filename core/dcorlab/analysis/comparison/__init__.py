@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, SequentialSampler
 
+from dcorlab import stats
 from dcorlab.analysis.columns import as_groups
 from dcorlab.analysis.comparison.findings import compare_sides
 from dcorlab.analysis.comparison.given import paired_with_given, read_given, with_given_known
@@ -19,7 +20,7 @@ from dcorlab.analysis.comparison.heatmap import MapSettings
 from dcorlab.analysis.comparison.reading import SideReader
 from dcorlab.analysis.comparison.report import comparison_report, shortcuts
 from dcorlab.analysis.failures import report_failures
-from dcorlab.analysis.paired import Features
+from dcorlab.analysis.paired import Features, Paired
 from dcorlab.base.errors import InputError, check_between
 from dcorlab.base.progress import Progress, progress_bar, steps
 from dcorlab.features.extraction import extract_together
@@ -100,9 +101,8 @@ def compare_features(
     paired = with_given_known(paired_with_given(models, names, groups, given), given).unseen()
     paired, batches = reader.choose_rows(paired, samples)
 
-    runs_networks = not all(model.source.is_file for model in paired.models)
     with progress_bar("Comparing", progress) as advance, TemporaryDirectory() as folder:
-        extracting, comparing = steps(advance, [5, 1] if runs_networks else [1, 8])
+        extracting, comparing = steps(advance, _costs(paired, len(measures) + (given is not None)))
         sides = reader.read(paired, batches, Path(folder), extracting)
         paired = sides.paired
         settings = MapSettings(measures[0], k, permutations, seed, exact, sides.rows)
@@ -206,6 +206,14 @@ def compare_models(
     matrix = report.results["similarity"]
     assert isinstance(matrix, Matrix)
     return matrix.model_copy(update={"distances": None})
+
+
+def _costs(paired: Paired, maps: int) -> list[float]:
+    """Of reading and of comparing, for the progress bar."""
+    if not all(model.source.is_file for model in paired.models):
+        return [5, 1]
+    # For each row, the search for copies costs about what 500 distances do.
+    return [500, maps * len(paired.models) * (stats.block_size(len(paired)) or 2 * len(paired))]
 
 
 class _NotingGroups:

@@ -61,6 +61,10 @@ class Comparison:
         compared = torch.ones(len(self.sides.xs), len(self.sides.ys), dtype=torch.bool)
         return (compared.fill_diagonal_(False) if self.within else compared).nonzero()
 
+    @property
+    def is_one_pair(self) -> bool:
+        return len(self.cells) == 1 + self.within
+
     def of_cells(self, values: Tensor) -> Tensor:
         return values[self.cells.unbind(dim=1)].double()
 
@@ -87,7 +91,7 @@ def compare_sides(
     wanted = [replace(settings, measure=each) for each in measures] + ([partial] if partial else [])
     # Checking one cell costs what a map of two layers does, or less where it takes a sample.
     is_whole = settings.exact or len(rows.groups) <= stats.EXACT_ROWS
-    *mapping, checking = steps(progress, [len(layers)] * len(wanted) + [2 if is_whole else 0.3])
+    *mapping, checking = steps(progress, [len(layers)] * len(wanted) + [2 if is_whole else 0.15])
     maps = [
         compare_in_parts(xs, each, store, step)
         if len(sides.models) > AT_ONCE

@@ -18,7 +18,7 @@ def verdict(found: Comparison) -> str:
     if not len(found.cells):
         return f"{found.sides.models[0]} has one layer, and nothing to compare it with. Name a second model."
     lines = reservations(found)
-    if not lines or len(found.cells) > 1:
+    if not lines or not found.is_one_pair:
         lines.append(_likeness(found))
     if found.partial:
         lines.append(_partial(found, found.partial))
@@ -65,10 +65,10 @@ def _likeness(found: Comparison) -> str:
         f"the {len(sides.models)} models" if sides.is_zoo else f"the layers of {' and '.join(sides.models)}"
     )
     if not _is_clear(heatmap, *cell):
-        if len(found.cells) == 1:
+        if found.is_one_pair:
             return f"{pair} show no clear relation: {score}."
         return f"There is no clear relation between {among}. {pair} score highest, {score}."
-    if len(found.cells) == 1:
+    if found.is_one_pair:
         return f"{pair} are {_degree(heatmap, *cell)}: {score}."
     if not found.within:
         last = len(sides.xs) - 1, len(sides.ys) - 1
@@ -92,7 +92,7 @@ def _partial(found: Comparison, partial: SimilarityMap) -> str:
     removed = f"With {partial.settings.given.title} removed"
     if left.sign <= 0:
         return f"{removed}, no clear likeness is left: {pair} keep {score}."
-    most = ", the most of any pair" * (len(found.cells) > 1 + found.within)
+    most = ", the most of any pair" * (not found.is_one_pair)
     return f"{removed}, {pair} are {_degree(partial, *cell)}: {score}{most}."
 
 
