@@ -18,7 +18,8 @@ def maps_report(found: DependenceMaps, min_stability: float) -> Report:
     scored = [key for key in found.maps if found.stabilities(key)]
     method: dict[str, Cell] = {
         "models": ", ".join(found.names),
-        "objective": f"unbiased distance {found.scoring.objective}",
+        "estimator": f"Grad-CAM of the unbiased distance {found.scoring.objective} with the labels",
+        "n": sum(found.references),
         "weighting": found.scoring.weighting,
         "targets": found.scoring.targets.name,
         "references": "{} and {} images".format(*found.references),
