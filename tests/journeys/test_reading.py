@@ -31,8 +31,10 @@ def test_two_files_give_a_number_with_its_interval_and_tables_join_theirs(visit,
 def test_the_redundancy_page_names_the_dead_and_the_copied_dimensions(visit, lab):
     job = lab.finished("redundancy")
     visit.open("job", id=job.id)
+    expect(visit.page.locator(".verdict")).to_contain_text(re.compile("(dead|constant) dimension"))
+    visit.tab("Each dimension")
     findings = visit.page.get_by_role("table").first.locator("td")
-    expect(findings).to_have_text(["4", "copy of 1", "5", re.compile("^dead")])
+    expect(findings).to_have_text(["4", re.compile("copy of #?1"), "5", re.compile("^(dead|constant)")])
 
 
 def test_a_class_leads_to_the_telling_maps_and_to_its_own_neighbours(visit, lab):

@@ -115,6 +115,8 @@ def test_the_report_opens_alone_and_offers_no_cloud(visit, lab, tmp_path):
     assert name.startswith("neighbors-convnet4")
     (tmp_path / name).write_bytes(content)
     page.goto((tmp_path / name).as_uri())
+    for folded in page.locator("details.section > summary").all():
+        folded.click()
     page.locator(".modebar-btn").first.wait_for(state="attached")
     assert visit.pictures() >= 16
     tools = page.locator(".modebar-btn").evaluate_all("all => all.map(each => each.dataset.title).join()")

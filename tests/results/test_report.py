@@ -184,6 +184,12 @@ def test_each_measure_is_cited_alone_with_the_shortcut_that_it_took(measure):
         assert measure.describe_shortcut(10**6, 2000) in text
 
 
+def test_the_methods_paragraph_names_both_blocks_and_sampled_queries():
+    table = Table(title="t", columns=[], rows=[], method={"n": 10**6, "block": 2048, "queries": 500})
+    text = methods.paragraph(table, {})
+    assert "blocks of about 2,048" in text and "a sample of 500 queries" in text
+
+
 def run_snippet(monkeypatch, name, result, shown=()):
     """What it prints."""
     monkeypatch.setattr("dcorlab.client.report.named_results", lambda client, job: {name: result})

@@ -82,7 +82,7 @@ TERMS = (
     Term(
         "Shuffled value",
         "the same measure after one side's rows are shuffled, which is what chance alone gives.",
-        r"\bshuffled\b(?! blocks)",
+        r"\bshuffled\b(?! blocks| batches)",
     ),
     Term(
         "Groups",

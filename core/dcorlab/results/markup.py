@@ -17,6 +17,7 @@ Source = Callable[[str], str | None]  # a path's address, or None where there is
 _Result = TypeVar("_Result", bound=ResultData)
 
 _ANSWER = ("verdict", "warnings")
+_MAIN_SECTION = "Results"
 _MARKS = {"right": "✓ ", "wrong": "✗ ", "warning": "⚠ ", None: ""}
 _MOST_ROWS_UNSCROLLED = 30
 _MOST_ROWS_BENEATH_A_CHART = 16
@@ -75,10 +76,10 @@ def answer(results: Mapping[str, ResultData]) -> str:
 
 def details(results: Mapping[str, _Result]) -> dict[str, dict[str, _Result]]:
     """The results that `answer` leaves, by section and name, with the main section first."""
-    sections: dict[str, dict[str, _Result]] = {"": {}}
+    sections: dict[str, dict[str, _Result]] = {_MAIN_SECTION: {}}
     for name, result in results.items():
         if name not in _ANSWER or result.type != "text":
-            sections.setdefault(result.section, {})[name] = result
+            sections.setdefault(result.section or _MAIN_SECTION, {})[name] = result
     return {section: held for section, held in sections.items() if held}
 
 

@@ -21,7 +21,8 @@ _PAPERS = dict.fromkeys(("information", "gradcam", "finetune", "robustness", "di
 _PAPERS |= dict.fromkeys(("train", "components"), _DE_PLAEN)
 
 # Keys of `method` that have a sentence of their own.
-_SAID = ("estimator", "measure", "n", "model", "models", "groups", "block", "queries", "held out")
+_SAID = ("estimator", "measure", "model", "models")
+_COUNTS = ("n", "groups", "held out", "block", "queries")
 _SAID_INTERVALS = ("interval", "intervals")
 # Of all that was read, what shaped a model's features. A dataset's split, for one, may not have been used.
 _MODEL_FACTS = ("input size", "pooling", "precision", "revision", "commit", "prompt")
@@ -60,7 +61,7 @@ def paragraph(
     settings = [
         f"{wording.key_in_words(name)} = {wording.setting(value).rstrip('.')}"
         for name, value in (method | {"seed": spec.get("seed")}).items()
-        if name not in said and value is not None
+        if name not in said and value is not None and not (name in _COUNTS and isinstance(value, int))
     ]
     if settings:
         sentences.append(f"The analysis ran with {'; '.join(settings)}")
@@ -87,8 +88,7 @@ def _in_words(estimator: str, measure: SimilarityMeasure | None) -> str:
 
 def _samples(method: Mapping[str, Cell], measure: SimilarityMeasure | None, dataset: Any) -> Iterator[str]:
     n, groups, held_out, block, queries = (
-        value if isinstance(value := method.get(name), int) else 0
-        for name in ("n", "groups", "held out", "block", "queries")
+        value if isinstance(value := method.get(name), int) else 0 for name in _COUNTS
     )
     samples = "samples" + f" of {dataset}" * bool(dataset)
     if n and n != held_out:
@@ -97,9 +97,11 @@ def _samples(method: Mapping[str, Cell], measure: SimilarityMeasure | None, data
         yield f"It was scored on {held_out:,} held-out {samples}"
     if groups:
         yield f"The samples form {groups:,} groups, which were treated as the independent units"
+    if measure and measure.shortcut != "blocks":  # its own shortcut says what became of the rows
+        block, queries = block or queries, 0
     if block and (shortcut := (measure or MEASURES["dcor"]).describe_shortcut(n or block + 1, block)):
         yield f"To bound the work, the estimate uses {shortcut}"
-    elif queries:
+    if queries:
         yield f"Neighbours were found for {'a sample of ' * (queries < n)}{queries:,} queries"
 
 

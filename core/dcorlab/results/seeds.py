@@ -19,7 +19,7 @@ _NOT_SETTINGS = ("name", "tags", "device", "loader_workers", "checkpoint_seconds
 # By the words of a figure's keys: those that may lie on either side of 0, and those that cannot pass 1.
 _SIGNED = re.compile(r"gain|change|lead|adds|given|cosine|(?<!abs_)pearson|correlation")
 _AT_MOST_ONE = re.compile(
-    r"accuracy|knn|probe|recall|kept|share|fraction|similarity|shuffled|dcor|pearson|stability|edit|cosine"
+    r"accuracy|knn|probe(?!_error)|recall|kept|share|fraction|similarity|shuffled|dcor|pearson|stability|edit|cosine"
     r"|given|correlation|(?<![^ ])[xy](?![^ ])"
 )
 

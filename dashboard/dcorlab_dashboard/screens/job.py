@@ -49,7 +49,7 @@ def show() -> None:
         elements.notice(job_text.status(job) or cancelled, "error" if job.state == "failed" else "info")
     _toolbar(job)
     if job.state == "succeeded":
-        _tabs(job, {name or "Results": held for name, held in markup.details(api.results(job)).items()})
+        _tabs(job, markup.details(api.results(job)))
         _next_questions(job)
     elif job.done:
         _tabs(job, {})
