@@ -167,6 +167,3 @@ def map_correlation(first: Tensor, second: Tensor) -> float:
     first, second = (values.flatten().double() - values.double().mean() for values in (first, second))
     spread = first.norm() * second.norm()
     return (first @ second / spread).item() if spread > 0 else 0.0
-
-
-Trace = LayerTrace
