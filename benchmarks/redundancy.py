@@ -24,7 +24,7 @@ def embedding(n: int, d: int) -> np.ndarray:
 
 
 def measure(z: np.ndarray) -> str:
-    reports = [(time.perf_counter(), 0.0)]
+    reports, began = [(time.perf_counter(), 0.0)], time.process_time()
     memory = extra_mebibytes(
         lambda: measure_redundancy(z, progress=lambda done: reports.append((time.perf_counter(), done)))
     )
@@ -33,7 +33,8 @@ def measure(z: np.ndarray) -> str:
     judged = (shares >= 0.1) & (shares <= 0.9)
     ratios = times[judged] * (1 / shares[judged] - 1) / (times[-1] - times[judged])
     return (
-        f"{times[-1]:.1f} s, {memory:.0f} MiB more; longest silence {np.diff(times).max():.1f} s; "
+        f"{times[-1]:.1f} s ({time.process_time() - began:.1f} s of CPU), {memory:.0f} MiB more; "
+        f"longest silence {np.diff(times).max():.1f} s; "
         f"the time left was {ratios.min():.2f} to {ratios.max():.2f} times the true one"
     )
 

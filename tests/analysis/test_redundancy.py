@@ -51,6 +51,12 @@ def test_copies_of_samples_are_groups():
     assert set(found.results["pairs"].column("relation")) == {"could be chance"} and not found.warnings
 
 
+@pytest.mark.parametrize(("factors", "finding"), [(2, "highly redundant"), (0, "no clear redundancy")])
+def test_the_verdict_leads_with_how_redundant_it_is(factors, finding):
+    z = noise(100, factors) @ noise(factors, 8, seed=1) + 0.1 * noise(100, 8, seed=2)
+    assert finding in measure_redundancy(z, hidden=1).results["verdict"].text.splitlines()[0]
+
+
 def test_a_point_with_a_little_noise_has_collapsed():
     summary = measure_redundancy(1 + 1e-5 * noise(20, 16)).summary
     assert summary["collapsed"] and "collapsed" in summary["verdict"]

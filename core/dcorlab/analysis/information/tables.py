@@ -190,7 +190,7 @@ def _scope(findings: Findings) -> str:
 def _probe_method(findings: Findings, models: list[str]) -> dict[str, Cell]:
     method = method_of(findings, models)
     return {name: value for name, value in method.items() if name not in ("partial", "targets", "block")} | {
-        "estimator": f"held-out {findings.metric}, {FOLDS}-fold ridge probes",
+        "estimator": f"held-out {findings.metric} of {FOLDS}-fold ridge probes",
         "probes": "linear or Gaussian kernel, on standardized columns; chosen within the training folds",
         "n": findings.probed,
         "intervals": "95%, paired over held-out samples",

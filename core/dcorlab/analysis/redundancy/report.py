@@ -164,9 +164,9 @@ def _verdict(found: Redundancy) -> list[str]:
         ([named(place) for place in found.dead], f"{dead} dimension", f"{dead} dimensions"),
     ]
     culprits = " and ".join(listed(*kind) for kind in kinds if kind[0])
-    lines = [f"{model} has {culprits or 'no copied or constant dimension'}."]
+    lines = [_answer(found, dependence), f"It has {culprits or 'no copied or constant dimension'}."]
     if found.dead and dead == "constant":
-        lines[0] += f" What is constant on {embedding.units:,} samples may vary on others."
+        lines[1] += f" What is constant on {embedding.units:,} samples may vary on others."
 
     other = "other " if copied or near else ""
     if dependent := _pairs(found, DEPENDENT):
@@ -184,6 +184,21 @@ def _verdict(found: Redundancy) -> list[str]:
             f" The {embedding.units:,} samples cap it at {embedding.units - 1:,}, so more may raise it."
         )
     return lines
+
+
+def _answer(found: Redundancy, dependence: LiveDimensions) -> str:
+    model, mean = found.embedding.name, dependence.mean
+    if dependence.errors:
+        error = Measurement.of(dependence.errors.two_layer)
+        predicted = Measurement(1 - error.value, 1 - error.high, min(1 - error.low, 1.0))
+        if predicted.sign == 1:
+            return (
+                f"{model} is {'highly' if predicted.low > 0.5 else 'partly'} redundant: on held-out samples, "
+                f"the other dimensions predict {predicted.percent} of a dimension's variance, on average."
+            )
+    is_redundant = mean.sign == 1 or found.dead or _pairs(found, COPY, NEAR_COPY, DEPENDENT)
+    finding = "some redundancy" if is_redundant else "no clear redundancy"
+    return f"{model} shows {finding}: the mean dCor² of a dimension with the rest is {mean}."
 
 
 def _dead(found: Redundancy) -> str:
