@@ -140,3 +140,12 @@ def test_a_trained_model_with_no_name_is_known_by_what_was_trained(client, store
     assert job.model_names == {trained.id: name}
     assert all(name in text for text in (job.title, job.error, refusal(client.resume, job)))
     assert client.deleted()[0].title == "train: shapes4-baseline · seed 1"
+
+
+def test_the_id_of_a_components_job_stands_for_its_features(client, finish, host_of):
+    client.upload_embeddings("e", io.BytesIO(TABLE), "e.csv")
+    found = client.submit({"kind": "components", "models": ["e"]})
+    finish(found, {"features/components/embedding.npz": "features"})
+    assert [model.title for model in client.models().trained] == ["components of e"]
+    host = host_of(client.submit({"kind": "compare", "models": ["e", found.id]}).id)
+    assert (host.find_weights(found.id), host.find_embeddings(found.id).read_text()) == (None, "features")
