@@ -61,6 +61,7 @@ INDEPENDENT = {
     "half precision": [normal(5000).astype(np.float16)],
     "sparse": [np.maximum(normal(600, 6) - 1, 0)],
     "tags": [random.random((500, 30)) < 0.05],
+    "two outliers": [np.vstack([1e5 + 0.3 * normal(2, 4), normal(400, 4)])],
     "heavy tails": [random.standard_cauchy((800, 20))],
     "few rows of a few classes": [normal(10, 64)[np.repeat(np.arange(10), [2, 2, 3, 5, 5, 6, 6, 7, 7, 7])]],
     "ratings": [(3 + normal(500, 1) + normal(500, 6) / 2).round().clip(1, 5)],

@@ -181,3 +181,12 @@ def test_the_classical_form_needs_only_two_rows():
     assert dcorlab.distance_correlation([1, 2, 4], [5, 3, 9]).item() ** 2 == pytest.approx(
         oracle.dcor_sq([1, 2, 4], [5, 3, 9], unbiased=False)
     )
+
+
+def test_a_whole_group_of_outliers_costs_no_digits():
+    x, y, _ = oracle.dependent(40, dtype=np.float32)
+    x[:2] += 1e5
+    y[:2] += 1e5
+    groups = np.maximum(np.arange(40), 1)
+    expected = oracle.grouped_correlations(groups, [x, y])[0, 1]
+    assert stats.distance_correlation_sq(x, y, groups=groups).item() == pytest.approx(expected, abs=1e-5)

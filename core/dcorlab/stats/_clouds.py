@@ -35,15 +35,16 @@ class Cloud:
         if offsets is not None:
             self.offsets = offsets
             return
-        n = len(points)
-        anchors = torch.arange(min(n, _ANCHORS), device=points.device) * n // min(n, _ANCHORS)
+        anchors, apart = anchors_of(len(points), points.device, codes)
         pilot = self.squared_distances(slice(None), anchors)
         # Whether float32 products would lose digits that count, as opposed to being switched off.
-        self.delicate = points.dtype == torch.float64 or self._float32_is_too_coarse(pilot, anchors, codes)
+        self.delicate = points.dtype == torch.float64 or float32_is_too_coarse(
+            pilot, self.norms, anchors, apart
+        )
         if self.delicate and self.points.dtype != torch.float64:
             self.hold(points.double())
             pilot = self.squared_distances(slice(None), anchors)
-        self.offsets = _offsets_from_pilot(self.apply_kernel(pilot), anchors)
+        self.offsets = _offsets_from_pilot(self.apply_kernel(pilot), anchors, apart)
 
     def hold(self, points: Tensor) -> None:
         self.points = points
@@ -54,10 +55,7 @@ class Cloud:
         return squares.addmm_(take(self.points, rows), take(self.points, columns).T, alpha=-2).clamp_min_(0)
 
     def apply_kernel(self, squares: Tensor) -> Tensor:
-        """In place."""
-        if self.kernel == "dcor":
-            return squares.sqrt_()
-        return squares.mul_(-0.5).expm1_().neg_() if self.kernel == "cka_rbf" else squares
+        return apply_kernel(squares, self.kernel)
 
     def fill(self, tile: Tensor, rows: Rows, columns: Rows) -> None:
         """Write the offset entries to `tile`, which may be of a narrower type."""
@@ -71,21 +69,9 @@ class Cloud:
             return entries.reciprocal_().nan_to_num_(posinf=0)
         return entries.neg_().add_(1) if self.kernel == "cka_rbf" else entries.fill_(2)
 
-    def _float32_is_too_coarse(self, pilot: Tensor, anchors: Tensor, codes: Tensor | None) -> bool:
-        """Whether many pairs are far closer to each other than to the origin, or a few rows dwarf the rest.
-
-        That is so for repeated rows, tight clusters, one or two dimensions, and outliers.
-        """
-        codes = torch.arange(len(pilot), device=pilot.device) if codes is None else codes
-        close = (pilot < 1e-3 * (self.norms[:, None] + self.norms[anchors])) & (
-            codes[:, None] != codes[anchors]
-        )
-        crowded = close.sum() > 1e-3 * close.numel()
-        return bool(crowded | (self.norms.max() > 1e4 * self.norms.median()))
-
 
 class DistanceCloud(Cloud):
-    """A sample whose distances are given. They are looked up, so no digits are lost."""
+    """A sample whose distances are given. They are looked up, and its norms are 0: no digits are lost."""
 
     def hold(self, points: Tensor) -> None:
         self.points = points.as_subclass(Tensor)
@@ -93,9 +79,6 @@ class DistanceCloud(Cloud):
 
     def squared_distances(self, rows: Rows, columns: Rows, out: Tensor | None = None) -> Tensor:
         return torch.square(take(self.points, rows)[:, columns], out=out)
-
-    def _float32_is_too_coarse(self, pilot: Tensor, anchors: Tensor, codes: Tensor | None) -> bool:
-        return False
 
 
 def cloud_of(points: Tensor, kernel: Kernel = "dcor", codes: Tensor | None = None) -> Cloud:
@@ -158,21 +141,31 @@ class CloudTiles(Tiles):
                 )
 
 
-class HeldTiles(CloudTiles):
-    """Samples that fit in one tile, which is made once for all sweeps."""
+def apply_kernel(squares: Tensor, kernel: Kernel) -> Tensor:
+    """In place."""
+    if kernel == "dcor":
+        return squares.sqrt_()
+    return squares.mul_(-0.5).expm1_().neg_() if kernel == "cka_rbf" else squares
 
-    def __init__(self, clouds: list[Cloud], groups: Groups, dtype: torch.dtype) -> None:
-        super().__init__(clouds, groups, dtype, None)
-        self._whole = super().stack(slice(0, self.n), slice(0, self.n))
 
-    def shift(self, change: Tensor) -> None:
-        before = self.offsets()
-        super().shift(change)
-        moved = (self.offsets() - before)[0, :, :, None].to(self.dtype)
-        self._whole.sub_(moved[:, None]).sub_(moved[:, :, None])
+def anchors_of(n: int, device: torch.device, codes: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """A few rows, each of another group, and whether each of the n rows is of another group than they."""
+    members = rows = torch.arange(n, device=device)
+    if codes is not None:
+        distinct, rows = codes.unique(return_inverse=True)
+        members = torch.zeros_like(distinct).scatter_reduce_(0, rows, members, "amax")
+    count = min(len(members), _ANCHORS)
+    anchors = members[torch.arange(count, device=device) * len(members) // count]
+    return anchors, rows[:, None] != rows[anchors]
 
-    def stack(self, rows: Rows, columns: Rows) -> Tensor:
-        return self._whole[:, rows][:, :, columns]
+
+def float32_is_too_coarse(pilot: Tensor, norms: Tensor, anchors: Tensor, apart: Tensor) -> bool:
+    """Whether many pairs are far closer to each other than to the origin, or a few rows dwarf the rest.
+
+    That is so for repeated rows, tight clusters, one or two dimensions, and outliers.
+    """
+    close = (pilot < 1e-3 * (norms[:, None] + norms[anchors])) & apart
+    return bool((close.sum() > 1e-3 * close.numel()) | (norms.max() > 1e4 * norms.median()))
 
 
 def take(values: Tensor, rows: Rows) -> Tensor:
@@ -222,9 +215,9 @@ def _length(rows: Rows) -> int:
     return rows.stop - rows.start if isinstance(rows, slice) else len(rows)
 
 
-def _offsets_from_pilot(pilot: Tensor, anchors: Tensor) -> Tensor:
-    """Estimate the U-centring offsets from every row's distances to a few anchor rows."""
+def _offsets_from_pilot(pilot: Tensor, anchors: Tensor, apart: Tensor) -> Tensor:
+    """Estimate the U-centring offsets from every row's distances to the anchors of other groups."""
     if len(anchors) < 3:
         return pilot.new_zeros(len(pilot))
     of_anchors = u_centring(pilot[anchors].fill_diagonal_(0).sum(dim=1))
-    return (pilot.mean(dim=1) - of_anchors.mean()).index_copy_(0, anchors, of_anchors)
+    return ((pilot - of_anchors) * apart).sum(dim=1) / apart.sum(dim=1)

@@ -21,9 +21,9 @@ from dcorlab.stats.ridge import standardized
 
 ASSUMPTIONS = (
     "Samples, or their groups, are independent. z acts on x and y through smooth functions of its columns, "
-    "of distances or of a few mixtures of its columns, or through products of up to three. No test of "
-    "conditional independence holds for every distribution: an effect that oscillates quickly across many "
-    "columns looks like noise at any practical sample size."
+    "of distances or of a few mixtures of its columns, or through products of up to three. Confounding "
+    "that oscillates quickly across many columns looks like noise at any practical sample size: no test of "
+    "conditional independence holds for every distribution."
 )
 MIN_UNITS = 20
 

@@ -135,7 +135,7 @@ def _sketch(sample: LazySample) -> _Sketch:
     keys, points = torch.empty(n, dtype=torch.float64), torch.empty(n, width, dtype=sample.dtype)
     with progress_bar("Copies") as advance:
         for rows, part in sample.parts(max(16, _ENTRIES_AT_ONCE // sample.width)):
-            keys[rows] = (part * mixture).sum(dim=1).cpu()
+            keys[rows] = part.to(torch.float64, copy=True).mul_(mixture).sum(dim=1).cpu()
             points[rows] = (part * shrinking if directions is None else part @ directions).cpu()
             advance(rows.stop / n)
     if not keys.isfinite().all():

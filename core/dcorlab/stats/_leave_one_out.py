@@ -1,7 +1,7 @@
 """From each block's covariances, with and without each of its groups, to one `Estimate`."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from dcorlab.stats._covariance import without_each_group
 from dcorlab.stats._estimate import Estimate, Sampling, VarianceModel
 from dcorlab.stats._groups import Groups
 from dcorlab.stats._inputs import SampleSet
+from dcorlab.stats._one_tile import one_tile_shares
 from dcorlab.stats._sweep import centred_tiles
 
 _FEWEST_BLOCKS = 20  # to leave out in place of rows
@@ -24,12 +25,21 @@ class LeftOut(NamedTuple):
     remaining: Tensor  # [groups, ..., samples, samples]
     at_independence: Tensor  # the correlations' variance
 
+    @classmethod
+    def from_shares(cls, shares: Tensor) -> Self:
+        """From each row's Σ_j Ã_ij B̃_ij, which it overwrites."""
+        n, total = len(shares), shares.sum(dim=0)
+        remaining = shares.mul_(-2 * (n - 2) / (n - 3)).add_(total)
+        remaining.mul_(remaining.abs() > 1e-6 * total.abs()).div_((n - 1) * (n - 4))
+        return cls(total / (n * (n - 3)), remaining, torch.full_like(total, 2 / (n * (n - 3))))
+
 
 def leaving_groups_out(
     points: list[Tensor], groups: Groups, kernel: Kernel = "dcor", tile: int | None = None
 ) -> LeftOut:
-    """Two sweeps."""
     with torch.autocast(groups.device.type, enabled=False), progress_bar("Distances") as advance:
+        if tile is None and (shares := one_tile_shares(points, groups, kernel)) is not None:
+            return LeftOut.from_shares(shares)
         first, second = steps(advance, [1, 1.3])
         with reporting_to(first):
             covariance, tiles = centred_tiles(points, groups, kernel, tile)

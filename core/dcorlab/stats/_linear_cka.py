@@ -36,15 +36,10 @@ def linear_covariances(inputs: SampleSet) -> Tensor | None:
 
 
 def linear_leaving_rows_out(inputs: SampleSet) -> LeftOut | None:
-    n = inputs.groups.n
     with torch.autocast(inputs.groups.device.type, enabled=False), progress_bar("Linear CKA") as advance:
         first, second = steps(advance, [1, 1])
         moments = _Moments(inputs, first)
-        if (covariance := moments.covariance()) is None:
-            return None
-        shares = moments.shares(second)
-    remaining = shares.mul_(-2 * (n - 2) / (n - 3)).add_(covariance * (n * (n - 3))).div_((n - 1) * (n - 4))
-    return LeftOut(covariance, remaining, torch.full_like(covariance, 2 / (n * (n - 3))))
+        return None if moments.covariance() is None else LeftOut.from_shares(moments.shares(second))
 
 
 class _Moments:

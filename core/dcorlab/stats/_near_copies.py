@@ -85,11 +85,10 @@ def _copies_of_each(
     n, some = len(points), points[:: max(1, len(points) // 2048)]
     others = some[torch.randperm(len(some), generator=torch.Generator().manual_seed(0))]
     typical = max(float((some - others).norm(dim=1).median()), step)
-    ratios = distances[:, :-1] / distances[:, 1:]
+    # Two outliers are not copies for lying in one direction.
+    ratios = distances[:, :-1] / distances[:, 1:].clamp(max=typical)
     # The chance that a neighbour is r times as near as the next is at most r^D.
     chances = ratios ** dimensions(distances, points.shape[1])[:, None]
-    # Two outliers are not copies for lying in one direction.
-    ratios = ratios.maximum(distances[:, :-1] / typical)
     counts = torch.arange(1, distances.shape[1])
     is_tight = (counts < _largest_tight_clump(n)) & (ratios < _FAR_NEARER)
     is_small = (counts < _largest_clump(n)) | is_tight

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from dcorlab.stats import _gpu
-from dcorlab.stats._clouds import CPU_TILE, CloudTiles, DistanceCloud, HeldTiles, Kernel, cloud_of
+from dcorlab.stats._clouds import CloudTiles, DistanceCloud, Kernel, cloud_of
 from dcorlab.stats._covariance import Swept, centre, sweep
 from dcorlab.stats._groups import Groups
 from dcorlab.stats._lines import LineTiles, are_long_lines
+from dcorlab.stats._one_tile import one_tile_shares
 
 # Below this, a sample's share that z leaves is rounding error.
 _NOTHING_LEFT = {torch.float32: 2e-6, torch.float64: 1e-13}
@@ -25,6 +26,8 @@ def covariances(
 ) -> Tensor:
     """V for every pair of standardized samples, as a differentiable float64 [samples, samples]."""
     with torch.autocast(groups.device.type, enabled=False):
+        if unbiased and tile is None and (shares := one_tile_shares(points, groups, kernel)) is not None:
+            return shares.sum(dim=0) / (groups.n * (groups.n - 3))
         tiles = _fastest_tiles(points, groups, kernel, tile)
         return _beyond_rounding(sweep(tiles, points, unbiased), tiles)
 
@@ -35,7 +38,7 @@ def centred_tiles(
 ) -> tuple[Tensor, CloudTiles]:
     """The unbiased covariances, and tiles of the centred matrices that they are inner products of."""
     with torch.autocast(groups.device.type, enabled=False):
-        tiles = _fastest_tiles(points, groups, kernel, tile, hold=True)
+        tiles = _fastest_tiles(points, groups, kernel, tile)
         swept = sweep(tiles)
     covariance = _beyond_rounding(swept, tiles)
     centre(tiles, swept.row_sums)
@@ -80,14 +83,10 @@ def _beyond_rounding(swept: Swept, tiles: CloudTiles) -> Tensor:
     return covariance * (varies[:, None] & varies)
 
 
-def _fastest_tiles(
-    points: Sequence[Tensor], groups: Groups, kernel: Kernel, tile: int | None, hold: bool = False
-) -> CloudTiles:
+def _fastest_tiles(points: Sequence[Tensor], groups: Groups, kernel: Kernel, tile: int | None) -> CloudTiles:
     if are_long_lines(points, groups, kernel):
         return LineTiles(points, groups, tile)
     clouds = [cloud_of(sample, kernel, groups.codes) for sample in points]
-    if hold and tile is None and groups.n <= CPU_TILE:
-        return HeldTiles(clouds, groups, points[0].dtype)
     wanted = all(_gpu.worth_fusing(sample, groups) for sample in points) and not any(
         cloud.delicate or isinstance(cloud, DistanceCloud) for cloud in clouds
     )
