@@ -11,9 +11,12 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+from sklearn.base import TransformerMixin
 from sklearn.decomposition import PCA, FastICA
+from sklearn.feature_selection import VarianceThreshold
 from sklearn.model_selection import train_test_split
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import scale
 
 from benchmarks import components_data, timing
@@ -24,8 +27,17 @@ from dcorlab.stats import dimension_dependence
 COMPONENTS = 16
 
 
+def methods(seed: int) -> dict[str, TransformerMixin]:
+    return {
+        "PCA": PCA(COMPONENTS, random_state=seed),
+        # FastICA loses components if the first column is constant, as the digits' first pixel is.
+        "FastICA": make_pipeline(VarianceThreshold(), FastICA(COMPONENTS, random_state=seed, max_iter=1000)),
+        "IndependentComponents": IndependentComponents(COMPONENTS, random_state=seed),
+    }
+
+
 def figures(
-    method: PCA | FastICA | IndependentComponents,
+    method: TransformerMixin,
     known: components_data.Labelled,
     asked: components_data.Labelled,
 ) -> list[float]:
@@ -46,11 +58,11 @@ def print_rows(name: str, features: np.ndarray, labels: np.ndarray, seeds: list[
     )
     found = defaultdict(list)
     for seed in seeds:
-        for kind in (PCA, FastICA, IndependentComponents):
-            patience = {"max_iter": 1000} if kind is FastICA else {}
-            method = kind(COMPONENTS, random_state=seed, **patience).fit(training)
-            found[kind.__name__].append(figures(method, (training, training_labels), (test, test_labels)))
-            print(name, seed, kind.__name__, found[kind.__name__][-1], file=sys.stderr, flush=True)
+        for label, method in methods(seed).items():
+            found[label].append(
+                figures(method.fit(training), (training, training_labels), (test, test_labels))
+            )
+            print(name, seed, label, found[label][-1], file=sys.stderr, flush=True)
     for method, of_seeds in found.items():
         cells = [
             f"{np.mean(values):.{digits}f} [{min(values):.{digits}f}–{max(values):.{digits}f}]"

@@ -28,7 +28,7 @@ def test_every_run_is_a_valid_spec_and_one_name_means_one_run():
 
 
 def test_a_stopped_table_resumes_and_holds_its_runs_figures(drawn_folder, job_cache, tmp_path):  # noqa: F811
-    changes = {**TINY, "pgd_steps": 1, "attack_samples": 16}
+    changes = {**TINY, "label": "color", "pgd_steps": 1, "attack_samples": 16}
     settings = {"seeds": 2, "data": drawn_folder, "changes": changes, "cache": job_cache}
     with pytest.raises(Killed):
         reproduce("robustness", tmp_path, **settings, on_progress=kill_at(0.6))
@@ -64,7 +64,7 @@ def test_a_stopped_table_resumes_and_holds_its_runs_figures(drawn_folder, job_ca
         (
             "linear-evaluation",
             "full",
-            {"model": "convnet4:random", "projection_hidden": 8, "learning_rate": 0.01},
+            {"model": "convnet4:random", "label": "color", "projection_hidden": 8, "learning_rate": 0.01},
         ),
     ],
 )
