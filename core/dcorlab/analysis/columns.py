@@ -89,9 +89,9 @@ def as_texts(texts: Any, name: str) -> Sequence[str]:
     return Ids(column, np.arange(len(column)))
 
 
-def as_groups(groups: Any) -> np.ndarray:
-    """[n] codes, numbered as the groups first appear."""
-    codes, _ = pd.factorize(_one_column(groups, "groups"))
+def as_groups(groups: Any, sort: bool = False) -> np.ndarray:
+    """[n] codes, numbered as the groups first appear or, with `sort`, in order, as in a file."""
+    codes, _ = pd.factorize(_one_column(groups, "groups"), sort=sort)
     if (codes < 0).any():
         raise InputError(f"groups has no value at index {np.argmin(codes)}. Every row needs a group.")
     return codes.astype(np.int64)

@@ -240,7 +240,7 @@ def _samples_of(
         seen=seen if seen is not None and seen.any() else None,
         notes={} if index is None else {"paired": "by index"},
     )
-    groups = read("groups", lambda values, name: as_groups(values), columns["groups"])
+    groups = read("groups", lambda values, name: as_groups(values, sort=True), columns["groups"])
     return samples if groups is None else samples.with_groups(groups, "as given")
 
 

@@ -12,7 +12,6 @@ from PIL import Image
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data import splits
 from dcorlab.data._wording import counted, quoted, some_of
-from dcorlab.data.splits import balanced_order as balanced_order
 
 Modality = Literal["image", "text", "sound"]
 
@@ -203,7 +202,7 @@ class Samples:
         return columns[key]
 
     def group_codes(self, column: str) -> np.ndarray:
-        """[n] int64 codes from 0, equal where that column is. It need not be a label column."""
+        """[n] int64 codes from 0, in the order of that column's values. It need not be a label column."""
         found = self.any_column(column)
         values = found.codes if isinstance(found, LabelColumn) else found
         is_blank = values == UNLABELLED if isinstance(found, LabelColumn) else np.isnan(values)
@@ -212,6 +211,10 @@ class Samples:
                 f"In {self.name}, {column!r} gives no group to {counted(len(blank), 'sample')}: "
                 f"{some_of(blank)}. Fill in every cell."
             )
+        if isinstance(found, LabelColumn) and all(map(str.isdecimal, found.classes)):
+            values = (
+                np.array(found.classes, dtype=float).argsort(kind="stable").argsort()[values]
+            )  # 2 before 10
         return np.unique(values, return_inverse=True)[1].astype(np.int64)
 
     @property

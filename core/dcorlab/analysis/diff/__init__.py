@@ -5,11 +5,12 @@ from typing import Any
 
 from dcorlab import stats
 from dcorlab.analysis.columns import label_columns
+from dcorlab.analysis.costs import reading_cost
 from dcorlab.analysis.diff.changes import measure_changes
 from dcorlab.analysis.diff.layers import shared_layers
 from dcorlab.analysis.diff.report import diff_report
 from dcorlab.analysis.diff.slices import MAX_VALUES, as_slices
-from dcorlab.analysis.neighbors.search import MAX_K
+from dcorlab.analysis.neighbors.search import MAX_K, search_cost
 from dcorlab.analysis.paired import Features, Paired
 from dcorlab.base.errors import InputError, check_between
 from dcorlab.base.progress import Progress, progress_bar, steps
@@ -93,7 +94,9 @@ def diff(
         paired, scored = paired.with_samples(paired.samples.noting(accuracy=flattered)), ""
 
     with progress_bar("Comparing before and after", progress) as advance:
-        *reading, measuring = steps(advance, [*paired.reading_costs(), 5])
+        *reading, measuring = steps(
+            advance, [*map(reading_cost, paired.models), 3 + 4 * search_cost(len(paired))]
+        )
         wanted = shared_layers(*paired.models)
         old, new = (
             model.read_lazily(wanted, pooling, step)

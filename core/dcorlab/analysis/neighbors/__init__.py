@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from dcorlab.analysis.costs import reading_cost
 from dcorlab.analysis.neighbors.gallery import neighbor_gallery
 from dcorlab.analysis.neighbors.report import neighbors_report
-from dcorlab.analysis.neighbors.search import MAX_K, TEMPERATURE
+from dcorlab.analysis.neighbors.search import MAX_K, TEMPERATURE, search_cost
 from dcorlab.analysis.neighbors.votes import knn_votes
 from dcorlab.analysis.paired import Features, Paired, model_names
 from dcorlab.base.errors import InputError, check_between, check_choice
@@ -88,7 +89,8 @@ def find_neighbors(
         paired.samples.column(label)  # refuses a quantity
 
     with progress_bar("Finding neighbours", progress) as advance:
-        *reading, voting, showing = steps(advance, [*paired.reading_costs(), 3, 1])
+        costs = [*map(reading_cost, paired.models), search_cost(len(paired)) * len(paired.models), 0.1]
+        *reading, voting, showing = steps(advance, costs)
         embeddings = {
             model.name: model.read_lazily([EMBEDDING], pooling, step)[EMBEDDING]
             for model, step in zip(paired.models, reading, strict=True)

@@ -96,6 +96,11 @@ def some_queries(rows: np.ndarray, bank: int, seed: int) -> np.ndarray:
     return rows if len(rows) <= count else np.sort(np.random.default_rng(seed).permutation(rows)[:count])
 
 
+def search_cost(n: int) -> float:
+    """Rough seconds for the queries that `some_queries` keeps of n rows."""
+    return 1e-8 * n * min(n, max(_FEWEST_QUERIES, _EXACT_ROWS**2 // n))
+
+
 def cosines(queries: Tensor, bank: Array, rows: Tensor) -> Tensor:
     """In float64, of each query with its own `rows` of the bank."""
     exact = torch.empty_like(rows, dtype=torch.float64, device=queries.device)
