@@ -135,6 +135,8 @@ def test_a_classifier_in_hand_gives_its_logits_beside_its_encoders_embedding():
     model, images = hf.ViTForImageClassification(config).eval(), torch.rand(2, 3, 32, 32)
     assert_close(as_backbone(model).classify(images), (model.vit(images)[0][:, 0], model(images).logits))
     assert as_backbone(model).class_names == ["cat", "dog"]
+    found = extract_features(as_backbone(model).headless, [images], ["embedding"])
+    assert_close(found["embedding"], model.vit(images)[0][:, 0])
 
 
 def test_classes_that_share_a_word_stay_apart():

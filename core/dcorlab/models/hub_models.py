@@ -1,7 +1,7 @@
 """transformers' models of pictures, text and sound. Only loading one imports transformers."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from torch import Tensor, nn
 
@@ -35,6 +35,10 @@ class HubBackbone(Backbone):
         if self._has_own_classifier:
             return [label for _, label in sorted(self.module.config.id2label.items())]
         return list(getattr(self.module, "dcorlab_classes", ()))
+
+    @property
+    def headless(self) -> Self:
+        return replace(self, module=self.module.base_model) if self._has_own_classifier else self
 
     def represent(self, batch: Batch) -> Output:
         part, projection = self._part_for(batch)

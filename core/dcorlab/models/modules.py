@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -87,6 +87,11 @@ class Backbone:
     def class_names(self) -> list[str]:
         """What each logit means, where that is known."""
         return []
+
+    @property
+    def headless(self) -> Self:
+        """The model whose `embedding` is the one that `classify` gives."""
+        return self
 
     def fingerprint(self) -> str:
         """Changes with the architecture, the weights as they are now, or the preprocessing."""
