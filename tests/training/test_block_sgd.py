@@ -78,6 +78,6 @@ def test_the_example_plots_three_methods_that_lower_dependence(tmp_path, monkeyp
     monkeypatch.setattr(example, "STEPS", 40)
     monkeypatch.setattr(example, "SEEDS", 1)
     example.main(str(tmp_path / "plot.png"))
-    changes = re.findall(r"R² ([\d.]+) to (-?[\d.]+)", capsys.readouterr().out)
+    changes = re.findall(r"dCor² ([\d.]+) to (-?[\d.]+)", capsys.readouterr().out)
     assert len(changes) == 3 and all(float(end) < float(start) / 2 for start, end in changes)
     assert (tmp_path / "plot.png").stat().st_size > 10_000
