@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from dcorlab.stats import similarity_matrix as similarity_matrix
     from dcorlab.training.health import embedding_health as embedding_health
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Client": "dcorlab.client",
