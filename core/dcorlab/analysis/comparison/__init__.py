@@ -19,6 +19,7 @@ from dcorlab.analysis.comparison.given import paired_with_given, read_given, wit
 from dcorlab.analysis.comparison.heatmap import MapSettings
 from dcorlab.analysis.comparison.reading import SideReader
 from dcorlab.analysis.comparison.report import comparison_report, shortcuts
+from dcorlab.analysis.costs import USUAL_WIDTH, copies_cost, reading_cost
 from dcorlab.analysis.failures import report_failures
 from dcorlab.analysis.paired import Features, Paired
 from dcorlab.base.errors import InputError, check_between
@@ -209,11 +210,10 @@ def compare_models(
 
 
 def _costs(paired: Paired, maps: int) -> list[float]:
-    """Of reading and of comparing, for the progress bar."""
-    if not all(model.source.is_file for model in paired.models):
-        return [5, 1]
-    # For each row, the search for copies costs about what 500 distances do.
-    return [500, maps * len(paired.models) * (stats.block_size(len(paired)) or 2 * len(paired))]
+    """Rough seconds of reading and of comparing, for the progress bar."""
+    n, layers = len(paired), sum(1 if model.source.is_file else 6 for model in paired.models)
+    reading = sum(map(reading_cost, paired.models)) + copies_cost(paired, USUAL_WIDTH)
+    return [reading, 6e-8 * maps * layers * n * (stats.block_size(n) or 2 * n)]
 
 
 class _NotingGroups:

@@ -14,6 +14,7 @@ from dcorlab.analysis.columns import as_groups
 from dcorlab.analysis.comparison.flattened import read_narrowed
 from dcorlab.analysis.comparison.layers import PRECOMPUTED, Layer, RowGrouping
 from dcorlab.analysis.comparison.zoo import AT_ONCE
+from dcorlab.analysis.costs import USUAL_WIDTH, copies_cost, reading_cost
 from dcorlab.analysis.failures import check_enough_left, noting_failure
 from dcorlab.analysis.paired import Paired
 from dcorlab.base.errors import InputError, check_between, check_choice
@@ -90,7 +91,7 @@ class SideReader:
         skips_failures = is_zoo and models[0].device is not None  # a job's; arrays in hand raise at once
         if not skips_failures:  # the last model's typo should not wait for the first to run
             models[-1].source.check_layers(self.layers[-1] or ())
-        *reading, searching = steps(progress, [*paired.reading_costs()[: len(models)], 1])
+        *reading, searching = steps(progress, [*map(reading_cost, models), copies_cost(paired, USUAL_WIDTH)])
         sides: dict[str, list[Layer]] = {}
         failed: dict[str, str] = {}
         searched: list[Layer] = []

@@ -68,7 +68,8 @@ class MappedModel:
     def embed(self, images: Paired, batch_size: int, progress: Progress) -> Tensor:
         if self.stored:
             values = self.stored.select(images.rows, images.samples).embedding("auto", progress)
-            self.backbone.module.to(self.stored.device)
+            if self.stored.device:
+                self.backbone.move(self.stored.device)
             self.facts.update(self.stored.facts)
             return values
 
@@ -76,7 +77,8 @@ class MappedModel:
             progress(rows.start / len(images))
             return self.inputs(images.samples.select(rows))
 
-        found = extract_features(self.backbone, map(batch, in_order(len(images), batch_size)), [EMBEDDING])
+        batches = map(batch, in_order(len(images), batch_size))
+        found = extract_features(self.backbone.headless, batches, [EMBEDDING])
         self.facts.update(found.facts)
         return found[EMBEDDING]
 
