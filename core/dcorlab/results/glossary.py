@@ -165,25 +165,21 @@ TERMS = (
         "drop-in recall after a linear map from new to old vectors, fitted on other samples.",
         r"\baligned recall\b",
     ),
-    *(
-        Term(
-            measure.label,
-            measure.meaning[0].lower() + measure.meaning[1:],
-            rf"\b{re.escape(measure.label)}\b",
-        )
-        for name, measure in MEASURES.items()
-        if name != "dcor"
-    ),
 )
-
-_ANY_TERM = re.compile("|".join(f"({term.pattern})" for term in TERMS), re.IGNORECASE)
+# The similarity measures explain themselves, in their own table.
+_EXPLAINED = TERMS + tuple(
+    Term(each.label, each.meaning[0].lower() + each.meaning[1:], rf"\b{re.escape(each.label)}\b")
+    for name, each in MEASURES.items()
+    if name != "dcor"
+)
+_ANY_TERM = re.compile("|".join(f"({term.pattern})" for term in _EXPLAINED), re.IGNORECASE)
 
 
 def find(text: str) -> list[tuple[Term, int, int]]:
     """The first use of each term in `text`, with where it starts and ends."""
     first: dict[Term, tuple[Term, int, int]] = {}
     for match in _ANY_TERM.finditer(text):
-        term = TERMS[(match.lastindex or 1) - 1]
+        term = _EXPLAINED[(match.lastindex or 1) - 1]
         first.setdefault(term, (term, *match.span()))
     return list(first.values())
 
