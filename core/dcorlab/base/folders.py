@@ -7,7 +7,7 @@ import shutil
 import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -64,7 +64,7 @@ class OutputFolder:
                     run.remove_result()
             else:
                 entry.unlink(missing_ok=True)
-            for emptied in (name, *PurePosixPath(name).parents[:-1]):
+            for emptied in (Path(name), *Path(name).parents[:-1]):
                 with suppress(OSError):
                     (self.path / emptied).rmdir()
         self._result &= set(keep)
