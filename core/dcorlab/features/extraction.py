@@ -87,7 +87,8 @@ def extract_together(
             _extract([reader], in_stable_order(loader), _length(loader), mask)[0]
             for reader, loader in zip(readers, loaders, strict=True)
         ]
-    if any(each.groups is not None and not each.groups.equal(sets[0].groups) for each in sets):
+    groups = [each.groups for each in sets if each.groups is not None]
+    if any(not each.equal(groups[0]) for each in groups):
         raise InputError(
             "'pooling: tokens' needs the same tokens from every model. They must share a tokenizer, and all "
             "or none be causal."

@@ -146,8 +146,8 @@ def _tokenize(network: Network, texts: Samples) -> _Tokenized:
         backbone = network.load()
         preparer: Any = backbone.preparer
         parts, tokenizer = [], preparer.tokenizer
-        marks = [getattr(tokenizer, f"{mark}_token_id", None) for mark in ("bos", "eos", "cls", "sep")]
-        marks = torch.tensor([mark for mark in [*marks, *getattr(preparer, "start", ())] if mark is not None])
+        known = [getattr(tokenizer, f"{mark}_token_id", None) for mark in ("bos", "eos", "cls", "sep")]
+        marks = torch.tensor([mark for mark in [*known, *getattr(preparer, "start", ())] if mark is not None])
         for rows in in_order(len(texts), _TEXTS_AT_ONCE):
             batch = preparer.prepare(texts, rows)
             if batch.mask is None:

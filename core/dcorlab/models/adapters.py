@@ -32,7 +32,7 @@ def load_adapted(checkpoint: Checkpoint, folder: Path, config: Any, placed: dict
     if any(key.startswith(f"{_PREFIX}{getattr(bare, 'base_model_prefix', '')}.") for key in shapes):
         saved_from = (settings.get("auto_mapping") or {}).get("base_model_class")
         for kind in [_TASKS.get(settings.get("task_type")), saved_from, *(config.architectures or ())]:
-            if re.search("For[A-Z]|LMHead", kind or "") and hasattr(transformers, kind):
+            if kind and re.search("For[A-Z]|LMHead", kind) and hasattr(transformers, kind):
                 loader = getattr(transformers, kind)
                 break
     if classes := next((shape[0] for key, shape in shapes.items() if _CLASSIFIER.fullmatch(key)), None):

@@ -44,7 +44,7 @@ class Batch:
 
         def changed(leaf: Any) -> Any:
             if isinstance(leaf, PackedSequence):
-                moved = leaf.to((data := change(leaf.data)).device)
+                moved = leaf.to(device=(data := change(leaf.data)).device)
                 return moved._replace(data=data)
             return change(leaf) if isinstance(leaf, Tensor) else leaf
 

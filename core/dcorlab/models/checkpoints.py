@@ -161,7 +161,7 @@ def weight_files(folder: Path) -> list[Path]:
 
 def tensor_shapes(files: Sequence[Path]) -> dict[str, list[int]]:
     """From the files' headers alone."""
-    shapes = {}
+    shapes: dict[str, list[int]] = {}
     for file in files:
         with safe_open(file, "pt") as tensors:
             shapes |= {key: tensors.get_slice(key).get_shape() for key in tensors.keys()}  # noqa: SIM118

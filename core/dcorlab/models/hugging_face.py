@@ -215,10 +215,13 @@ def _text_preparer(checkpoint: Checkpoint, encoder: Any) -> TextPreparer:
     if adds_one or not causal_layers(encoder):
         return TextPreparer(tokenizer, limit)
     # Where a model names none, the token that ended the text before is what it saw in that place.
-    known = [tokenizer.bos_token_id, getattr(encoder.config, "bos_token_id", None), tokenizer.eos_token_id]
-    return TextPreparer(
-        tokenizer, limit, tuple(each for each in known if each in tokenizer.all_special_ids)[:1]
-    )
+    known: list[Any] = [
+        tokenizer.bos_token_id,
+        getattr(encoder.config, "bos_token_id", None),
+        tokenizer.eos_token_id,
+    ]
+    start = [each for each in known if each in tokenizer.all_special_ids]
+    return TextPreparer(tokenizer, limit, tuple(start[:1]))
 
 
 def _linear_head(model: Any) -> nn.Linear | None:

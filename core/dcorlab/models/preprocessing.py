@@ -57,7 +57,9 @@ class Preprocessing:
         settings = {field.name: config[field.name] for field in fields(cls) if config.get(field.name)}
         channels = channels or settings["input_size"][0]
         settings["input_size"] = (channels, *settings["input_size"][1:])
-        return cls(**settings | {name: for_channels(settings[name], channels) for name in ("mean", "std")})
+        for name in ("mean", "std"):
+            settings[name] = for_channels(settings[name], channels)
+        return cls(**settings)
 
     @cached_property
     def _transform(self) -> Callable[[Image.Image], Tensor]:
