@@ -94,10 +94,6 @@ class Paired:
     def names(self) -> list[str]:
         return [model.name for model in self.models]
 
-    def reading_costs(self) -> list[float]:
-        """For the progress bar: each model's reading, where 1 is a light step on given features."""
-        return [0.1 if model.source.is_file else 20 for model in self.models]
-
     def select(self, rows: np.ndarray, **facts: str) -> Self:
         """Some of the samples. `facts` say why, in "What was read"."""
         if np.array_equal(rows, np.arange(len(self))):

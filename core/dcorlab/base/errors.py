@@ -24,7 +24,7 @@ def did_you_mean(name: str, valid: Iterable[str]) -> str:
 def check_between(name: str, value: object, low: float, high: float = inf) -> None:
     """Refuse a keyword outside its range. If `low` is an integer, the value must be one too."""
     kind, noun = (Integral, "a whole number") if isinstance(low, int) else (Real, "a number")
-    if isinstance(value, bool) or not isinstance(value, kind) or not low <= float(value) <= high:  # type: ignore[arg-type]
+    if isinstance(value, bool) or not isinstance(value, kind) or not low <= float(value) <= high:
         allowed = f"from {low:,} to {high:,}" if high < inf else f"of at least {low:,}"
         raise InputError(f"{name!r} must be {noun} {allowed}, not {value!r}.")
 

@@ -206,7 +206,7 @@ class Samples:
         found = self.any_column(column)
         values = found.codes if isinstance(found, LabelColumn) else found
         is_blank = values == UNLABELLED if isinstance(found, LabelColumn) else np.isnan(values)
-        if blank := [self.ids[at] for at in np.flatnonzero(is_blank)]:
+        if blank := [self.ids[at] for at in np.flatnonzero(is_blank).tolist()]:
             raise InputError(
                 f"In {self.name}, {column!r} gives no group to {counted(len(blank), 'sample')}: "
                 f"{some_of(blank)}. Fill in every cell."
@@ -264,7 +264,7 @@ class Samples:
     def strata(self, label: str | None = None) -> np.ndarray:
         """The [n] classes that a draw is even over. Without classes, all samples are in one."""
         name = self.default_label if label is None else self.column_name(label)
-        if name in self.labels:
+        if name is not None and name in self.labels:
             return self.labels[name].codes
         return class_codes(len(self), self.labels if name is None and self.has_default_label else {})
 

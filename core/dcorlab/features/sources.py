@@ -150,7 +150,7 @@ class ModelFeatures:
     samples: Samples
     device: torch.device | None = None  # None leaves given features where they are
     facts: dict[str, str] = field(default_factory=dict)  # how they were read; selections share them
-    on_read: Callable[[Self, Mapping[str, Tensor]], None] | None = None  # is shown the layers to keep
+    on_read: Callable[["ModelFeatures", Mapping[str, Tensor]], None] | None = None  # gets the layers to keep
 
     @property
     def name(self) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from dcorlab import stats
 from dcorlab.analysis.columns import label_columns
-from dcorlab.analysis.costs import reading_cost
+from dcorlab.analysis.costs import USUAL_WIDTH, copies_cost, reading_cost
 from dcorlab.analysis.diff.changes import measure_changes
 from dcorlab.analysis.diff.layers import shared_layers
 from dcorlab.analysis.diff.report import diff_report
@@ -13,7 +13,7 @@ from dcorlab.analysis.diff.slices import MAX_VALUES, as_slices
 from dcorlab.analysis.neighbors.search import MAX_K, search_cost
 from dcorlab.analysis.paired import Features, Paired
 from dcorlab.base.errors import InputError, check_between
-from dcorlab.base.progress import Progress, progress_bar, steps
+from dcorlab.base.progress import Progress, progress_bar, reporting_to, steps
 from dcorlab.base.requirements import Requirement
 from dcorlab.data.samples import LabelColumn, Samples
 from dcorlab.features.sources import Array
@@ -94,8 +94,13 @@ def diff(
         paired, scored = paired.with_samples(paired.samples.noting(accuracy=flattered)), ""
 
     with progress_bar("Comparing before and after", progress) as advance:
-        *reading, measuring = steps(
-            advance, [*map(reading_cost, paired.models), 3 + 4 * search_cost(len(paired))]
+        *reading, grouping, measuring = steps(
+            advance,
+            [
+                *map(reading_cost, paired.models),
+                copies_cost(paired, USUAL_WIDTH),
+                3 + 8 * search_cost(len(paired)),
+            ],
         )
         wanted = shared_layers(*paired.models)
         old, new = (
@@ -107,7 +112,8 @@ def diff(
             layers = _of_equal_width(layers)
         for name, values in zip(paired.names, layers[wanted[-1]], strict=True):
             stats.refuse_distance_matrix(values, name)
-        paired = paired.grouping_copies(*layers[wanted[-1]])
+        with reporting_to(grouping):
+            paired = paired.grouping_copies(*layers[wanted[-1]])
         if (units := paired.samples.units) < (needed := max(stats.INTERVAL_ROWS, k + 2)):
             raise InputError(
                 f"With 'k' at {k}, a diff needs {needed} independent samples. There are {units}."

@@ -76,5 +76,7 @@ class Alignment:
 
     def cosines(self, old: Array, new: Array, progress: Progress) -> np.ndarray:
         """Of each old vector with its mapped new one. A change that all samples share leaves it at 1."""
-        parts = side_by_side(old, new, progress)
-        return torch.cat([row_cosines(a, self.apply(b, rows).to(a)) for rows, a, b in parts]).cpu().numpy()
+        cosines = np.empty(len(old))
+        for rows, a, b in side_by_side(old, new, progress):
+            cosines[rows] = row_cosines(a, self.apply(b, rows))
+        return cosines

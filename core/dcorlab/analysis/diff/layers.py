@@ -15,7 +15,7 @@ from dcorlab.models.modules import EMBEDDING
 from dcorlab.results import Measurement
 
 _ROUNDING = 3e-5  # of a vector's length. Deep float32 networks differ by up to 1e-5 between machines.
-_VALUES_AT_ONCE = 2**20
+_VALUES_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
@@ -50,13 +50,11 @@ def layer_change(
         )
     if old.shape[1] != new.shape[1]:
         return LayerChange(name, similarity, None, True)
-    cosines, moved = [], []
-    for _, a, b in side_by_side(old, new, comparing):
-        a, b = a.double(), b.double()
-        cosines.append(row_cosines(a, b))
-        moved.append(((a - b).norm(dim=1) > max(_rounding(old), _rounding(new)) * a.norm(dim=1)).any())
-    cosine = Mean.of(torch.cat(cosines).cpu().numpy(), groups).within(-1, 1)
-    return LayerChange(name, similarity, cosine, bool(torch.stack(moved).any()))
+    cosines, has_changed, rounding = np.empty(len(old)), False, max(_rounding(old), _rounding(new))
+    for rows, a, b in side_by_side(old, new, comparing):
+        cosines[rows] = row_cosines(a, b)
+        has_changed = has_changed or bool(((a - b).norm(dim=1) > rounding * a.norm(dim=1)).any())
+    return LayerChange(name, similarity, Mean.of(cosines, groups).within(-1, 1), has_changed)
 
 
 def side_by_side(old: Array, new: Array, progress: Progress) -> Iterator[tuple[slice, Tensor, Tensor]]:
@@ -69,11 +67,12 @@ def side_by_side(old: Array, new: Array, progress: Progress) -> Iterator[tuple[s
         progress(min(1.0, rows.stop / len(old)))
 
 
-def row_cosines(a: Tensor, b: Tensor) -> Tensor:
+def row_cosines(a: Tensor, b: Tensor) -> np.ndarray:
     """Two zero vectors count as equal."""
+    a, b = a.double(), b.double()
     lengths = a.norm(dim=1), b.norm(dim=1)
     cosines = torch.linalg.vecdot(a, b) / (lengths[0] * lengths[1]).clamp(min=torch.finfo(a.dtype).tiny)
-    return cosines.clamp(-1, 1).where(lengths[0] + lengths[1] > 0, 1)
+    return cosines.clamp(-1, 1).where(lengths[0] + lengths[1] > 0, 1).cpu().numpy()
 
 
 def _rounding(values: Array) -> float:

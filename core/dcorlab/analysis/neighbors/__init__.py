@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from dcorlab.analysis.costs import reading_cost
+from dcorlab.analysis.costs import USUAL_WIDTH, copies_cost, reading_cost
 from dcorlab.analysis.neighbors.gallery import neighbor_gallery
 from dcorlab.analysis.neighbors.report import neighbors_report
 from dcorlab.analysis.neighbors.search import MAX_K, TEMPERATURE, search_cost
 from dcorlab.analysis.neighbors.votes import knn_votes
 from dcorlab.analysis.paired import Features, Paired, model_names
 from dcorlab.base.errors import InputError, check_between, check_choice
-from dcorlab.base.progress import Progress, progress_bar, steps
+from dcorlab.base.progress import Progress, progress_bar, reporting_to, steps
 from dcorlab.features.sources import ModelFeatures
 from dcorlab.models.modules import EMBEDDING
 from dcorlab.results import Report
@@ -89,13 +89,15 @@ def find_neighbors(
         paired.samples.column(label)  # refuses a quantity
 
     with progress_bar("Finding neighbours", progress) as advance:
-        costs = [*map(reading_cost, paired.models), search_cost(len(paired)) * len(paired.models), 0.1]
-        *reading, voting, showing = steps(advance, costs)
+        costs = [*map(reading_cost, paired.models), copies_cost(paired, USUAL_WIDTH)]
+        searching = search_cost(len(paired)) * len(paired.models)
+        *reading, grouping, voting, showing = steps(advance, [*costs, searching, 0.1])
         embeddings = {
             model.name: model.read_lazily([EMBEDDING], pooling, step)[EMBEDDING]
             for model, step in zip(paired.models, reading, strict=True)
         }
-        paired = paired.grouping_copies(*embeddings.values())
+        with reporting_to(grouping):
+            paired = paired.grouping_copies(*embeddings.values())
         if paired.samples.units == 1:
             raise InputError("All samples are in one group, so none has a neighbour outside its own.")
         votes = knn_votes(
