@@ -177,7 +177,7 @@ class Probes:
     def _fit(self, features: Tensor, stand_ins: Tensor | None = None, progress: Progress = silent) -> Fit:
         rows = features if stand_ins is None else torch.cat([features, stand_ins])
         maps, fits = [rows, *kernel_features(rows, self._order[:_LANDMARKS])], []
-        costs = [fitting_cost(*self.wanted.shape, mapped.shape[1]) for mapped in maps]
+        costs = [fitting_cost(len(features), self.wanted.shape[1], mapped.shape[1]) for mapped in maps]
         for mapped, advance in zip(maps, steps(progress, costs), strict=True):
             own, *others = mapped.split(len(features))
             fits.append(Ridge(own, self.wanted, self._folds).fit(*others, progress=advance))
@@ -214,12 +214,17 @@ def probe_score(
 ) -> Score:
     """How well `targets` can be read from `features` [n, ...], on held-out rows, with a 95% interval.
 
-    Integers or strings [n] are classes, and the score is an accuracy. Floats [n, ...] give the share of their
-    variance that is explained. The nonlinear probe is the best of ridge regression, two Gaussian kernels
-    and a two-layer network, chosen within the training folds. At most 5,000 rows are used.
-    Rows with one value of `groups` stay in one fold, and so do copies if there are no `groups`.
+    Args:
+        features: At most 5,000 of the rows are used.
+        targets: `[n]` integers or strings are classes, and the score is an accuracy. Floats, `[n, ...]`, give
+            the share of their variance that is explained.
+        groups: `[n]` labels. Rows with one label stay in one fold. By default, copies do.
+        nonlinear: Take the best of ridge regression, two Gaussian kernels and a two-layer network, chosen
+            within the training folds. Otherwise ridge regression alone.
+        seed: Of the draw, the folds and the network.
 
-        accuracy, low, high = probe_score(embedding, labels)
+    Returns:
+        The value, and the low and high ends of its interval.
     """
     return held_out_predictions(features, targets, groups=groups, nonlinear=nonlinear, seed=seed).score
 
@@ -232,9 +237,10 @@ def held_out_predictions(
     The rows and the folds follow from `targets`, `groups` and `seed` alone. So two models' `merits` are
     paired, and their difference is the change in score.
 
-    >>> x = torch.linspace(-1, 1, 40)
-    >>> held_out_predictions(x, 7 * (x > 0), nonlinear=False).predictions[[0, -1]].tolist()
-    [0, 7]
+    Examples:
+        >>> x = torch.linspace(-1, 1, 40)
+        >>> held_out_predictions(x, 7 * (x > 0), nonlinear=False).predictions[[0, -1]].tolist()
+        [0, 7]
     """
     given, _ = pair_by_index({"features": features, "targets": targets, "groups": groups})
     features, targets, groups = given.values()

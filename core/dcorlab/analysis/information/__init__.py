@@ -70,12 +70,13 @@ def measure_information(
     Returns:
         The report of an `information` job. `summary["probes"]` has what each adds, with intervals.
 
-    >>> import torch
-    >>> labels = torch.arange(60) % 3
-    >>> x, y = torch.randn(2, 60, 4, generator=torch.Generator().manual_seed(0))
-    >>> report = measure_information(x + 5 * labels[:, None], y, labels, names=["new", "old"])
-    >>> report.summary["adds_information"]
-    ['new']
+    Examples:
+        >>> import torch
+        >>> labels = torch.arange(60) % 3
+        >>> x, y = torch.randn(2, 60, 4, generator=torch.Generator().manual_seed(0))
+        >>> report = measure_information(x + 5 * labels[:, None], y, labels, names=["new", "old"])
+        >>> report.summary["adds_information"]
+        ['new']
     """
     for each in (pooling, *other_poolings):
         check_choice("pooling", each, _POOLINGS)

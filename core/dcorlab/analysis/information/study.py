@@ -76,7 +76,7 @@ def investigate(
         ranking = _ranked(alone)
         pairs = dict.fromkeys([tuple(names[:2]), tuple(sorted(ranking[:2], key=names.index))])
         parts = zip(pairs, steps(plan.progress, [1] * len(pairs)), strict=True)
-        contests = [_contest(reader, probes, partners, *pair, advance) for pair, advance in parts]
+        contests = [_contest(reader, probes, partners, x, y, advance) for (x, y), advance in parts]
         best = partners.most_useful() if len(scores) > 2 else {}
     progress(1.0)
     return Findings(

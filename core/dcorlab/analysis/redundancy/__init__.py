@@ -52,10 +52,11 @@ def measure_redundancy(
     Returns:
         The report of a `dependence` job. `results["pairs"]` lists the most dependent pairs of dimensions.
 
-    >>> import torch
-    >>> z = torch.randn(20, 3, generator=torch.Generator().manual_seed(0))
-    >>> measure_redundancy(z[:, [0, 1, 2, 1]], columns=list("abcd")).summary["copied_columns"]
-    {'d': 'b'}
+    Examples:
+        >>> import torch
+        >>> z = torch.randn(20, 3, generator=torch.Generator().manual_seed(0))
+        >>> measure_redundancy(z[:, [0, 1, 2, 1]], columns=list("abcd")).summary["copied_columns"]
+        {'d': 'b'}
     """
     check_choice("pooling", pooling, ("auto", "mean", "max", "last"))
     check_between("hidden", hidden, 1, 128)
@@ -70,14 +71,15 @@ def measure_redundancy(
         if columns is None:
             given = z.get(layer) if isinstance(z, Mapping) else None
             columns = model.source.columns if layer == EMBEDDING else getattr(given, "columns", None)
-        _check_width(model.name, values.shape, columns, exact)
-        costs = [copies_cost(paired, values.shape[1]), sum(step_costs(*values.shape, exact, hidden))]
+        n, d = values.shape
+        _check_width(model.name, n, d, columns, exact)
+        costs = [copies_cost(paired, d), sum(step_costs(n, d, exact, hidden))]
         searching, examining = steps(examining, costs)
         with reporting_to(searching):
             paired = paired.grouping_copies(values)
         if (units := paired.samples.units) < INTERVAL_ROWS:
             raise InputError(f"There are {units} independent samples; intervals need {INTERVAL_ROWS}.")
-        dimensions = list(range(values.shape[1])) if columns is None else [str(name) for name in columns]
+        dimensions = list(range(d)) if columns is None else [str(name) for name in columns]
         codes = as_groups(paired.samples.groups) if units < len(paired) else None
         embedding = Embedding(model.name, values, dimensions, codes)
         found = examine(embedding, exact, hidden, heatmap_dimensions, seed, examining)
@@ -85,8 +87,7 @@ def measure_redundancy(
     return paired.describe(redundancy_report(found, how))
 
 
-def _check_width(name: str, shape: Sequence[int], columns: Sequence[str] | None, exact: bool) -> None:
-    n, d = shape
+def _check_width(name: str, n: int, d: int, columns: Sequence[str] | None, exact: bool) -> None:
     if not 2 <= d <= MAX_DIMENSIONS:
         raise InputError(f"The width of {name} is {d}; it must be 2 to {MAX_DIMENSIONS:,} dimensions.")
     if exact and n * d > MAX_VALUES:
