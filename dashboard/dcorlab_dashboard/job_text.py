@@ -15,7 +15,8 @@ from dcorlab_dashboard import api, navigation
 def status(job: Job) -> str:
     """What the job is doing, or why it is not."""
     if job.state == "running":
-        left = f"about {duration(job.seconds_left)} left" if (job.seconds_left or 0) >= 1 else ""
+        seconds = job.seconds_left or 0
+        left = f"about {duration(seconds)} left" if seconds >= 1 else ""
         return " · ".join(filter(None, [f"{int(100 * job.progress)}%", job.message or "Starting", left]))
     return (job.waiting if job.state == "queued" else job.error) or ""
 

@@ -23,8 +23,9 @@ class HasInterval(Protocol):
 class Measurement:
     """A value and the two ends of its interval.
 
-    >>> str(Measurement(0.412, 0.377, 0.446))
-    '0.412 (0.377 to 0.446)'
+    Examples:
+        >>> str(Measurement(0.412, 0.377, 0.446))
+        '0.412 (0.377 to 0.446)'
     """
 
     value: float

@@ -113,8 +113,8 @@ def _models(inputs: ResultData | None) -> Iterator[str]:
     alike: dict[str, list[str]] = {}
     for name, facts in read.items():
         alike.setdefault(_and(facts), []).append(name)
-    for facts, names in list(alike.items())[:_MOST_LISTED]:
-        yield f"For {_listed(names)}, {facts}"
+    for how, names in list(alike.items())[:_MOST_LISTED]:
+        yield f"For {_listed(names)}, {how}"
     if len(alike) > _MOST_LISTED:
         yield 'The table "What was read" describes the other models'
 

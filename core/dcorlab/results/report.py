@@ -21,9 +21,10 @@ from dcorlab.results.types import attach_files
 class Report(BaseModel):
     """`results` by name, in reading order, and a `summary` of headline figures for scripts.
 
-    >>> report.summary["n"]
-    >>> report.results["similarity"].save("similarity.pdf")
-    >>> report.save("my-comparison")
+    Examples:
+        >>> report.summary["n"]
+        >>> report.results["similarity"].save("similarity.pdf")
+        >>> report.save("my-comparison")
     """
 
     results: dict[str, Result]
