@@ -35,9 +35,10 @@ def reporting_to(progress: Progress) -> Iterator[None]:
 def steps(progress: Progress, weights: Sequence[float]) -> list[Progress]:
     """A Progress for each of several steps, whose shares of `progress` are in proportion to `weights`.
 
-    >>> first, second = steps(print, [1, 3])
-    >>> second(0.5)
-    0.625
+    Examples:
+        >>> first, second = steps(print, [1, 3])
+        >>> second(0.5)
+        0.625
     """
     ends = list(accumulate(weights, initial=0.0))
     total = ends[-1] or 1.0

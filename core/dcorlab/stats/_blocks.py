@@ -5,7 +5,7 @@ Each average is an incomplete U-statistic, and so unbiased. The exact value is t
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -25,7 +25,7 @@ _GROUPS_IN_A_BLOCK = 32
 _BANDWIDTH_ROWS = 2048
 
 Found = TypeVar("Found")
-Units = list[float] | list[Tensor]
+Units = Sequence[float | Tensor]
 
 
 def block_size(n: int, exact_rows: int = EXACT_ROWS) -> int | None:
@@ -35,8 +35,9 @@ def block_size(n: int, exact_rows: int = EXACT_ROWS) -> int | None:
         n: The number of rows.
         exact_rows: The most rows to take all pairs of.
 
-    >>> [block_size(n) for n in (20_000, 100_000, 1_000_000)]
-    [None, 4000, 512]
+    Examples:
+        >>> [block_size(n) for n in (20_000, 100_000, 1_000_000)]
+        [None, 4000, 512]
     """
     return None if n <= exact_rows else max(_LEAST_USEFUL_BLOCK, exact_rows**2 // n)
 

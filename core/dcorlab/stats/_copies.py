@@ -42,9 +42,10 @@ def find_copies(*samples: Sample, classes: Any = None, metric: Metrics = "euclid
         classes: [n] or [n, c] labels. Rows that are near each other because they are a class are no copies.
         metric: As in `distance_correlation_sq`.
 
-    >>> x = torch.randn(100, 32, generator=torch.Generator().manual_seed(0))
-    >>> find_copies(x), find_copies(torch.cat([x, x[:2] + 0.01]))[-3:].tolist()
-    (None, [99, 0, 1])
+    Examples:
+        >>> x = torch.randn(100, 32, generator=torch.Generator().manual_seed(0))
+        >>> find_copies(x), find_copies(torch.cat([x, x[:2] + 0.01]))[-3:].tolist()
+        (None, [99, 0, 1])
     """
     if not samples:
         raise InputError("There is no sample to find copies in.")
@@ -58,9 +59,10 @@ def find_copies(*samples: Sample, classes: Any = None, metric: Metrics = "euclid
 def repeated_rows(*samples: Sample) -> int:
     """How many rows have a copy, or nearly one, among the other rows, by `find_copies`.
 
-    >>> x = torch.randn(100, 32, generator=torch.Generator().manual_seed(0))
-    >>> repeated_rows(x), repeated_rows(torch.cat([x, x[:10] + 0.01]))
-    (0, 20)
+    Examples:
+        >>> x = torch.randn(100, 32, generator=torch.Generator().manual_seed(0))
+        >>> repeated_rows(x), repeated_rows(torch.cat([x, x[:10] + 0.01]))
+        (0, 20)
     """
     codes = find_copies(*samples)
     return 0 if codes is None else _shared(codes)

@@ -44,8 +44,9 @@ def distance_correlation_sq(
         seed: For the shuffle into blocks.
         tile: The side of the squares that distances are made in. It changes memory, not the result.
 
-    >>> round(distance_correlation_sq([1, 2, 3, 4, 5], [1, 2, 9, 4, 4]).item(), 7)
-    0.8164966
+    Examples:
+        >>> round(distance_correlation_sq([1, 2, 3, 4, 5], [1, 2, 9, 4, 4]).item(), 7)
+        0.8164966
     """
     if block is not None and not unbiased:
         raise InputError("The classical form depends on the number of rows, so block= needs unbiased=True.")
@@ -60,8 +61,9 @@ def distance_correlation(
 
     With many dimensions it is near 1 even for independent samples: report `distance_correlation_sq` there.
 
-    >>> round(distance_correlation([1, 2, 3, 4, 5], [1, 2, 9, 4, 4]).item(), 7)
-    0.7626762
+    Examples:
+        >>> round(distance_correlation([1, 2, 3, 4, 5], [1, 2, 9, 4, 4]).item(), 7)
+        0.7626762
     """
     inputs = read_inputs({"x": x, "y": y}, groups, metric, 2)
     squared = correlations(_covariances(inputs, False, tile)[0])[0, 1]
@@ -81,8 +83,9 @@ def distance_covariance_sq(
 
     The unbiased form is `energy::dcovU`, and can be negative.
 
-    >>> round(distance_covariance_sq([0, 0, 1, 1], [0, 0, 3, 3]).item(), 7)
-    2.0
+    Examples:
+        >>> round(distance_covariance_sq([0, 0, 1, 1], [0, 0, 3, 3]).item(), 7)
+        2.0
     """
     inputs = read_inputs({"x": x, "y": y}, groups, metric, UNBIASED_ROWS if unbiased else 2)
     covariance, scales = _covariances(inputs, unbiased, tile)
@@ -94,8 +97,9 @@ def distance_covariance(
 ) -> Tensor:
     """Classical distance covariance, a scalar, as `energy::dcov`. Arguments as `distance_correlation_sq`.
 
-    >>> round(distance_covariance([0, 0, 1, 1], [0, 0, 4, 4]).item(), 7)
-    1.0
+    Examples:
+        >>> round(distance_covariance([0, 0, 1, 1], [0, 0, 4, 4]).item(), 7)
+        1.0
     """
     inputs = read_inputs({"x": x, "y": y}, groups, metric, 2)
     covariance, scales = _covariances(inputs, False, tile)
@@ -120,9 +124,10 @@ def partial_distance_correlation(
     `independence_test(x, y, given=z)`. With `semi`, z is removed from x only. The other arguments are
     those of `distance_correlation_sq`.
 
-    >>> x = [1, 2, 3, 4, 5]
-    >>> partial_distance_correlation(x, [1, 2, 9, 4, 4], z=x).item()
-    0.0
+    Examples:
+        >>> x = [1, 2, 3, 4, 5]
+        >>> partial_distance_correlation(x, [1, 2, 9, 4, 4], z=x).item()
+        0.0
     """
     inputs = read_inputs({"x": x, "y": y, "z": z}, groups, metric)
     r = correlations(_covariances(inputs, True, tile, block, seed)[0])
@@ -142,8 +147,9 @@ def partial_distance_covariance(
 ) -> Tensor:
     """`partial_distance_correlation`, whose arguments it takes, not normalized; as `energy::pdcov`.
 
-    >>> round(partial_distance_covariance([0, 0, 1, 1], [0, 0, 3, 3], z=[0, 1, 0, 1]).item(), 7)
-    1.5
+    Examples:
+        >>> round(partial_distance_covariance([0, 0, 1, 1], [0, 0, 3, 3], z=[0, 1, 0, 1]).item(), 7)
+        1.5
     """
     inputs = read_inputs({"x": x, "y": y, "z": z}, groups, metric)
     v, scales = _covariances(inputs, True, tile, block, seed)

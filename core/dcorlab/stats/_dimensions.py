@@ -38,8 +38,9 @@ def dimension_dependence(
     `z` is [n, d], with at least two columns. With `metric="cosine"` its rows are first scaled to length 1.
     The other arguments are those of `distance_correlation_sq`.
 
-    >>> dimension_dependence([[1, 2], [2, 4], [4, 8], [8, 16], [9, 18]]).round(decimals=6).tolist()
-    [1.0, 1.0]
+    Examples:
+        >>> dimension_dependence([[1, 2], [2, 4], [4, 8], [8, 16], [9, 18]]).round(decimals=6).tolist()
+        [1.0, 1.0]
     """
     inputs = read_columns(z, groups, metric)
     blocks = shuffled_blocks(inputs.groups, block, seed)

@@ -49,8 +49,9 @@ class Estimate:
             `block`, more than three samples and at least 20 blocks, it counts the blocks.
         sampling: The number of `blocks`, and of rows that were grouped as `copies`.
 
-    >>> Estimate(torch.tensor(0.5), torch.tensor([0.49, 0.5, 0.5, 0.5, 0.51]))
-    Estimate(0.5 [0.4649, 0.5351]; 95% intervals, n = 5)
+    Examples:
+        >>> Estimate(torch.tensor(0.5), torch.tensor([0.49, 0.5, 0.5, 0.5, 0.51]))
+        Estimate(0.5 [0.4649, 0.5351]; 95% intervals, n = 5)
     """
 
     value: Tensor
@@ -145,9 +146,10 @@ def mean_of_batches(batches: Sequence[Estimate]) -> Estimate:
     Args:
         batches: Estimates of one shape. No group may span two. The result's rows follow in their order.
 
-    >>> halves = [Estimate(torch.tensor(value), torch.full((5,), value)) for value in (0.25, 0.75)]
-    >>> mean_of_batches(halves).value.item()
-    0.5
+    Examples:
+        >>> halves = [Estimate(torch.tensor(value), torch.full((5,), value)) for value in (0.25, 0.75)]
+        >>> mean_of_batches(halves).value.item()
+        0.5
     """
     if not batches:
         raise InputError("batches is empty.")

@@ -27,8 +27,9 @@ def kernel_notices() -> list[str]:
 
     The kernels are tried only if the environment sets `DCORLAB_FUSED=1`.
 
-    >>> for notice in kernel_notices():
-    ...     print(notice)  # doctest: +SKIP
+    Examples:
+        >>> for notice in kernel_notices():
+        ...     print(notice)  # doctest: +SKIP
     """
     return list(_notices)
 

@@ -38,8 +38,9 @@ class IndependenceTest:
         assumptions: What must hold for the p-value to be valid.
         copies: How many rows were found to be copies, and grouped.
 
-    >>> independence_test(range(20), range(20))
-    IndependenceTest(1 (p = 0.001); 999 permutations)
+    Examples:
+        >>> independence_test(range(20), range(20))
+        IndependenceTest(1 (p = 0.001); 999 permutations)
     """
 
     statistic: Tensor
@@ -109,9 +110,10 @@ def independence_test(
         metric: As in `distance_correlation_sq`.
         block: As in `distance_correlation_sq`. With `given`, at most 20,000 random rows are then used.
 
-    >>> x = torch.linspace(-1, 1, 100)
-    >>> independence_test(x, x.square()).p_value.item()
-    0.001
+    Examples:
+        >>> x = torch.linspace(-1, 1, 100)
+        >>> independence_test(x, x.square()).p_value.item()
+        0.001
     """
     _check(method, permutations)
     if given is not None and method == "chi2":
@@ -150,9 +152,10 @@ def similarity_test(
     It takes the arguments of `similarity_matrix` and `independence_test`. Each permutation moves the rows
     of all `ys` together. The chi-square test is Bonferroni-corrected.
 
-    >>> x = torch.linspace(-1, 1, 100)
-    >>> similarity_test([x], [x.square(), x.sin()]).p_value.tolist()
-    [[0.001, 0.001]]
+    Examples:
+        >>> x = torch.linspace(-1, 1, 100)
+        >>> similarity_test([x], [x.square(), x.sin()]).p_value.tolist()
+        [[0.001, 0.001]]
     """
     _check(method, permutations)
     given = read_cells(xs, ys, measure, groups, metric, k=k, block=block, seed=seed)
@@ -165,10 +168,11 @@ def chi_square_test(estimate: Estimate) -> IndependenceTest:
     Args:
         estimate: Of dCor² or CKA; not a partial value or a difference.
 
-    >>> from dcorlab.stats import estimate_correlation
-    >>> x = torch.linspace(-1, 1, 100)
-    >>> bool(chi_square_test(estimate_correlation(x, x.square())).p_value < 0.001)
-    True
+    Examples:
+        >>> from dcorlab.stats import estimate_correlation
+        >>> x = torch.linspace(-1, 1, 100)
+        >>> bool(chi_square_test(estimate_correlation(x, x.square())).p_value < 0.001)
+        True
     """
     if estimate._model is None or not torch.equal(estimate._model.plain, estimate.value):
         raise InputError("Only dCor² and CKA have a chi-square test; partial values have none.")
@@ -183,8 +187,9 @@ def needs_permutations(rows: int, groups: int) -> bool:
         rows: The number of rows.
         groups: The number of groups; that of the rows if there are none.
 
-    >>> needs_permutations(500, 500), needs_permutations(5000, 5000)
-    (True, False)
+    Examples:
+        >>> needs_permutations(500, 500), needs_permutations(5000, 5000)
+        (True, False)
     """
     return rows <= PERMUTED_ROWS or groups < _CHI_SQUARE_GROUPS
 

@@ -37,10 +37,11 @@ def estimate_similarity(
 
     Without `groups`, rows that are copies form groups; `groups=range(n)` declares all rows independent.
 
-    >>> x = torch.linspace(-1, 1, 50)
-    >>> low, high = estimate_similarity([x], [x.square(), x.sin()]).interval()
-    >>> bool(high[0, 0] < low[0, 1])
-    True
+    Examples:
+        >>> x = torch.linspace(-1, 1, 50)
+        >>> low, high = estimate_similarity([x], [x.square(), x.sin()]).interval()
+        >>> bool(high[0, 0] < low[0, 1])
+        True
     """
     cells = read_cells(
         xs, ys, measure, groups, metric, k=k, block=block, seed=seed, tile=tile, min_rows=INTERVAL_ROWS
@@ -67,9 +68,10 @@ def estimate_correlation(
     groups. A partial interval above zero is no evidence of conditional dependence: test that with
     `independence_test(x, y, given=z)`.
 
-    >>> x = torch.linspace(-1, 1, 100)
-    >>> bool(estimate_correlation(x, x.square()).interval().low > 0)
-    True
+    Examples:
+        >>> x = torch.linspace(-1, 1, 100)
+        >>> bool(estimate_correlation(x, x.square()).interval().low > 0)
+        True
     """
     named = {"x": x, "y": y} if z is None else {"x": x, "y": y, "z": z}
     inputs, all_of_them = with_copies_grouped(read_inputs(named, groups, metric, INTERVAL_ROWS)), [0, 1, 2]
@@ -94,8 +96,9 @@ def estimate_dimension_dependence(
 
     Without `groups`, rows that are copies form groups.
 
-    >>> estimate_dimension_dependence(torch.randn(50, 3)).left_out.shape
-    torch.Size([50, 3])
+    Examples:
+        >>> estimate_dimension_dependence(torch.randn(50, 3)).left_out.shape
+        torch.Size([50, 3])
     """
     inputs = with_copies_grouped(read_columns(z, groups, metric, INTERVAL_ROWS))
     blocks = shuffled_blocks(inputs.groups, block, seed)
@@ -117,9 +120,10 @@ def correlation_shares(
     A column sums to that dCor². The rows of a group share its part equally. The other arguments are those
     of `similarity_matrix`.
 
-    >>> x = torch.linspace(-1, 1, 50)
-    >>> round(correlation_shares([x], 2 * x).sum().item(), 4)
-    1.0
+    Examples:
+        >>> x = torch.linspace(-1, 1, 50)
+        >>> round(correlation_shares([x], 2 * x).sum().item(), 4)
+        1.0
     """
     cells = read_cells(xs, [y], "dcor", groups, metric, block=block)
     grouping, left, (right,) = cells.inputs.groups, cells.left, cells.right

@@ -46,7 +46,8 @@ def refuse_distance_matrix(sample: Sample, name: str) -> None:
         sample: A tensor, frame or array, also on disk. Only its first rows are read.
         name: What the error calls it.
 
-    >>> refuse_distance_matrix(torch.randn(8, 8), "x")
+    Examples:
+        >>> refuse_distance_matrix(torch.randn(8, 8), "x")
     """
     shape = tuple(getattr(sample, "shape", ()))
     if len(shape) != 2 or shape[0] != shape[1] or shape[0] < 5:

@@ -26,11 +26,12 @@ def pair_by_index(inputs: Mapping[str, Any]) -> tuple[dict[str, Any], "Index | N
     Raises:
         ValueError: If the ids differ, or if it is unclear which order an input without ids is in.
 
-    >>> import pandas as pd
-    >>> a = pd.Series([1, 2], index=["p", "q"])
-    >>> paired, ids = pair_by_index({"a": a, "b": a[::-1]})
-    >>> paired["b"].tolist(), ids.tolist()
-    ([1, 2], ['p', 'q'])
+    Examples:
+        >>> import pandas as pd
+        >>> a = pd.Series([1, 2], index=["p", "q"])
+        >>> paired, ids = pair_by_index({"a": a, "b": a[::-1]})
+        >>> paired["b"].tolist(), ids.tolist()
+        ([1, 2], ['p', 'q'])
     """
     pandas = sys.modules.get("pandas")  # it is slow to import, and without it there are no frames
     kinds = (pandas.DataFrame, pandas.Series) if pandas else ()

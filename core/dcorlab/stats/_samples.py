@@ -29,8 +29,9 @@ def as_matrix(sample: Sample, name: str) -> Tensor:
         sample: [n] or [n, ...].
         name: What an error calls it.
 
-    >>> as_matrix(["a", "b"], "labels").tolist()
-    [[1.0, 0.0], [0.0, 1.0]]
+    Examples:
+        >>> as_matrix(["a", "b"], "labels").tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
     """
     tensor = sample if isinstance(sample, Tensor) else _as_tensor(sample, name)
     if forward_ad.unpack_dual(tensor).tangent is not None:

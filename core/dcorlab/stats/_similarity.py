@@ -45,9 +45,10 @@ def similarity_matrix(
         seed: For the blocks and the queries.
         tile: As in `distance_correlation_sq`.
 
-    >>> x = torch.linspace(-1, 1, 50)
-    >>> similarity_matrix([x], [2 * x, x.square()], "cka_linear").round().abs().tolist()
-    [[1.0, 0.0]]
+    Examples:
+        >>> x = torch.linspace(-1, 1, 50)
+        >>> similarity_matrix([x], [2 * x, x.square()], "cka_linear").round().abs().tolist()
+        [[1.0, 0.0]]
     """
     cells = read_cells(xs, ys, measure, groups, metric, k=k, block=block, seed=seed, tile=tile)
     return cells.inputs.result(cells.values()[0])
@@ -68,9 +69,10 @@ def shuffled_similarity(
 
     For `procrustes`, `svcca` and `pwcca` that is far from 0, and up to 20 shuffles from `seed` estimate it.
 
-    >>> x = torch.randn(40, 30, generator=torch.Generator().manual_seed(0))
-    >>> [shuffled_similarity([x], measure=measure).item() > 0.6 for measure in ("dcor", "svcca")]
-    [False, True]
+    Examples:
+        >>> x = torch.randn(40, 30, generator=torch.Generator().manual_seed(0))
+        >>> [shuffled_similarity([x], measure=measure).item() > 0.6 for measure in ("dcor", "svcca")]
+        [False, True]
     """
     cells = read_cells(xs, ys, measure, groups, metric, k=k, block=block, seed=seed)
     is_found = cells.measure.chance == "shuffled"
@@ -90,9 +92,10 @@ def similarity_and_shuffled(
 ) -> tuple[Tensor, Tensor]:
     """`similarity_matrix`, whose arguments it takes, and `shuffled_similarity`, which share their work.
 
-    >>> value, shuffled = similarity_and_shuffled([torch.randn(40, 3)], measure="svcca")
-    >>> bool(value > shuffled)
-    True
+    Examples:
+        >>> value, shuffled = similarity_and_shuffled([torch.randn(40, 3)], measure="svcca")
+        >>> bool(value > shuffled)
+        True
     """
     cells = read_cells(xs, ys, measure, groups, metric, k=k, block=block, seed=seed)
     is_found = cells.measure.chance == "shuffled"
@@ -112,9 +115,10 @@ def similarity_block(
 
     That is `block_size(n)`, unless linear CKA costs little more exactly, or the measure takes fewer rows.
 
-    >>> x = torch.empty(40_000, 64)
-    >>> similarity_block([x]), similarity_block([x], measure="cka_linear")
-    (10000, None)
+    Examples:
+        >>> x = torch.empty(40_000, 64)
+        >>> similarity_block([x]), similarity_block([x], measure="cka_linear")
+        (10000, None)
     """
     cells = read_cells(xs, ys, measure, groups, metric)
     inputs, n = cells.inputs, cells.inputs.groups.n

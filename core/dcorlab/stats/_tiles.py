@@ -153,8 +153,9 @@ def float32_products_are_rounded(device: torch.device) -> bool:
     Args:
         device: Where the products would be taken.
 
-    >>> float32_products_are_rounded(torch.device("cpu"))
-    False
+    Examples:
+        >>> float32_products_are_rounded(torch.device("cpu"))
+        False
     """
     backend = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
     return backend.matmul.fp32_precision in ("tf32", "bf16")

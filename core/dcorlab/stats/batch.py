@@ -118,8 +118,9 @@ def _at_unit_size(sample: Tensor) -> tuple[Tensor, Tensor]:
 
 def _squared_distances(points: Tensor, dtype: torch.dtype) -> Tensor:
     if not points.is_floating_point():  # the columns that differ: in proportion to one-hot rows' distances
-        differing = points != points.T if points.shape[1] == 1 else torch.cdist(*[points.double()] * 2, p=0)
-        return differing.to(dtype)
+        if points.shape[1] == 1:
+            return (points != points.T).to(dtype)
+        return torch.cdist(points.double(), points.double(), p=0).to(dtype)
     if points.shape[1] <= _NARROW:
         first, *others = [column[:, None] - column for column in points.unbind(dim=1)]
         squares = first * first
