@@ -1,4 +1,4 @@
-"""`measure_redundancy`'s time and memory, and how true its progress is.
+"""`measure_redundancy`'s time, and how true its progress is.
 
     python -m benchmarks.redundancy 2000x512 100000x768 [--on-disk]
 
@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.timing import extra_mebibytes, hardware
+from benchmarks.timing import hardware
 from dcorlab import measure_redundancy
 
 
@@ -25,15 +25,13 @@ def embedding(n: int, d: int) -> np.ndarray:
 
 def measure(z: np.ndarray) -> str:
     reports, began = [(time.perf_counter(), 0.0)], time.process_time()
-    memory = extra_mebibytes(
-        lambda: measure_redundancy(z, progress=lambda done: reports.append((time.perf_counter(), done)))
-    )
+    measure_redundancy(z, progress=lambda done: reports.append((time.perf_counter(), done)))
     times, shares = np.array([*reports, (time.perf_counter(), 1.0)]).T
     times -= times[0]
     judged = (shares >= 0.1) & (shares <= 0.9)
     ratios = times[judged] * (1 / shares[judged] - 1) / (times[-1] - times[judged])
     return (
-        f"{times[-1]:.1f} s ({time.process_time() - began:.1f} s of CPU), {memory:.0f} MiB more; "
+        f"{times[-1]:.1f} s ({time.process_time() - began:.1f} s of CPU); "
         f"longest silence {np.diff(times).max():.1f} s; "
         f"the time left was {ratios.min():.2f} to {ratios.max():.2f} times the true one"
     )
