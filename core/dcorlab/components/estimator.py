@@ -63,8 +63,9 @@ class IndependentComponents(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         explained_variance_: For each component, the rise in squared error if it is held at its mean.
         explained_variance_ratio_: The same, as a share of the total variance.
 
-    >>> components = IndependentComponents(16, random_state=0).fit(embeddings, labels)  # doctest: +SKIP
-    >>> print(components.report_)  # doctest: +SKIP
+    Examples:
+        >>> components = IndependentComponents(16, random_state=0).fit(embeddings, labels)
+        >>> print(components.report_)
     """
 
     def __init__(

@@ -52,7 +52,9 @@ class Trainer:
         images = images.grouped_by(spec.groups)
         self.context.warnings.extend(images.warnings)
         if images.groups is not None:
-            self.monitors.origin["the grouping of the images"] = hashlib.sha256(images.groups).hexdigest()
+            self.monitors.origin["the grouping of the images"] = hashlib.sha256(
+                images.groups.tobytes()
+            ).hexdigest()
         if spec.validation_fraction:
             images = _with_validation(images, spec.validation_fraction)
         self.context.describe_samples(images)

@@ -31,8 +31,9 @@ class DCorLoss(nn.Module):
             shrinking a direction. That is complete with at least twice as many rows as features, and
             partial with fewer. Use it with `unbiased`.
 
-    >>> encoder, x = nn.Linear(8, 4), torch.randn(64, 8)
-    >>> DCorLoss()(encoder(x), x[:, 0]).backward()
+    Examples:
+        >>> encoder, x = nn.Linear(8, 4), torch.randn(64, 8)
+        >>> DCorLoss()(encoder(x), x[:, 0]).backward()
     """
 
     def __init__(self, unbiased: bool = False, *, whiten: bool = False) -> None:

@@ -97,7 +97,7 @@ def _spec(run: SeededRun, seed: int, fields: Mapping[str, Any], out: Path) -> Sp
     return parse_spec({**run.spec, **fields, **start, "seed": seed})
 
 
-def _summary(spec: Spec, folder: Path) -> dict[str, Any] | None:
+def _summary(spec: Spec, folder: Path) -> Mapping[str, Any] | None:
     """The summary of `spec`, if it has run to its end in `folder`. The provenance is written last."""
     try:
         ran = json.loads((folder / "provenance.json").read_bytes()).get("spec")

@@ -32,8 +32,9 @@ def embedding_health(z: Any) -> dict[str, float]:
         | `mean_abs_pearson` | The mean absolute correlation of two dimensions; √(2 / πn) by chance |
         | `mean_dcor_sq` | The mean unbiased dCor² of a dimension with all the others; 0 by chance |
 
-    >>> embedding_health(torch.ones(8, 3))["dead_dimensions"]
-    3
+    Examples:
+        >>> embedding_health(torch.ones(8, 3))["dead_dimensions"]
+        3
     """
     z = (
         z.detach().reshape(len(z), math.prod(z.shape[1:]))

@@ -132,7 +132,7 @@ def _transfer(found: AttackFindings, method: dict[str, Cell]) -> Table:
             str(attack or CLEAN),
             name,
             found.accuracy(attack, name),
-            attack and found.accuracy(attack, name, True),
+            found.accuracy(attack, name, direct=True) if attack else None,
         ]
         for attack in (None, *found.attacked)
         for name in found.clean
