@@ -70,9 +70,9 @@ def compare(
         for result in results.values():
             if isinstance(result, Text) and result.level == "info":
                 display.notes.print(result.text)
-        for result in (similarity, results.get("partial")):
-            if isinstance(result, Matrix):
-                _print_matrix(result)
+        for matrix in (similarity, results.get("partial")):
+            if isinstance(matrix, Matrix):
+                _print_matrix(matrix)
     if csv:
         from dcorlab.results.export import to_csv
 

@@ -79,11 +79,12 @@ def compare_features(
     Returns:
         The report of a `compare` job: the map is `results["similarity"]`.
 
-    >>> x = torch.randn(200, 8, generator=torch.Generator().manual_seed(0))
-    >>> report = compare_features(x, {"early": 2 * x, "late": x.abs()}, names=["a", "b"])
-    >>> report.results["similarity"].to_frame().round(1)
-               early  late
-    embedding    1.0   0.1
+    Examples:
+        >>> x = torch.randn(200, 8, generator=torch.Generator().manual_seed(0))
+        >>> report = compare_features(x, {"early": 2 * x, "late": x.abs()}, names=["a", "b"])
+        >>> report.results["similarity"].to_frame().round(1)
+                   early  late
+        embedding    1.0   0.1
     """
     measures = [
         measure_named(name) for name in dict.fromkeys([measure] if isinstance(measure, str) else measure)
@@ -168,9 +169,10 @@ def compare_models(
     Returns:
         The map.
 
-    >>> model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2))
-    >>> compare_models(model, model, [torch.randn(50, 4)]).to_frame().shape
-    (2, 2)
+    Examples:
+        >>> model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2))
+        >>> compare_models(model, model, [torch.randn(50, 4)]).to_frame().shape
+        (2, 2)
     """
     if not isinstance(measure, str):
         raise InputError("compare_models gives one map. For several measures, use compare_features.")

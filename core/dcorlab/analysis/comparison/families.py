@@ -23,7 +23,7 @@ class Families:
 
     @classmethod
     def of(cls, similarities: Tensor) -> "Families":
-        # For a cosine, such as R² or CKA, this is the distance between two normalized geometries.
+        # For a cosine, such as dCor² or CKA, this is the distance between two normalized geometries.
         distances = (
             (2 - (similarities + similarities.T)).clamp(min=0).sqrt().fill_diagonal_(0).double().numpy()
         )

@@ -76,10 +76,11 @@ def dependence_maps(
     Returns:
         The report of a `gradcam` job. `results["maps"]` is the gallery, and `files["maps.npz"]` its values.
 
-    >>> net = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    >>> report = dependence_maps(net, torch.rand(16, 3, 12, 12), ["cat", "dog"] * 8, explain=2)
-    >>> [row.label for row in report.results["maps"].rows]
-    ['cat', 'dog']
+    Examples:
+        >>> net = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        >>> report = dependence_maps(net, torch.rand(16, 3, 12, 12), ["cat", "dog"] * 8, explain=2)
+        >>> [row.label for row in report.results["maps"].rows]
+        ['cat', 'dog']
     """
     check_choice("objective", objective, get_args(Objective))
     check_choice("weighting", weighting, get_args(Weighting))

@@ -68,7 +68,9 @@ def find_maps(
         return Scored(images.samples.ids, loaded(scoring.targets, images.rows), given, own_groups)
 
     known = scored(references, features[-1])
-    pixels, maps, logits = defaultdict(list), defaultdict(list), defaultdict(list)
+    pixels: dict[str, list[Tensor]] = defaultdict(list)
+    maps: dict[str, list[Map]] = defaultdict(list)
+    logits: dict[str, list[str]] = defaultdict(list)
     how = halves, scoring.objective, scoring.weighting
     for batch in in_order(len(queries), batch_size):
         images, traces = queries.select(np.array(batch)), []
