@@ -1,4 +1,4 @@
-"""A disentangler on held-out images, and what a separate classifier (`judge`) sees of its edits."""
+"""A disentangler on held-out images, and what a separately trained classifier sees of its edits."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from dcorlab.nn.disentangler import AttributeClassifier, Disentangler
 from dcorlab.results import Measurement
 from dcorlab.stats import estimate_correlation, probe_score
 
-# To be trusted on an attribute, the judge must make up this much of the way from guessing to no error.
+# To be trusted on an attribute, the classifier must make up this much of the way from guessing to no error.
 _LEAST_SKILL = 0.25
 
 
@@ -26,10 +26,10 @@ class Readings:
     codes: Tensor  # [n, attributes, code_dim], from the model's own classifier
     predicted: Tensor  # by the model's own classifier
     error: Tensor  # [n] mean absolute error of the redrawn pixels
-    judged_real: Tensor
-    judged_redrawn: Tensor
-    edit_worked: Tensor  # the judge saw the value that was asked for
-    kept: Tensor  # [n, edited, other]: after that edit, the judge read the other as in the real image
+    read_real: Tensor  # by the separate classifier, as are the rest
+    read_redrawn: Tensor
+    edit_worked: Tensor  # the classifier saw the value that was asked for
+    kept: Tensor  # [n, edited, other]: after that edit, the classifier read the other as in the real image
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,11 @@ class AttributeFindings:
     labelled: int
     chance: float
     largest_class: float
-    judge: Measurement  # its accuracy on real images
+    real: Measurement  # the separate classifier's accuracy on real images
     redrawn: dict[str, Measurement]
     own_classifier: dict[str, Measurement]
     residuals: dict[str, ResidualContent]
-    edits: dict[str, EditScores]  # empty if the judge cannot read the attribute
+    edits: dict[str, EditScores]  # empty if the classifier cannot read the attribute
     groups: np.ndarray | None
 
     def success_difference(self, model: str, rival: str) -> Measurement:
@@ -68,7 +68,10 @@ class AttributeFindings:
 
 @torch.no_grad()
 def read_edits(
-    model: Disentangler, judge: AttributeClassifier, batches: Iterable[tuple[Tensor, Tensor]], seed: int = 0
+    model: Disentangler,
+    classifier: AttributeClassifier,
+    batches: Iterable[tuple[Tensor, Tensor]],
+    seed: int = 0,
 ) -> Readings:
     """Set each attribute in turn to a random value other than its label; labels pick only that target.
 
@@ -78,14 +81,14 @@ def read_edits(
     for images, labels in batches:
         logits, codes, residual, drawn = model(images)
         predicted = torch.stack([scores.argmax(dim=1) for scores in logits], dim=1)
-        redrawn, real = judge.predict(drawn.clamp(0, 1)), judge.predict(images)
+        redrawn, real = classifier.predict(drawn.clamp(0, 1)), classifier.predict(images)
         present = torch.where(labels >= 0, labels, real)
         worked, kept = [], []
         for attribute, book in enumerate(model.code_books):
             shift = torch.randint(1, len(book), (len(images),), generator=random).to(labels.device)
             target = (present[:, attribute] + shift) % len(book)
             style = torch.cat([*codes[:attribute], book[target], *codes[attribute + 1 :]], dim=1)
-            seen = judge.predict(model.generator(style, residual).clamp(0, 1))
+            seen = classifier.predict(model.generator(style, residual).clamp(0, 1))
             worked.append(seen[:, attribute] == target)
             seen[:, attribute] = real[:, attribute]
             kept.append(seen == real)
@@ -114,8 +117,8 @@ def measure_attributes(
 
 
 def _is_readable(attribute: AttributeFindings) -> bool:
-    guessing, judge = attribute.largest_class, attribute.judge
-    return judge.low > guessing and judge.value - guessing >= _LEAST_SKILL * (1 - guessing)
+    guessing, real = attribute.largest_class, attribute.real
+    return real.low > guessing and real.value - guessing >= _LEAST_SKILL * (1 - guessing)
 
 
 def _without_edits(
@@ -145,8 +148,8 @@ def _without_edits(
         labelled=len(codes),
         chance=1 / len(column.classes),
         largest_class=codes.bincount().max().item() / len(codes),
-        judge=accuracy(next(iter(readings.values())).judged_real),
-        redrawn={model: accuracy(read.judged_redrawn) for model, read in readings.items()},
+        real=accuracy(next(iter(readings.values())).read_real),
+        redrawn={model: accuracy(read.read_redrawn) for model, read in readings.items()},
         own_classifier={model: accuracy(read.predicted) for model, read in readings.items()},
         residuals={model: content(read) for model, read in readings.items()},
         edits={},

@@ -64,7 +64,7 @@ class ValidationRows(NamedTuple):
 
 
 class ComponentsObjective(Objective):
-    """The rate is constant while the validation score falls, and then cools to zero, which settles the game.
+    """The rate is constant while the validation score falls, and then cools to zero, so that it settles.
 
     `best` ends as the autoencoder with the lowest score. With a `weight` of 0 there is no adversarial loss.
     """

@@ -9,7 +9,7 @@ from dcorlab.models.modules import Backbone
 
 class Encoded(NamedTuple):
     features: Tensor  # the backbone's, which kNN and probes read
-    embeddings: Tensor  # after the projection head, if any: what the game and the two-view losses see
+    embeddings: Tensor  # after the projection head, if any: what the adversarial and two-view losses see
     logits: Tensor | None
 
 

@@ -1,4 +1,4 @@
-"""The objective of `train`: a task, the dependence game, or both."""
+"""The objective of `train`: a task, the adversarial loss, or both."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -60,7 +60,7 @@ class Adversary:
 
 
 class EmbeddingObjective(Objective):
-    """The encoder minimizes its loss in the game plus `task_weight` times the task's.
+    """The encoder minimizes the adversarial loss plus `task_weight` times the task's.
 
     `invariance_weight` adds the difference between two views' embeddings.
 

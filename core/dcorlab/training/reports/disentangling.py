@@ -29,7 +29,7 @@ def report(
         readings[arm] = read_edits(model.eval(), judge, pairs, spec.seed)
     attributes = measure_attributes(held_out, readings, spec.seed)
 
-    summary: dict[str, Any] = {"classifier_accuracy": {each.name: each.judge.value for each in attributes}}
+    summary: dict[str, Any] = {"classifier_accuracy": {each.name: each.real.value for each in attributes}}
     for prefix, arm in (("", TRAINED), ("baseline_", CONTROL), ("untrained_", UNTRAINED)):
         edits = {each.name: each.edits.get(arm) for each in attributes}
         summary |= {
@@ -77,7 +77,7 @@ def verdict(
             f"attributes as they were: {rates}.",
         ]
     if unread := [each for each in attributes if not each.edits]:
-        figures = "; ".join(f"{each.name} {_against_guessing(each.judge, each)}" for each in unread)
+        figures = "; ".join(f"{each.name} {_against_guessing(each.real, each)}" for each in unread)
         lines.append(
             f"Edits of {listed([each.name for each in unread])} cannot be scored, nor checked for being "
             f"kept: a separately trained classifier reads real images too poorly ({figures}). Raise "
@@ -154,7 +154,7 @@ def _dependence(attributes: Sequence[AttributeFindings], method: dict[str, Cell]
 def _accuracies(attributes: Sequence[AttributeFindings], method: dict[str, Cell]) -> Table:
     rows: list[list[Cell]] = []
     for each in attributes:
-        rows.append([each.name, "separate classifier, real images", each.judge])
+        rows.append([each.name, "separate classifier, real images", each.real])
         for arm in each.residuals:
             rows.append([each.name, f"separate classifier, redrawn images ({arm})", each.redrawn[arm]])
             rows.append([each.name, f"the model's own classifier ({arm})", each.own_classifier[arm]])
