@@ -27,6 +27,6 @@ def fitted_error(magnitudes: bool, steps: int = 300) -> float:
 
 
 if __name__ == "__main__":
-    print(f"mean R² of the circle: {dimension_dependence(circle(4096)).mean():.3f}")
+    print(f"mean dCor² of the circle: {dimension_dependence(circle(4096)).mean():.3f}")
     print(f"error, values only: {fitted_error(magnitudes=False):.3f}")
     print(f"error, values and magnitudes: {fitted_error(magnitudes=True):.3f}")

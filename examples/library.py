@@ -15,7 +15,7 @@ def main() -> dict[str, float]:
     low, high = estimate.interval()
     return {
         "Pearson": torch.corrcoef(torch.stack([x, y]))[0, 1].item(),
-        "unbiased R²": estimate.value.item(),
+        "unbiased dCor²": estimate.value.item(),
         "95% low": low.item(),
         "95% high": high.item(),
         "p": float(dcorlab.independence_test(x, y).p_value),

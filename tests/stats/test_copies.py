@@ -92,6 +92,14 @@ def test_each_copy_gets_the_group_of_its_original(tmp_path):
     np.testing.assert_array_equal(stats.find_copies(np.load(tmp_path / "x.npy", mmap_mode="r")), sources)
 
 
+def test_a_few_near_copies_among_few_rows_are_all_found():
+    sources = np.r_[np.arange(100), np.arange(20) % 10]
+    for _ in range(10):
+        np.testing.assert_array_equal(
+            stats.find_copies(normal(100, 16)[sources] + normal(120, 16) / 100), sources
+        )
+
+
 def test_a_tight_class_is_no_copy_but_an_equal_row_is():
     x, classes = with_copies(crops(100, 32, 5, 0.1), 3), np.r_[np.arange(500) % 100, 0, 1, 2]
     np.testing.assert_array_equal(stats.find_copies(x), classes)

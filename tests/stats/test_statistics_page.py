@@ -12,7 +12,8 @@ def test_the_examples_run_and_say_what_the_page_claims():
         exec(example, names)
     assert names["test"].p_value == 0.001
     assert names["encoder"].weight.grad.any()
-    for low, high in (names["grouped"].interval(), names["over_time"].interval()):
-        assert low < 0 < high
+    low, high = names["grouped"].interval()
+    assert low < 0 < high
+    assert names["over_time"].p_value > 0.05
     assert names["stats"].distance_correlation_sq(names["a"], names["b"]) == pytest.approx(0.6, abs=0.05)
     assert names["in_blocks"].interval().low > 0

@@ -99,15 +99,15 @@ def _copies_of_each(
     def share(found: Tensor) -> float:
         return float(weights[found.any(dim=1)].sum() / weights.sum())
 
-    likely, certain = share(gaps(NEARER, 0.01 / n)), gaps(NEARER, (0.01 / n) ** 2)
+    likely, certain = gaps(NEARER, 0.01 / n), gaps(NEARER, (0.01 / n) ** 2)
     # Among clusters of many sizes, the small ones are clusters too: only pairs inside one count.
-    if share((ratios < NEARER) & ~is_small) > likely:
+    if share((ratios < NEARER) & ~is_small) > share(likely):
         return (certain[:, 0] & (distances[:, 1] < typical / 4)).long()
-    # Where copies are rare, allow for data whose dimension varies from place to place. Where they are
-    # plainly common, less evidence will do for a row's first gap.
-    sizes = (certain * counts).amax(dim=1)
-    if likely <= 0.25:
+    # Data whose dimension varies from place to place have likely gaps by chance, but no certain ones.
+    sizes = ((likely if share(certain) > share(likely) / 4 else certain) * counts).amax(dim=1)
+    if share(likely) <= 0.25:
         return sizes
+    # Where copies are plainly common, less evidence will do for a row's first gap.
     common = gaps(0.75, 0.01)
     return sizes.maximum(counts[common.int().argmax(dim=1)] * common.any(dim=1))
 
