@@ -183,3 +183,11 @@ def test_a_measure_of_all_pairs_draws_its_rows():
 def test_a_block_that_gives_no_value_is_refused(options):
     with pytest.raises(InputError, match="block"):
         stats.distance_correlation_sq(*oracle.dependent(40)[:2], **options)
+
+
+@pytest.mark.parametrize("block", [None, 50])
+@pytest.mark.parametrize("count", [3, 5])
+def test_a_list_against_itself_is_exactly_symmetric_as_partial_values_need(count, block):
+    samples = [*oracle.dependent(400), *oracle.dependent(400, d=1, seed=1)][-count:]
+    value = stats.estimate_similarity(samples, groups=range(400), block=block).value
+    assert torch.equal(value, value.T)

@@ -29,4 +29,4 @@ def one_tile_shares(points: Sequence[Tensor], groups: Groups, kernel: Kernel) ->
     stack.sub_(offsets[:, None]).sub_(offsets[:, :, None]).diagonal(dim1=1, dim2=2).zero_()
     shares = torch.bmm(stack.transpose(0, 1), stack.permute(1, 2, 0)).double()
     is_sound = (shares.sum(dim=0).diagonal() >= _CANCELLED * n * offsets.square().sum(dim=1)).all()
-    return (shares + shares.mT) / 2 if is_sound else None
+    return shares if is_sound else None

@@ -54,7 +54,8 @@ def normalize(covariance: Tensor, x_variance: Tensor, y_variance: Tensor) -> Ten
 
 def correlations(covariance: Tensor) -> Tensor:
     variances = covariance.diagonal(dim1=-2, dim2=-1)
-    return normalize(covariance, variances[..., :, None], variances[..., None, :])
+    symmetric = (covariance + covariance.mT) / 2  # a sum's rounding depends on where in memory it stands
+    return normalize(symmetric, variances[..., :, None], variances[..., None, :])
 
 
 def partial_from_correlations(
