@@ -78,6 +78,17 @@ def test_crowded_points_keep_their_names_apart():
     assert_apart_and_inside(ax.texts, ax.figure)
 
 
+def test_lines_over_the_same_layers_name_them_on_the_axis():
+    layers = [f"encoder.layer.{n}" for n in range(24)]
+    series = [
+        Series(name=name, x=range(24), y=np.linspace(1, 0, 24).tolist(), labels=layers) for name in "ab"
+    ]
+    ax = (curves := Curves(title="By depth", series=series)).plot()
+    assert [label.get_text() for label in ax.get_xticklabels()] == layers and not ax.texts
+    assert_apart_and_inside(ax.get_xticklabels(), ax.figure)
+    assert charts.figure(curves)["layout"]["xaxis"]["ticktext"] == layers
+
+
 def saved_texts(result, folder):
     """Its text in a PDF and in an SVG."""
     pdf, svg = (result.save(folder / f"figure.{suffix}") for suffix in ("pdf", "svg"))

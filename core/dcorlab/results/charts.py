@@ -75,15 +75,20 @@ def _panels(panels: Panels) -> Figure:
     rows = math.ceil(count / columns)
     named_points = any(trace.labels for traces in panels.traces.values() for trace in traces)
     layout = _layout(
-        height=90 + (450 if named_points else 270) * rows,
+        height=90 + (450 if named_points else 340 if panels.ticks else 270) * rows,
         showlegend=panels.has_legend,
         grid={"rows": rows, "columns": columns, "pattern": "independent", "xgap": 0.18, "ygap": 0.34},
         annotations=[],
     )
+    ticks = {
+        "tickvals": list(panels.ticks),
+        "ticktext": list(map(_text, panels.ticks.values())),
+        "tickangle": -45,
+    }
     drawn: list[dict[str, Any]] = []
     for position, (heading, traces) in enumerate(panels.traces.items()):
         suffix = str(position + 1) if position else ""
-        layout[f"xaxis{suffix}"] = _axis(panels.x_title)
+        layout[f"xaxis{suffix}"] = _axis(panels.x_title, **(ticks if panels.ticks else {}))
         y_title = "" if position % columns else panels.y_title
         layout[f"yaxis{suffix}"] = _axis(y_title, type="log" if panels.log_y else "linear")
         if heading:
@@ -134,7 +139,7 @@ def _line(trace: Trace, points: bool) -> dict[str, Any]:
         "mode": "markers" if points else "lines+markers" if trace.marked else "lines",
         "line": {"color": trace.color, "width": 2, "dash": _DASHES[trace.dash]},
         "marker": {"color": trace.color, "size": 5, "opacity": 0.55 if points else 1},
-        "hovertemplate": "%{x:.6~g}, %{y:.4~g}",
+        "hovertemplate": "%{x}, %{y:.4~g}",
     }
     if trace.labels:
         line.update(

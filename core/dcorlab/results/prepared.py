@@ -75,6 +75,7 @@ class Panels:
     y_title: str
     log_y: bool
     points: bool
+    ticks: dict[float, str]  # names for places on the x axis, such as layers
 
     @property
     def has_legend(self) -> bool:
@@ -125,13 +126,24 @@ def _heatmap(matrix: MatrixData) -> Heatmap:
 def _panels(curves: CurvesData) -> Panels:
     names = _distinct(series.name for series in curves.series)
     traces: dict[str, list[Trace]] = {}
+    ticks = _shared_names(curves)
     for series in curves.series:
         place = names.index(series.name) if series.color is None else series.color
         ends = (series.low, series.high) if series.low and series.high else None
         traces.setdefault(series.panel, []).append(
-            Trace(series.name, place, series.x, series.y, ends, series.labels)
+            Trace(series.name, place, series.x, series.y, ends, None if ticks else series.labels)
         )
-    return Panels(traces or {"": []}, curves.x_title, curves.y_title, curves.log_y, curves.style == "points")
+    return Panels(
+        traces or {"": []}, curves.x_title, curves.y_title, curves.log_y, curves.style == "points", ticks
+    )
+
+
+def _shared_names(curves: CurvesData) -> dict[float, str]:
+    """Lines whose points have the same names, such as a model's layers, name the axis instead."""
+    named = [dict(zip(series.x, series.labels or (), strict=False)) for series in curves.series]
+    shared = {x: name for names in named for x, name in names.items()}
+    agree = curves.style == "lines" and all(names and names.items() <= shared.items() for names in named)
+    return shared if agree else {}
 
 
 def _bars(table: TableData, bars: Bars) -> BarChart:

@@ -13,6 +13,7 @@ from dcorlab.results.prepared import BarChart, Panels, Trace
 
 _DASHES = ["-", "--", ":", "-."]
 _MOST_BARS = 60
+_MOST_TICKS = 28
 _MOST_NAMES_IN_A_COLUMN = 20
 _LEGEND_LINE = 0.125  # inches
 
@@ -22,6 +23,8 @@ def lines(panels: Panels) -> Drawing:
     named = sum(len(trace.labels or ()) for trace in traces)
     width = PAGE if named > _MOST_NAMES_IN_A_COLUMN else COLUMN
     names = list(dict.fromkeys(trace.name for trace in traces)) if panels.has_legend else []
+    step = len(panels.ticks) // _MOST_TICKS + 1
+    ticks = {x: shorten(name, 22) for x, name in list(panels.ticks.items())[::step]}
 
     def draw(axes: list[Axes]) -> None:
         shared = len(axes) < len(panels.traces)
@@ -42,6 +45,10 @@ def lines(panels: Panels) -> Drawing:
                 ax.yaxis.set_minor_formatter(NullFormatter())
             ax.margins(0.14 if named else 0.04)
             _tidy(ax)
+            if ticks:
+                ax.set_xticks(
+                    list(ticks), list(ticks.values()), rotation=90, size=SMALLEST + 0.5, parse_math=False
+                )
         axes[-1].set_xlabel(wrap(panels.x_title, width - 0.5, lines=2), parse_math=False)
         if names or shared:
             _legend(axes[-1], handles)
@@ -51,6 +58,7 @@ def lines(panels: Panels) -> Drawing:
             _name_points(ax, of_panel)
 
     each = 0.8 * width if named else 1.9 if len(panels.traces) == 1 else 1.3
+    each += inches(max(map(len, ticks.values()), default=0), SMALLEST + 0.5)
     return Drawing(width, each * len(panels.traces) + _legend_height(names), draw, fit, len(panels.traces))
 
 
