@@ -4,15 +4,19 @@ import hashlib
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 import datasets
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import soundfile
 
@@ -20,7 +24,7 @@ from dcorlab.base.errors import InputError
 from dcorlab.data.catalogue import open_dataset
 from dcorlab.data.folders import forget_folder
 from dcorlab.specs.reading import ReadOptions
-from tests.data.fixtures import encoded, labels_of, pets, picture, tarred, write
+from tests.data.fixtures import encoded, labels_of, pets, picture, tarred, write, zipped
 
 NAMES = ["zebra", "ant", "Ant"]
 CODES = {"train": [0, 1, 2, 1, 0, 2, 1, 0, 2, 1, 0], "validation": [2, 0], "test": [-1, -1]}
@@ -164,40 +168,35 @@ def test_the_limit_holds_for_all_shards_together(tmp_path, monkeypatch):
 
 
 class Hub(BaseHTTPRequestHandler):
-    """As much of the Hub as `datasets` asks for, with the one repository me/animals."""
+    """As much of the Hub as `datasets` asks for. The server's `repositories` map names to their files."""
 
     def do_GET(self):
-        files, path = self.server.files, unquote(urlsplit(self.path).path)
-        content = None
-        if "/me/animals/resolve/" in path:
-            content = files.get(path.partition("/resolve/")[2].partition("/")[2])
-        elif "/me/animals/tree/" in path or "/me/animals/paths-info/" in path:
-            entries = [{"type": "directory", "path": "data", "oid": "0"}]
-            entries += [
-                {"type": "file", "path": name, "size": len(files[name]), "oid": "0"} for name in files
-            ]
-            if "/tree/" in path:
-                folder = path.partition("/tree/")[2].partition("/")[2]
-                is_deep = "recursive=true" in self.path.lower()
-                entries = [
-                    each
-                    for each in entries
-                    if each["path"].rpartition("/")[0] == folder or (is_deep and not folder)
-                ]
-            else:
-                asked = unquote(self.rfile.read(int(self.headers["Content-Length"])).decode())
-                entries = [
-                    each
-                    for each in entries
-                    if f"paths={each['path']}&" in f"{asked}&" or f'"{each["path"]}"' in asked
-                ]
-            content = json.dumps(entries).encode()
-        elif path.startswith("/api/datasets/me/animals"):
-            siblings = [{"rfilename": name} for name in files]
-            content = json.dumps({"id": "me/animals", "sha": COMMIT, "siblings": siblings}).encode()
-        self.send_response(404 if content is None else 200)
+        path = unquote(urlsplit(self.path).path)
+        self.server.asked.append(path)
+        name, action, inner = re.fullmatch(r".*?/me/(\w+)/?([\w-]*)/?[^/]*/?(.*)|.*", path).groups()
+        files, content = self.server.repositories.get(name), None
+        folders = {str(folder) for file in files or () for folder in PurePosixPath(file).parents[:-1]}
+        entries = [{"type": "directory", "path": folder, "oid": "0"} for folder in folders]
+        entries += [
+            {"type": "file", "path": file, "size": len(files[file]), "oid": "0"} for file in files or ()
+        ]
+        if files and action == "resolve":
+            content = files.get(inner)
+        elif files and action == "tree":
+            below = [each for each in entries if each["path"].startswith(f"{inner}/".lstrip("/"))]
+            near = [each for each in below if each["path"].rpartition("/")[0] == inner]
+            content = json.dumps(below if "recursive=true" in self.path.lower() else near).encode()
+        elif files and action == "paths-info":
+            asked = re.split(r'[&="]', unquote(self.rfile.read(int(self.headers["Content-Length"])).decode()))
+            content = json.dumps([each for each in entries if each["path"] in asked]).encode()
+        elif files:
+            siblings = [{"rfilename": file} for file in files]
+            content = json.dumps({"id": f"me/{name}", "sha": COMMIT, "siblings": siblings}).encode()
+        if part := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
+            content = content[int(part[1]) : int(part[2]) + 1]
+        self.send_response(404 if content is None else 206 if part else 200)
         if content is None:
-            self.send_header("X-Error-Code", "EntryNotFound" if "/me/animals" in path else "RepoNotFound")
+            self.send_header("X-Error-Code", "EntryNotFound" if files else "RepoNotFound")
         self.send_header("X-Repo-Commit", COMMIT)
         self.send_header("ETag", f'"{hashlib.sha1(content or b"").hexdigest()}"')
         self.send_header("Content-Length", str(len(content or b"")))
@@ -215,37 +214,95 @@ FETCH = """
 import datasets, pathlib, sys
 datasets.config.USE_PARQUET_EXPORT = False  # or it would ask a second host
 from dcorlab.data.catalogue import open_dataset
-cache = pathlib.Path(sys.argv[1])
-print(open_dataset("hf://datasets/me/animals", None, cache).facts["source"], "torch" in sys.modules)
-try:
-    open_dataset("hf://me/nothing", None, cache)
-except ValueError as error:
-    print(error)
+for name in sys.argv[2:]:
+    try:
+        samples = open_dataset(f"hf://datasets/me/{name}", None, pathlib.Path(sys.argv[1]))
+        print(samples.facts["source"], "torch" in sys.modules)
+    except ValueError as error:
+        print(repr(error))
 """
 
 
-def test_a_dataset_on_the_hub_is_fetched_without_torch_and_kept_by_its_commit(tmp_path):
+def parquet_of(dataset):
+    dataset.to_parquet(stream := io.BytesIO())
+    return stream.getvalue()
+
+
+def repositories(private, address):
+    """Three ordinary ones, and some that name a file in `private` or at the stand-in's `address`."""
+    animals = {f"data/{split}-00000-of-00001.parquet": parquet_of(pictures(split)) for split in CODES}
+    write(write(private, ["secret.png"]), {"secret.csv": "text\na\nb\nc\nd"})
+
+    def card(files):
+        return f"configs:\n- config_name: default\n  data_files: {json.dumps(files)}\n"
+
+    def rows(cell, kind):
+        table = pa.table({"image": [cell] * 4}, datasets.Features(image=kind).arrow_schema)
+        pq.write_table(table, stream := io.BytesIO())  # `datasets` would open the path already
+        return {"train.parquet": stream.getvalue()}
+
+    local, remote = ({"bytes": None, "path": f"{home}/secret.png"} for home in (private, address))
+    return {
+        "animals": animals
+        | {"README.md": f"---\n{card([{'split': s, 'path': f'data/{s}-*'} for s in CODES])}---".encode()},
+        "folders": pets("train/"),
+        "zipped": {
+            "train.zip": zipped(
+                pets()
+                | {"metadata.csv": "file_name,label\n" + "".join(f"{path},{path[:3]}\n" for path in pets())}
+            )
+        },
+        "card_path": animals | {"README.md": f"---\n{card(f'{private}/secret.csv')}---".encode()},
+        "card_address": animals | {".huggingface.yaml": card([f"{address}/secret.csv"]).encode()},
+        "card_parent": animals | {".huggingface.yaml": card("../secret/a.csv").encode()},
+        "row_path": rows(local, datasets.Image()),
+        "row_address": rows([remote], datasets.List(datasets.Image())),
+    }
+
+
+@pytest.fixture(scope="module")
+def fetched(tmp_path_factory):
+    """The cache, what fetching each repository printed, and what the stand-in was asked for."""
+    folder = tmp_path_factory.mktemp("hub")
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
-        hub.files = {}
-        for split in CODES:
-            pictures(split).to_parquet(stream := io.BytesIO())
-            hub.files[f"data/{split}-00000-of-00001.parquet"] = stream.getvalue()
+        address = f"http://127.0.0.1:{hub.server_port}"
+        hub.repositories, hub.asked = repositories(folder / "private", address), []
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         # The libraries read their settings when they are imported.
         settings = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-        settings |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path / "home")}
+        settings |= {"HF_ENDPOINT": address, "HF_HOME": str(folder / "home"), "NO_PROXY": "127.0.0.1"}
         settings |= {
             "HF_UPDATE_DOWNLOAD_COUNTS": "0",
             "HF_HUB_DISABLE_TELEMETRY": "1",
             "HF_HUB_DISABLE_XET": "1",
-            "NO_PROXY": "127.0.0.1",
         }
+        names = [*hub.repositories, "nothing"]
         try:
             printed = subprocess.check_output(
-                [sys.executable, "-c", FETCH, tmp_path], env=settings, text=True
+                [sys.executable, "-c", FETCH, folder, *names], env=settings, text=True
             )
         finally:
             hub.shutdown()
-    source, refusal = printed.splitlines()[:2]
-    assert (source, "hf://me/nothing" in refusal) == (f"hf://datasets/me/animals@{COMMIT} False", True)
-    check_pictures(open_dataset(source.split()[0], None, tmp_path))
+    return folder, dict(zip(names, printed.splitlines(), strict=True)), hub.asked
+
+
+def test_a_dataset_on_the_hub_is_fetched_without_torch_and_kept_by_its_commit(fetched):
+    cache, printed, _ = fetched
+    for name in "animals", "folders", "zipped":
+        assert printed[name] == f"hf://datasets/me/{name}@{COMMIT} False"
+    check_pictures(open_dataset(f"hf://me/animals@{COMMIT}", None, cache))
+    for name in "folders", "zipped":
+        samples = open_dataset(f"hf://me/{name}@{COMMIT}", None, cache)
+        assert (samples.column().classes, samples.image(3).tobytes()) == (
+            ("cat", "dog"),
+            picture("dog/0.png").tobytes(),
+        )
+    assert "me/nothing" in printed["nothing"]
+
+
+def test_nothing_outside_a_hub_repository_is_opened(fetched):
+    cache, printed, asked = fetched
+    for name in "card_path", "card_address", "card_parent", "row_path", "row_address":
+        assert "outside the repository" in printed[name]
+    assert not [path for path in asked if "secret" in path]
+    assert len(list(cache.glob(f"datasets/hub/*/{COMMIT}"))) == 3

@@ -145,7 +145,7 @@ def _counting_column(rows: np.ndarray, count: int, names: Sequence[str] | None) 
     is_whole = np.all(rows % 1 == 0, axis=0)
     if len(rows) < _ENOUGH_ROWS or not 0 < is_whole.sum() <= min(3, np.sum(~is_whole)):
         return
-    for at in np.flatnonzero(is_whole):
+    for at in np.flatnonzero(is_whole).tolist():
         column = rows[:, at]
         counts = np.ptp(column) < count or np.all(np.diff(column) > 0)
         if counts and len(set(column)) == len(rows) and (not names or names[at].isdigit()):

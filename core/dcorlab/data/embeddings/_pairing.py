@@ -211,9 +211,9 @@ def _order_by_id(file: Embeddings, lead: _Lead) -> np.ndarray:
     rows_per_sample = np.bincount(found[matched], minlength=len(lead))
     problems = {
         f"only in {file.name}": [file.ids[at] for at in np.flatnonzero(found == NOT_FOUND)],
-        f"only in {lead.name}": [lead.ids[at] for at in np.flatnonzero(rows_per_sample == 0)],
+        f"only in {lead.name}": [lead.ids[at] for at in np.flatnonzero(rows_per_sample == 0).tolist()],
         "could mean several images": [file.ids[at] for at in np.flatnonzero(found == AMBIGUOUS)],
-        "named by several rows": [lead.ids[at] for at in np.flatnonzero(rows_per_sample > 1)],
+        "named by several rows": [lead.ids[at] for at in np.flatnonzero(rows_per_sample > 1).tolist()],
     }
     if details := [f"{len(ids):,} {what} ({some_of(ids)})" for what, ids in problems.items() if ids]:
         raise InputError(f"The ids of {file.name} and {lead.name} differ: {'; '.join(details)}.")

@@ -38,8 +38,12 @@ class Columns:
 
     @classmethod
     def of(cls, samples: Samples) -> Self:
-        kinds = samples.labels, samples.quantities, samples.unsettled, samples.other_columns
-        columns = cls(*map(dict, kinds))
+        columns = cls(
+            dict(samples.labels),
+            dict(samples.quantities),
+            dict(samples.unsettled),
+            dict(samples.other_columns),
+        )
         if samples.has_default_label:
             columns.default_label = samples.default_label or next(iter(columns.titles), None)
         return columns
@@ -146,7 +150,7 @@ def _question(title: str, exact: LabelColumn, numbers: np.ndarray | None) -> str
 
 
 def _repeats(column: LabelColumn) -> bool:
-    return 2 * len(column.classes) <= np.count_nonzero(column.codes != UNLABELLED)
+    return 2 * len(column.classes) <= int(np.count_nonzero(column.codes != UNLABELLED))
 
 
 def _are_measurements(exact: LabelColumn, numbers: np.ndarray) -> bool:
