@@ -132,5 +132,5 @@ def step_costs(n: int, d: int, exact: bool, hidden: int, is_grouped: bool = Fals
     moments, eigenvalues = n * d * (d / 3e10 + 1e-8), min(n, d) ** 3 / 1e10
     pairs = 0.1 + sampled * d * 1e-7 + max(256 * d, min(sampled * d, 2**21)) * d / 6e9
     pairs += 30 * sampled * ((block or sampled) * 1e-8 if is_grouped else 4e-6)
-    sweep = n * (block or n) * d * (5e-9 if is_grouped else 1.4e-9)
+    sweep = n * (block or n) * d * (8e-9 if is_grouped else 2.2e-9)
     return [moments, predicting_cost(sampled, d, hidden), pairs, 3 * moments + 12 * eigenvalues, sweep]
