@@ -16,8 +16,6 @@ from dcorlab.service.store import Store, inputs, intake
 from dcorlab.service.store.inputs import InputType
 from dcorlab.specs.reading import ReadOptions
 
-_WRITE_BYTES = 2**23  # each write waits for a thread, which on a busy machine takes longer than the write
-
 CheckSize = Annotated[
     int | None,
     Query(ge=0, description="Upload nothing: answer 204 if a file of this many bytes would be taken in."),
@@ -63,16 +61,12 @@ async def received(request: Request, store: Store, file_name: str) -> AsyncItera
     limits, cleanup = current_limits(), ExitStack()
     try:
         file = await run_in_threadpool(cleanup.enter_context, intake.staging_folder(store)) / file_name
-        size, pending = 0, bytearray()
+        size = 0
         async with await anyio.open_file(file, "wb") as output:
             async for chunk in request.stream():
                 size += len(chunk)
                 limits.check("upload_bytes", size, "The upload")
-                pending += chunk
-                if len(pending) >= _WRITE_BYTES:
-                    await output.write(pending)
-                    pending.clear()
-            await output.write(pending)
+                await output.write(chunk)
         if not size:
             raise InputError("The upload is empty.")
         yield file
