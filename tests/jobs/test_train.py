@@ -11,7 +11,6 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 from scipy.special import logsumexp
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import scale
 from timm.data import create_transform
@@ -19,6 +18,7 @@ from timm.data import create_transform
 from dcorlab.base.errors import InputError
 from dcorlab.data.catalogue import BUILT_IN, open_dataset
 from dcorlab.data.images.shapes4 import shapes4
+from dcorlab.data.splits import random_parts
 from dcorlab.jobs.context import JobContext
 from dcorlab.models.backbones import load_backbone
 from dcorlab.models.training_record import seen_among
@@ -347,12 +347,12 @@ def test_predictors_that_learn_nothing_are_caught_by_r_squared_and_the_probe(sma
     job = run_job({**small_spec, **few, "game": "standardized", "predictor_learning_rate": 1e-9})
     features = np.load(job.folder / "features" / "encoder" / "embedding.npz")["embeddings"]
     scores = scale(features[:, features.std(axis=0) > 1e-6].astype(float))
-    errors = [
-        np.mean(
-            (cross_val_predict(Ridge(), np.delete(scores, at, 1), scores[:, at], cv=3) - scores[:, at]) ** 2
-        )
-        for at in range(0, scores.shape[1], 4)
-    ]
+    # On the probe's own rows: units that rarely fire make the error of one fifth twice that of another.
+    fifths, errors = random_parts(np.arange(len(scores)), 5, 0), []
+    for at in range(scores.shape[1]):
+        others, own = np.delete(scores, at, 1), scores[:, at]
+        ridge = Ridge(10).fit(others[fifths > 1], own[fifths > 1])
+        errors.append(np.mean((ridge.predict(others) - own)[fifths == 0] ** 2))
     assert job.summary["reconstruction_error"] > 0.95
     assert job.summary["probe_error"] == pytest.approx(np.mean(errors), abs=0.1) and np.mean(errors) < 0.75
     assert any("outrun the predictors" in warning for warning in job.warnings)
