@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from dcorlab import stats
-from dcorlab.stats import _fused, _gpu
+from dcorlab.stats import _fused, _gpu, _one_tile
 from dcorlab.stats._fast_paths import fast_paths
 from tests.stats import oracle
 
@@ -15,6 +15,7 @@ def fused_on_the_cpu(monkeypatch):
     monkeypatch.setenv("DCORLAB_FUSED", "1")
     monkeypatch.setattr(_gpu, "is_on_a_gpu", lambda points: True)
     monkeypatch.setattr(_gpu, "_FUSED_ROWS", 0)
+    monkeypatch.setattr(_one_tile, "CPU_TILE", 0)  # so that few rows take a sweep too
     monkeypatch.setattr(_fused, "_BAND", 256)
     yield
     assert not stats.kernel_notices()

@@ -11,7 +11,7 @@ import torch
 import triton
 
 from dcorlab import stats
-from dcorlab.stats import _fused, _gpu, _kernels
+from dcorlab.stats import _fused, _gpu, _kernels, _one_tile
 from dcorlab.stats._fast_paths import fast_paths
 from tests.stats import oracle
 
@@ -23,6 +23,7 @@ def untried_kernels(monkeypatch):
     """CPU tensors pass for a GPU's, where the kernels cannot run."""
     monkeypatch.setattr(_gpu, "is_on_a_gpu", lambda points: True)
     monkeypatch.setattr(_gpu, "_FUSED_ROWS", 0)
+    monkeypatch.setattr(_one_tile, "CPU_TILE", 0)  # so that few rows take a sweep too
     monkeypatch.setattr(_gpu, "_notices", [])
     _gpu.agrees.cache_clear()
     yield oracle.dependent(40, d=32, dtype=np.float32)[:2]
