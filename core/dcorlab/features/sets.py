@@ -12,7 +12,7 @@ from dcorlab.features.reader import Reader
 
 
 @dataclass(frozen=True)
-class Notes:
+class ReadingNotes:
     """How one layer was read, in words. The store keeps them with its features."""
 
     pooling: str = ""
@@ -30,7 +30,7 @@ class FeatureSet(dict[Any, Tensor]):
     def __init__(
         self,
         name: str,
-        found: Mapping[Any, tuple[Tensor, Notes]],
+        found: Mapping[Any, tuple[Tensor, ReadingNotes]],
         loading: Mapping[str, str] | None = None,
         groups: Tensor | None = None,
     ) -> None:
@@ -55,7 +55,7 @@ class FeatureSet(dict[Any, Tensor]):
         return OrderedDict, (), None, None, iter(self.items())
 
 
-def notes_of(reader: Reader, reading: AnyReading, count: int) -> Notes:
+def notes_of(reader: Reader, reading: AnyReading, count: int) -> ReadingNotes:
     """After `reader` has read `count` samples."""
     facts = {}
     if reader.shapes:
@@ -69,6 +69,6 @@ def notes_of(reader: Reader, reading: AnyReading, count: int) -> Notes:
     changes = defaultdict(list)
     for (fact, change), changed in sorted(reader.changes.items()):
         changes[fact].append(f"{changed:,} of {count:,} samples {change}")
-    return Notes(
+    return ReadingNotes(
         reader.passes.how[reading], facts | {fact: "; ".join(each) for fact, each in changes.items()}
     )

@@ -14,7 +14,7 @@ from dcorlab.base.progress import Progress
 from dcorlab.data.limits import current_limits
 from dcorlab.data.samples import Samples
 from dcorlab.features.representers import Representer
-from dcorlab.features.sets import FeatureSet, Notes
+from dcorlab.features.sets import FeatureSet, ReadingNotes
 from dcorlab.models.modules import EMBEDDING, Reading
 from dcorlab.models.taps import check_layers
 
@@ -138,7 +138,7 @@ class Arrays(Representer):
         return replace(self, rows=self.rows[rows])
 
     def _set_of(self, views: Mapping[Reading, Rows], rows: np.ndarray | slice) -> FeatureSet:
-        notes = Notes(self.pooling)
+        notes = ReadingNotes(self.pooling)
         return FeatureSet(self.name, {key: (loaded(view, rows), notes) for key, view in views.items()})
 
 

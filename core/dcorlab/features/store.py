@@ -17,7 +17,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from dcorlab.base.atomic import replacing
-from dcorlab.features.sets import Notes
+from dcorlab.features.sets import ReadingNotes
 from dcorlab.models.downloads import installed_versions
 from dcorlab.models.modules import Reading
 
@@ -46,12 +46,14 @@ class FeatureStore:
 
     folder: Path
 
-    def find(self, source: Sequence[str], readings: Iterable[Reading]) -> dict[Reading, tuple[Tensor, Notes]]:
+    def find(
+        self, source: Sequence[str], readings: Iterable[Reading]
+    ) -> dict[Reading, tuple[Tensor, ReadingNotes]]:
         """Those of the readings that are here."""
         entries = {reading: self._load(*source, *reading) for reading in readings}
-        return {reading: (entry[0], Notes(**entry[1])) for reading, entry in entries.items() if entry}
+        return {reading: (entry[0], ReadingNotes(**entry[1])) for reading, entry in entries.items() if entry}
 
-    def keep(self, source: Sequence[str], reading: Reading, values: Tensor, notes: Notes) -> None:
+    def keep(self, source: Sequence[str], reading: Reading, values: Tensor, notes: ReadingNotes) -> None:
         self.put(values, *source, *reading, record=asdict(notes))
 
     def get(self, *key: str) -> Tensor | None:
