@@ -44,8 +44,9 @@ class Batch:
 
         def changed(leaf: Any) -> Any:
             if isinstance(leaf, PackedSequence):
-                moved = leaf.to(device=(data := change(leaf.data)).device)
-                return moved._replace(data=data)
+                data = change(leaf.data)
+                orders = [None if order is None else order.to(data.device) for order in leaf[2:]]
+                return PackedSequence(data, leaf.batch_sizes, *orders)
             return change(leaf) if isinstance(leaf, Tensor) else leaf
 
         return self._map(changed)
