@@ -12,8 +12,6 @@ from dcorlab.results.types import attach_files
 from dcorlab.service.schemas import Job
 from dcorlab_dashboard import api, elements
 
-CLASS_KEY = "class_key"  # in an address: a class as its dataset spells it
-
 _Item = TypeVar("_Item")
 _PICTURES_A_PAGE = 24
 _ANY: dict[str, Any] = {"index": None, "placeholder": "Any", "width": 220}
@@ -85,15 +83,23 @@ def neighbors(key: str, result: Neighbors, job: Job, file_name: str) -> GalleryP
 
 
 def _class_picker(index: NeighborIndex, column: str, options: dict[str, Any]) -> str | None:
-    """Classes are shown in words, while a link names one as its dataset does."""
-    classes = index.classes[column]
-    if (wanted := st.query_params.pop(CLASS_KEY, None)) is not None:
-        words = dict(zip(index.class_keys.get(column, classes), classes, strict=True)).get(wanted, wanted)
+    """Classes are shown in words, while a link may name one as its dataset does.
+
+    It is not bound to the address, since Streamlit would then drop a name that is not among the words.
+    """
+    classes, linked = index.classes[column], st.query_params.get("class")
+    if linked and "class" not in st.session_state:
+        words = dict(zip(index.class_keys.get(column, classes), classes, strict=True)).get(linked, linked)
         if words in classes:
             st.session_state["class"] = words
         else:
-            st.toast(f"No sample of {elements.literal(wanted)} is in this gallery.")
-    return st.selectbox("Class", classes, key="class", **_ANY, **options)
+            st.toast(f"No sample of {elements.literal(linked)} is in this gallery.")
+    name = st.selectbox("Class", classes, key="class", **_ANY, **options | {"bind": None})
+    if name is None:
+        _forget("class")
+    elif name != linked:
+        st.query_params["class"] = name
+    return name
 
 
 def _forget(parameter: str) -> None:

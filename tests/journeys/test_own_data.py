@@ -92,7 +92,7 @@ def test_a_class_with_an_underscore_or_a_wordnet_id_keeps_its_filter(visit, lab,
     job = lab.run({"kind": "neighbors", "dataset": name, "models": NETS[:1], "k": 3, "queries": "all"})
     for key, words in (("night_sky", "night sky"), ("n01443537", "goldfish")):
         visit.open("trash")
-        visit.open("job", id=job.id, tab="Gallery", class_key=key)
+        visit.open("job", id=job.id, tab="Gallery", **{"class": key})
         expect(visit.page.locator("figcaption", has_text="query")).to_contain_text([words] * 4)
 
 

@@ -17,7 +17,6 @@ from dcorlab_dashboard import (
     choices,
     elements,
     followups,
-    galleries,
     job_text,
     live_curves,
     navigation,
@@ -204,7 +203,7 @@ def _next_questions(job: Job) -> None:
             )
             if any(spec["kind"] == "gradcam" for spec in specs.values()):
                 _ask(job, "Its maps", followups.maps_of_class(job, kinds, name))
-            view = {"tab": "Gallery", galleries.CLASS_KEY: name}
+            view = {"tab": "Gallery", "class": name}
             _ask(job, "Its neighbours", followups.neighbors_of_any_class(job, kinds), **view)
 
 
