@@ -20,8 +20,8 @@ def test_a_diff_leads_with_its_decision_and_shows_the_most_changed_samples(visit
     visit.open("job", id=lab.finished("files").id)
     visit.press("What changed?")
     job = visit.finished_job("diff")
-    first_line = lab.client.results(job)["verdict"].text.splitlines()[0]
-    expect(visit.page.locator(".verdict > b")).to_contain_text(first_line[:30])
+    decision = lab.client.results(job)["verdict"].text.splitlines()[0].partition(". ")[0]
+    expect(visit.page.locator(".verdict > b")).to_contain_text(decision)
 
     visit.open("job", id=(job := lab.finished("diff")).id)
     gallery = open_gallery(visit, job)

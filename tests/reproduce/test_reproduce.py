@@ -68,7 +68,9 @@ def test_a_stopped_table_resumes_and_holds_its_runs_figures(drawn_folder, job_ca
         ),
     ],
 )
-def test_every_row_finds_its_figures(name, size, changes, drawn_folder, job_cache, tmp_path):  # noqa: F811
+def test_every_row_finds_its_figures(name, size, changes, drawn_folder, job_cache, tmp_path, monkeypatch):  # noqa: F811
+    # One epoch leaves the separate classifier at chance, and its figures would rightly be withheld.
+    monkeypatch.setattr("dcorlab.analysis.edits._is_readable", lambda *scores: True)
     changes = {**TINY, **changes} | (
         {"predictor_hidden": 1, "predictor_learning_rate": 0.01} if size == "full" else {}
     )
