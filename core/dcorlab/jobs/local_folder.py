@@ -37,6 +37,8 @@ class FolderHost(LocalHost):
     def report_provenance(self, provenance: Mapping[str, Any]) -> None:
         for kind in ("model_fingerprints", "file_fingerprints"):
             for name, fingerprint in provenance.get(kind, {}).items():
+                if kind == "model_fingerprints" and self._has_several_seeds(name):
+                    continue
                 if self._resumed.get(kind, {}).get(name, fingerprint) != fingerprint:
                     raise InputError(
                         f"{name} has changed since the checkpoints in {self._folder.path} were trained from "
@@ -65,6 +67,10 @@ class FolderHost(LocalHost):
         provenance = {**self._resumed, **self._provenance, "spec": self._spec}
         for name, content in (("spec.json", self._spec), ("provenance.json", provenance)):
             self._folder.claim(name).write_bytes(to_json(content, indent=2))
+
+    def _has_several_seeds(self, model: str) -> bool:
+        """One fingerprint cannot then stand for the name. The checkpoint itself holds each copy's."""
+        return self._spec.kind in ("robustness", "disentangle") or self._spec.model_names().count(model) > 1
 
     def _refuse_another_spec(self, recorded: dict[str, Any]) -> None:
         earlier = parse_spec(recorded).model_dump() if recorded else {}
