@@ -94,7 +94,7 @@ def _class_picker(index: NeighborIndex, column: str, options: dict[str, Any]) ->
             st.session_state["class"] = words
         else:
             st.toast(f"No sample of {elements.literal(linked)} is in this gallery.")
-    options["bind"] = None
+    options = {**options, "bind": None}
     name = st.selectbox("Class", classes, key="class", **_ANY, **options)
     if name is None:
         _forget("class")
