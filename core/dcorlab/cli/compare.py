@@ -1,50 +1,41 @@
 """`dcorlab compare`: a `compare` job in one line, with no service and no spec file."""
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from dcorlab.base.errors import InputError
+from dcorlab.cli.local import run_fields
+from dcorlab.cli.options import MODEL_HELP, Data, Exact, Home, SampleCount
 from dcorlab.specs.measures import MEASURES
 
 if TYPE_CHECKING:
     from dcorlab.results import Matrix
 
-_MODEL = "A file of embeddings, a model's name, or ARCHITECTURE=FILE for safetensors weights."
-
 
 def compare(
-    first: Annotated[str, typer.Argument(metavar="A", help=_MODEL)],
+    first: Annotated[str, typer.Argument(metavar="A", help=MODEL_HELP)],
     second: Annotated[str, typer.Argument(metavar="B", help="Likewise.")],
-    data: Annotated[
-        str | None,
-        typer.Option(metavar="DIR", help="A folder, an archive, a table of texts or a built-in set."),
-    ] = None,
-    samples: Annotated[
-        int | None, typer.Option(help="At most this many samples.", show_default="2000, or every row")
-    ] = None,
+    data: Data = None,
+    samples: SampleCount = None,
     measure: Annotated[str, typer.Option(help=f"One of {', '.join(MEASURES)}.")] = "dcor",
     metric: Annotated[str, typer.Option(help="euclidean, cosine, or precomputed distances.")] = "euclidean",
     pooling: Annotated[str, typer.Option(help="auto, mean, max, last, tokens or flatten.")] = "auto",
     given: Annotated[
         str | None, typer.Option(help="Also compare with this removed: a label column, a model, or length.")
     ] = None,
-    exact: Annotated[bool, typer.Option("--exact", help="Use every pair, also past 20,000 rows.")] = False,
+    exact: Exact = False,
     seed: int = 0,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep results and features here.")] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the matrix as CSV.")] = None,
-    home: Annotated[
-        Path | None, typer.Option(metavar="DIR", envvar="DCORLAB_HOME", help="Holds the cache.")
-    ] = None,
+    home: Home = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
 ) -> None:
     """Compare two files of embeddings, or two models on the samples of --data."""
     from dcorlab.cli import display
     from dcorlab.results import Matrix, Text
     from dcorlab.specs.reading import split_options
-    from dcorlab.specs.sweep import expand
 
     if data is None:
         for name in (first, second):
@@ -52,13 +43,7 @@ def compare(
                 raise InputError(f"There is no file {name!r}. To run a model, give its samples with --data.")
     fields: dict[str, Any] = {"kind": "compare", "dataset": data, "models": [first, second], "seed": seed}
     fields |= {"measure": measure, "metric": metric, "pooling": pooling, "given": given, "exact": exact}
-    (spec,) = expand(fields if samples is None else fields | {"samples": samples})
-
-    with TemporaryDirectory() as scratch, display.progress_bar() as update:
-        from dcorlab.jobs.local import run
-
-        cache = home.expanduser() / "cache" if home else None
-        results = run(spec, out or scratch, cache=cache, on_progress=update).results
+    results = run_fields(fields, samples, out, home).results
     for result in results.values():
         if isinstance(result, Text) and result.level == "warning":
             display.notes.print(f"Warning: {result.text}")

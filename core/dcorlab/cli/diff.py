@@ -2,27 +2,23 @@
 
 import re
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from dcorlab.cli.local import run_fields
+from dcorlab.cli.options import MODEL_HELP, Data, Exact, Home, SampleCount, exit_with_outcome
+
 if TYPE_CHECKING:
     from dcorlab.results import Report
 
-REQUIREMENT_FAILED = 3
-
-_MODEL = "A file of embeddings, a model's name or folder, or ARCHITECTURE=FILE for safetensors weights."
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#@$:]")
 
 
 def diff(
-    before: Annotated[str, typer.Argument(help=f"The old model. {_MODEL}")],
+    before: Annotated[str, typer.Argument(help=f"The old model. {MODEL_HELP}")],
     after: Annotated[str, typer.Argument(help="The new one.")],
-    data: Annotated[
-        str | None,
-        typer.Option(metavar="DIR", help="A folder, an archive, a table of texts or a built-in set."),
-    ] = None,
+    data: Data = None,
     require: Annotated[
         list[str] | None,
         typer.Option(metavar="FIGURE>=VALUE", help="Exit with 3 unless this holds. May be repeated."),
@@ -35,23 +31,18 @@ def diff(
         str | None, typer.Option(help="The column that says which samples belong together.")
     ] = None,
     k: Annotated[int, typer.Option(help="How many neighbours a search returns.")] = 10,
-    samples: Annotated[
-        int | None, typer.Option(help="At most this many samples.", show_default="2000, or every row")
-    ] = None,
-    exact: Annotated[bool, typer.Option("--exact", help="Use every pair, also past 20,000 rows.")] = False,
+    samples: SampleCount = None,
+    exact: Exact = False,
     seed: int = 0,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep results and the linear map here.")
     ] = None,
-    home: Annotated[
-        Path | None, typer.Option(metavar="DIR", envvar="DCORLAB_HOME", help="Holds the cache.")
-    ] = None,
+    home: Home = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print a summary for a pull request.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
 ) -> None:
     """Say what changed between two models, and whether the old search index can stay."""
     from dcorlab.cli import display
-    from dcorlab.specs.sweep import expand
 
     given: dict[str, Any] = {"kind": "diff", "dataset": data, "models": [before, after], "k": k, "seed": seed}
     given |= {
@@ -61,19 +52,12 @@ def diff(
         "groups": groups,
         "exact": exact,
     }
-    (spec,) = expand(given | ({} if samples is None else {"samples": samples}))
-    with TemporaryDirectory() as scratch, display.progress_bar() as update:
-        from dcorlab.jobs.local import run
-
-        report = run(
-            spec, out or scratch, cache=home.expanduser() / "cache" if home else None, on_progress=update
-        )
+    report = run_fields(given, samples, out, home)
     if as_json:
         display.print_json(report.summary)
     else:
         display.console.print(as_markdown(report) if markdown else str(report), soft_wrap=True)
-    if not report.summary["passed"]:
-        raise typer.Exit(REQUIREMENT_FAILED)
+    exit_with_outcome([report.summary])
 
 
 def as_markdown(report: "Report") -> str:

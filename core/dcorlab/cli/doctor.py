@@ -1,19 +1,11 @@
 """`dcorlab doctor`."""
 
-from pathlib import Path
-from typing import Annotated
-
 import typer
 
-from dcorlab.cli.remote import AsJson
+from dcorlab.cli.options import AsJson, Home
 
 
-def doctor(
-    home: Annotated[
-        Path | None, typer.Option(metavar="DIR", envvar="DCORLAB_HOME", help="Holds all state.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
+def doctor(home: Home = None, as_json: AsJson = False) -> None:
     """Check torch, the devices, each fast path and the configured stores. Exits 1 if one does not work."""
     from dcorlab.cli import display
     from dcorlab.doctor import backends, compute

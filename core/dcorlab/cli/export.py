@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dcorlab.base.folders import output_folder
-from dcorlab.cli.remote import Url, connect
+from dcorlab.cli.options import JobId, Url, connect
 
 if TYPE_CHECKING:
     from dcorlab.results import Result
@@ -35,19 +35,14 @@ def export_folder(
     _write(out, _files(report.results, title, formats or list(Format), lambda: report.to_html(title)))
 
 
-def export(
-    job_id: Annotated[str, typer.Argument(metavar="ID")], out: Out, formats: Formats = None, url: Url = None
-) -> None:
+def export(job_id: JobId, out: Out, formats: Formats = None, url: Url = None) -> None:
     """Write a job's figures, tables and report. With no --format, only plain CSV files."""
     from dcorlab.client.report import build_report, named_results
 
     client = connect(url)
     job = client.job(job_id)
     if formats:
-        _write(
-            out,
-            _files(named_results(client, job), job.title, formats, lambda: build_report(client, job)),
-        )
+        _write(out, _files(named_results(client, job), job.title, formats, lambda: build_report(client, job)))
     else:
         _write(out, _plain_tables(client.results(job)))
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dcorlab.cli.remote import AsJson, Force, Url, connect
+from dcorlab.cli.options import AsJson, Force, Url, connect
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dcorlab.cli.remote import AsJson, Force, Url, connect
-from dcorlab.cli.spec_files import SpecFile, exit_with_outcome
+from dcorlab.cli.options import AsJson, Force, JobId, SpecFile, Url, connect, exit_with_outcome
 
 if TYPE_CHECKING:
     from dcorlab.client import Client
@@ -16,7 +15,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="List, inspect and control jobs.", no_args_is_help=True)
 
-JobId = Annotated[str, typer.Argument(metavar="ID")]
 JobIds = Annotated[list[str], typer.Argument(metavar="ID...")]
 
 

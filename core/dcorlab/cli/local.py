@@ -3,13 +3,15 @@
 import logging
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dcorlab.cli.remote import AsJson
-from dcorlab.cli.spec_files import SpecFile, exit_with_outcome
+from dcorlab.cli.options import AsJson, Home, SpecFile, cache_in, exit_with_outcome
 from dcorlab.specs.files import read_spec
+
+if TYPE_CHECKING:
+    from dcorlab.results import Report
 
 
 def run(
@@ -20,9 +22,7 @@ def run(
             metavar="DIR", help="A new or empty folder, or one that dcorlab wrote. Run there again to resume."
         ),
     ],
-    home: Annotated[
-        Path | None, typer.Option(metavar="DIR", envvar="DCORLAB_HOME", help="Holds the cache.")
-    ] = None,
+    home: Home = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a job here, with no service. Datasets and models may be paths.
@@ -35,7 +35,7 @@ def run(
 
     specs = expand(given := read_spec(spec))
     given = given if len(specs) > 1 else specs[0]
-    cache = home.expanduser() / "cache" if home else None
+    cache = cache_in(home)
     if os.environ.get("RANK", "0") != "0":  # under torchrun, only the first process speaks
         local.run(given, out, cache=cache)
         return
@@ -59,3 +59,15 @@ def run(
         print(report)
     display.notes.print(f"The results are in {out}. `dcorlab export` makes figures and tables from them.")
     exit_with_outcome([each.summary for each in runs], all_succeeded=len(runs) == len(specs))
+
+
+def run_fields(fields: dict[str, Any], samples: int | None, out: Path | None, home: Path | None) -> "Report":
+    """The job that a command's options spell out. With no `samples`, the spec's own default holds."""
+    from dcorlab.cli import display
+    from dcorlab.specs.sweep import expand
+
+    (spec,) = expand(fields if samples is None else fields | {"samples": samples})
+    with display.progress_bar() as update:
+        from dcorlab.jobs import local  # once the bar is up, since torch is slow to load
+
+        return local.run(spec, out, cache=cache_in(home), on_progress=update)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from dcorlab.base.errors import InputError
+from dcorlab.cli.options import Home, cache_in
 
 
 class Size(StrEnum):
@@ -27,9 +28,7 @@ def reproduce(
     finished_only: Annotated[
         bool, typer.Option("--finished-only", help="Run nothing, and tabulate the runs that are finished.")
     ] = False,
-    home: Annotated[
-        Path | None, typer.Option(metavar="DIR", envvar="DCORLAB_HOME", help="Holds the cache.")
-    ] = None,
+    home: Home = None,
 ) -> None:
     """Run one of the papers' tables with its controls and seeds, and write ours beside theirs."""
     from dcorlab import reproduce as library
@@ -53,7 +52,7 @@ def reproduce(
             seeds=seeds,
             data=data and data.expanduser().resolve(),
             finished_only=finished_only,
-            cache=home.expanduser() / "cache" if home else None,
+            cache=cache_in(home),
             on_progress=update,
         )
     shown = as_text(table)

@@ -7,12 +7,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-Home = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="DIR", envvar="DCORLAB_HOME", help="Holds state and caches.", show_default="~/.dcorlab"
-    ),
-]
+from dcorlab.cli.options import Home
+
 DataRoots = Annotated[
     list[Path] | None,
     typer.Option(
