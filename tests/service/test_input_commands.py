@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from dcorlab.base.errors import InputError
 from dcorlab.cli import app
 from dcorlab.data.embeddings import read_embeddings
+from dcorlab.specs.base import COMPONENTS
 from tests.data.fixtures import pets, write
 from tests.live import live_service
 
@@ -39,6 +40,13 @@ def test_compare_two_files(files, tmp_path):
     printed = dcorlab("compare", *files, "--csv", tmp_path / "out.csv")
     assert re.search(rf": {EXPECTED:.4f} \(95% interval .*\), p = ", printed)
     assert pd.read_csv(tmp_path / "out.csv", index_col=0).iloc[0, 0] == pytest.approx(EXPECTED, abs=1e-6)
+
+
+def test_compare_takes_the_folder_of_a_components_run(files, tmp_path):
+    (saved := tmp_path / "run" / COMPONENTS).parent.mkdir(parents=True)
+    saved.write_bytes(files[0].read_bytes())
+    found = json.loads(dcorlab("compare", tmp_path / "run", files[1], "--json"))
+    assert found["similarity"]["values"] == [[pytest.approx(EXPECTED, abs=1e-6)]]
 
 
 def test_compare_says_what_is_missing(files):

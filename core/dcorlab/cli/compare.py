@@ -39,7 +39,7 @@ def compare(
 
     if data is None:
         for name in (first, second):
-            if not Path(split_options(name)[0]).expanduser().is_file():
+            if not Path(split_options(name)[0]).expanduser().exists():  # a `components` run is a folder
                 raise InputError(f"There is no file {name!r}. To run a model, give its samples with --data.")
     fields: dict[str, Any] = {"kind": "compare", "dataset": data, "models": [first, second], "seed": seed}
     fields |= {"measure": measure, "metric": metric, "pooling": pooling, "given": given, "exact": exact}
