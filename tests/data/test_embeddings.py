@@ -169,7 +169,7 @@ REFUSED = [
     ("e.csv", CLEAN.replace("-1.25", ""), "line 2: a number is missing"),
     ("e.csv", CLEAN.replace("0.125", "#DIV/0!"), "line 4: '#DIV/0!' is not a plain number"),
     ("e.csv", CLEAN.replace("1200.5", '"1,200"'), "decimals or thousands"),
-    ("e.csv", CLEAN.replace("1200.5", "1200,5"), "line 3 has 6 cells, not 5"),
+    ("e.csv", CLEAN.replace("1200.5", "1200,5"), "line 3 has 6 cells, but the header names 5"),
     ("e.csv", CLEAN.replace("s3", "s1"), "more than one row has the id 's1'"),
     ("e.csv", CLEAN + "Total,,1.5,2,3\n", "last row of e.csv is 'Total'"),
     ("e.csv", CLEAN.encode("utf-16"), "not UTF-8"),

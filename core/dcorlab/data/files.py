@@ -4,9 +4,11 @@ import hashlib
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from os.path import commonprefix
 from pathlib import Path
+from typing import TextIO
 
 from dcorlab.base.errors import InputError
 from dcorlab.base.folders import result_files
@@ -60,6 +62,27 @@ def version_of(files: Sequence[Path]) -> str:
         ascii((path, each.st_size, each.st_mtime_ns, each.st_ctime_ns)) for path, each in stamps
     )
     return hashlib.sha256(version.encode()).hexdigest()[:32]
+
+
+@contextmanager
+def refusing_damage(path: Path, name: str) -> Iterator[None]:
+    """Each format's library has errors of its own for a damaged file."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or str(error).replace(str(path), name)[:200].rstrip(".")
+        raise InputError(f"Cannot read {name} as a {path.suffix.lower()} file: {cause}.") from error
+
+
+@contextmanager
+def open_text(path: Path, name: str) -> Iterator[TextIO]:
+    with refusing_damage(path, name), path.open(encoding="utf-8-sig", newline="") as text:
+        try:
+            yield text
+        except UnicodeDecodeError as error:
+            raise InputError(f"{name} is not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in Excel).") from error
 
 
 def list_files(

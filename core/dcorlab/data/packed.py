@@ -11,21 +11,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 import numpy as np
+import pandas as pd
 
 from dcorlab.base.errors import InputError
 from dcorlab.base.home import default_home
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted, some_of
 from dcorlab.data.archives import made_once, unpack_several
-from dcorlab.data.files import as_text, list_files, version_of
+from dcorlab.data.files import as_text, list_files, refusing_damage, version_of
 from dcorlab.data.labels.layouts import FileLayout, folder_layout
 from dcorlab.data.labels.sidecars import add_sidecars
 from dcorlab.data.labels.tables import caption_titles
 from dcorlab.data.media import Listing, has_media_suffix, sort_files
 from dcorlab.data.split_words import HELD_OUT_WORDS, split_word
-from dcorlab.data.tables import refusing_damage, split_of, stacked, table_files
+from dcorlab.data.tables import split_of, stacked, table_files
 from dcorlab.data.tables.arrow_files import ARROW_SUFFIXES, arrow_rows, open_arrow
-from dcorlab.data.tables.cells import Body, body_of, column_names
+from dcorlab.data.tables.table import Table
 
 _SHARD = re.compile(r"\.(tar|tar\.gz|tgz)$", re.IGNORECASE)
 _NUMBERED_SHARD = re.compile(rf"(?<![a-z])\d+{_SHARD.pattern}", re.IGNORECASE)
@@ -102,10 +103,10 @@ def _from_tables(
     _refuse_subsets(list(columns), notes)
     places = {file: f"{split_of(file) or 'other'}/" for file in columns}
     files = sorted(columns, key=places.__getitem__)
-    bodies = {
+    frames = {
         as_text(file): _other_columns(folder / file, as_text(file), columns[file], notes) for file in files
     }
-    count = sum(len(body.lines) for body in bodies.values())
+    count = sum(map(len, frames.values()))
     notes.limits.check("files", count, notes.name)
 
     def write(draft: Path) -> None:
@@ -128,9 +129,8 @@ def _from_tables(
         raise InputError(
             f"{notes.name} has {count:,} rows, and {target} holds {len(listed):,} files for them."
         )
-    layout = FileLayout(
-        "Hugging Face dataset", {title: cells for title, cells in stacked(bodies, notes).items() if title}
-    )
+    cells = stacked(frames, notes).drop(columns="", errors="ignore").to_dict("list")
+    layout = FileLayout("Hugging Face dataset", cells)
     return Listing(target, sort_files(target, listed).noun, listed, []), layout
 
 
@@ -148,11 +148,11 @@ def _refuse_subsets(files: Sequence[str], notes: Notes) -> None:
         )
 
 
-def _other_columns(path: Path, name: str, media: str, notes: Notes) -> Body:
+def _other_columns(path: Path, name: str, media: str, notes: Notes) -> pd.DataFrame:
     with refusing_damage(path, name):
-        rows = arrow_rows(path, name, notes, caption_titles(notes), used=[media])
-        body = body_of(name, rows, column_names(next(rows).exact, name), ",", caption_titles(notes))
-        return Body(np.arange(open_arrow(path).rows), body.columns)
+        table = Table(name, arrow_rows(path, name, notes, captions := caption_titles(notes), used=[media]))
+        titles = table.titles(next(table.rows))
+        return table.frame(table.rows, titles, captions)
 
 
 def _contents(folder: Path, file: str, column: str) -> Iterator[tuple[bytes, str]]:

@@ -2,43 +2,25 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, compress, islice
 from pathlib import Path, PurePosixPath
 from typing import cast
 
 import numpy as np
+import pandas as pd
 
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes, plain
-from dcorlab.data._wording import counted, shortened, some_of
+from dcorlab.data._wording import counted, some_of
 from dcorlab.data.files import as_text, wrapping_folder
-from dcorlab.data.labels.classes import LABEL_NAMES, LONGEST_ID
+from dcorlab.data.labels.classes import LABEL_NAMES, short_ids
 from dcorlab.data.labels.columns import sort_columns
 from dcorlab.data.labels.own_split import take_split, with_own_split
 from dcorlab.data.limits import LimitError
 from dcorlab.data.media import Listing
 from dcorlab.data.samples import MIN_SAMPLES, Ids, LabelColumn, Samples
-from dcorlab.data.tables import (
-    A_MODELS_OUTPUT,
-    LOOSE_SUFFIXES,
-    RawTable,
-    read_tables,
-    split_of,
-    stacked,
-    table_files,
-)
-from dcorlab.data.tables.cells import (
-    HEAD_ROWS,
-    Body,
-    RawRow,
-    Strings,
-    body_of,
-    column_names,
-    numbered_titles,
-    stated_header,
-    with_row_names,
-)
-from dcorlab.data.tables.delimited import is_table, open_text
+from dcorlab.data.tables import A_MODELS_OUTPUT, LOOSE_SUFFIXES, read_tables, split_of, stacked, table_files
+from dcorlab.data.tables.delimited import is_table, lines_of
+from dcorlab.data.tables.table import Row, Table, are_distinct
 from dcorlab.specs.reading import NONE
 
 ROW_NUMBERS = "row numbers from 0"
@@ -47,6 +29,7 @@ _TEXT_NAMES = ("text", "sentence", "caption")
 _ID_NAMES = ("id", "sample_id", "idx", "index", "")  # the last is an index that pandas saved
 _TEXT_FILE = re.compile(r"(?<![a-z])(text|sentence|caption)s?(?![a-z])", re.IGNORECASE)
 _LABEL_FILE = re.compile(r"(?!.*(name|map|2))(.*(label|target).*|(.*[\W_])?y([\W_].*)?)", re.IGNORECASE)
+_ENCODED = r"""(\[["'{]|\{"|b["'])"""
 _TEXT = "\0text"  # the key of the sentences among a table's columns, whatever it calls them
 
 
@@ -55,60 +38,48 @@ def read_texts(listing: Listing, notes: Notes) -> Samples | None:
     if not (files := table_files(listing.others, notes)):
         return None
     names = [plain(notes.options.text)] if notes.options.text else _TEXT_NAMES
-    bodies: dict[str, Body] = {}
-    others: list[RawTable] = []
+    frames: dict[str, pd.DataFrame] = {}
+    others: list[Table] = []
     problems: list[str] = []
     for table in _tables(listing.folder, files, names, problems, notes):
-        if body := _text_body(table, names, notes):
-            bodies[table.name] = body
-            size = sum(body.columns[_TEXT].array.nbytes for body in bodies.values())
+        if (frame := _text_frame(table, names, notes)) is not None:
+            frames[table.name] = frame
+            size = sum(frame[_TEXT].nbytes for frame in frames.values())
             notes.limits.check("table_bytes", size, notes.name)
         else:
             others.append(table)
-    if not bodies and listing.files:
+    if not frames and listing.files:
         return None
-    if not bodies:
+    if not frames:
         causes = [*problems, *(_advice(table, names[0]) for table in sorted(others, key=_length)[::-1])]
         raise InputError(
             " ".join([f"The dataset {notes.name!r} has no images, sounds or text.", *causes[:3]])
         )
-    used = [table.name for table in others if _add_labels(table, bodies, notes)]
+    used = [table.name for table in others if _add_labels(table, frames, notes)]
     notes.leave_out([table.name for table in others if table.name not in used], "no column of text")
     notes.leave_out(sorted({*listing.files, *listing.others} - set(files)), "not needed")
     notes.warnings += [f"{problem} It is not used." for problem in problems]
-    notes.facts["tables"] = some_of([*bodies, *used], 10)
-    return _samples(bodies, notes)
+    notes.facts["tables"] = some_of([*frames, *used], 10)
+    return _samples(frames, notes)
 
 
-def _samples(bodies: dict[str, Body], notes: Notes) -> Samples:
-    columns = stacked(bodies, notes)
-    texts = columns.pop(_TEXT, Strings())
-    has_text = np.fromiter(map(bool, texts), bool)
+def _samples(frames: dict[str, pd.DataFrame], notes: Notes) -> Samples:
+    whole = stacked(frames, notes)
+    texts = whole.get(_TEXT, pd.Series()).array  # 'ignore=*' leaves none
+    has_text = np.asarray(texts != "", bool)
     kept, blank = np.flatnonzero(has_text), np.flatnonzero(~has_text)
     if len(kept) < MIN_SAMPLES:
         raise InputError(f"{notes.name} has {counted(len(kept), 'text')}; at least {MIN_SAMPLES} are needed.")
-    if len(blank):
-        places = [
-            f"{name}, line {line}"
-            for name, (lines, cells) in bodies.items()
-            for line in compress(lines, (not text for text in cells[_TEXT]))
-        ]
+    blank_lines = {name: frame.index[frame[_TEXT] == ""] for name, frame in frames.items()}
+    if places := [f"{name}, line {line}" for name, lines in blank_lines.items() for line in lines]:
         notes.leave_out(places, "no text")
-        notes.warnings.append(f"Left out {counted(len(blank), 'row')} with no text: {some_of(places)}.")
+        notes.warnings.append(f"Left out {counted(len(places), 'row')} with no text: {some_of(places)}.")
 
-    cells = {
-        title: Strings.of(compress(each, has_text)) if len(blank) else each for title, each in columns.items()
-    }
-    title = _id_title(cells, notes)
-    source = (
-        range(len(texts))
-        if title is None
-        else Strings.of(shortened(cell, LONGEST_ID) for cell in columns[title])
-    )
-    ids = Ids(source, kept)
-    rest: dict[str, Sequence[str]] = {key: each for key, each in cells.items() if key not in ("", title)}
+    title = _id_title(rest := whole[has_text], notes)
+    source = range(len(whole)) if title is None else short_ids(whole[title]).array
+    ids, rest = Ids(source, kept), rest.drop(columns=["", title, _TEXT], errors="ignore")
     own_split = take_split(rest, notes)
-    if own_split is not None and len(bodies) > 1 and np.any(own_split[:-1] > own_split[1:]):
+    if own_split is not None and len(frames) > 1 and np.any(own_split[:-1] > own_split[1:]):
         notes.facts["order"] = "by the tables' names, and not with the training samples first"
     table = sort_columns(rest, notes, own_split)
     if title:  # as groups, ids declare the samples independent
@@ -127,11 +98,11 @@ def _samples(bodies: dict[str, Body], notes: Notes) -> Samples:
     return with_own_split(samples, own_split, "as the tables say", notes)
 
 
-def _id_title(columns: dict[str, Strings], notes: Notes) -> str | None:
+def _id_title(columns: pd.DataFrame, notes: Notes) -> str | None:
     """That of an id column of distinct values."""
     usual = [] if notes.options.id == NONE else [title for title in _ID_NAMES if title in columns]
     for title in notes.named("id", columns) or usual:
-        if columns[title].are_distinct():
+        if are_distinct(columns[title]):
             notes.facts["ids"] = f"the column {title!r}" if title else "the saved index"
             return title
         if notes.options.id:
@@ -142,7 +113,7 @@ def _id_title(columns: dict[str, Strings], notes: Notes) -> str | None:
 
 def _tables(
     folder: Path, files: Sequence[str], names: Sequence[str], problems: list[str], notes: Notes
-) -> Iterator[RawTable]:
+) -> Iterator[Table]:
     """A `.txt` or `.json` file among others that cannot be read is added to `problems`."""
     wrapper = len(wrapping_folder(files))
     names_files = (notes.options.text or "").lower().endswith(".txt")
@@ -151,9 +122,9 @@ def _tables(
         path, name = folder / file, as_text(file[wrapper:])
         try:
             if file in named:
-                yield _lines(path, name, names[0], notes)
+                yield Table(name, _lines(path, name, names[0], notes))
             elif title := _title_of_lines(path, name, names, len(files) == 1, notes):
-                yield _lines(path, name, title, notes)
+                yield Table(name, _lines(path, name, title, notes))
             else:
                 yield from read_tables(path, name, notes, names)
         except InputError as error:
@@ -173,76 +144,50 @@ def _title_of_lines(path: Path, name: str, names: Sequence[str], is_alone: bool,
     return "label"
 
 
-def _lines(path: Path, name: str, title: str, notes: Notes) -> RawTable:
-    """A table of one column. Blank lines count, so that two files stay in step, but not those at the end."""
+def _lines(path: Path, name: str, title: str, notes: Notes) -> Iterator[Row]:
+    """One column. Blank lines count, so that two files stay in step, but not those at the end."""
     notes.limits.check("table_bytes", path.stat().st_size, name)
-
-    def read() -> Iterator[RawRow]:
-        yield RawRow.of(0, [title])
-        last = 0
-        with open_text(path, name) as lines:
-            for number, line in enumerate(lines, start=1):
-                if line.strip():
-                    yield from (RawRow.of(blank, []) for blank in range(last + 1, number))
-                    yield RawRow.of(last := number, [line.rstrip("\r\n")])
-
-    head = list(islice(rows := read(), HEAD_ROWS))
-    return RawTable(name, head, chain(head, rows), ",")
+    yield Row.of(last := 0, [title])
+    for number, line in enumerate(lines_of(path, name), start=1):
+        if line.strip():
+            yield from (Row.of(blank, []) for blank in range(last + 1, number))
+            yield Row.of(last := number, [line.rstrip("\r\n")])
 
 
-def _text_body(table: RawTable, names: Sequence[str], notes: Notes) -> Body | None:
+def _text_frame(table: Table, names: Sequence[str], notes: Notes) -> pd.DataFrame | None:
     """None unless the table has a column with one of these `names`."""
-    name, head, _, separator = table
-    if not head[0].line:
-        header: RawRow | None = head[0]
-    elif notes.options.header:
-        header = stated_header(head, name, notes.options)
-    else:
-        found = [row for row in head if not set(names).isdisjoint(map(plain, row.cells))]
-        header = min(found, key=lambda row: len(row.cells) == 1, default=None)  # a title has one cell
-    titles = _titles(table, header)
+    found = [row for row in table.head if not set(names).isdisjoint(map(plain, row.cells))]
+    # A row of one cell may be a title.
+    header = table.header(notes, lambda: min(found, key=lambda row: len(row.cells) == 1, default=None))
+    titles = table.titles(header)
     if not (title := next((title for title in names if title in titles), None)):
         return None
     notes.named("text", titles)
     notes.facts["text column"] = title
-    start, repeated = (header.line, header.cells) if header and header.line else (0, None)
-    notes.leave_out(
-        [f"line {row.line}" for row in head if 0 < row.line < start], f"above the header of {name}"
-    )
-    rows = (row for row in table.rows if row.line > start and row.cells != repeated)
-    lines, columns = body_of(name, rows, titles, separator, [title])
-    texts = columns[_TEXT] = columns.pop(title)
-    are_encoded = all(text.startswith(('["', "['", '{"', "[{", "b'", 'b"')) for text in texts)
-    if len(texts) and are_encoded and not notes.options.text:
+    frame = table.frame(table.below(header, notes), titles, [title])
+    if len(frame) and frame[title].str.match(_ENCODED).all() and not notes.options.text:
         raise InputError(
-            f"In {name}, {title!r} holds lists, objects or bytes. Save it as plain sentences, or confirm it "
-            f"with the reading option 'text={title}'."
+            f"In {table.name}, {title!r} holds lists, objects or bytes. Save it as plain sentences, or "
+            f"confirm it with the reading option 'text={title}'."
         )
-    return Body(lines, columns)
+    return frame.rename(columns={title: _TEXT})
 
 
-def _titles(table: RawTable, header: RawRow | None) -> list[str]:
-    if header is None:
-        return numbered_titles(max(len(row.cells) for row in table.head))
-    below = [row for row in table.head if row.line > header.line]
-    return column_names(with_row_names(header, below, table.separator).cells, table.name)
-
-
-def _likely_header(table: RawTable) -> RawRow | None:
+def _likely_header(table: Table) -> Row | None:
     """The first row, unless it holds a sentence or a value that its column repeats."""
     first, *rest = table.head
     repeats = any(cell and cell == row.cell(at) for row in rest for at, cell in enumerate(first.cells))
     is_sample = repeats or any(len(cell.split()) > 3 or cell.isdigit() for cell in first.cells)
-    return None if first.line and is_sample else first
+    return None if first.line and is_sample else table.with_row_names(first)
 
 
-def _length(table: RawTable) -> int:
+def _length(table: Table) -> int:
     return sum(len(cell) for row in table.head[-10:] for cell in row.cells)
 
 
-def _advice(table: RawTable, wanted: str) -> str:
+def _advice(table: Table, wanted: str) -> str:
     """The option that makes the table's longest cells the text."""
-    titles = _titles(table, _likely_header(table))
+    titles = table.titles(_likely_header(table))
     longest = max(range(len(titles)), key=lambda at: sum(len(row.cell(at)) for row in table.head))
     is_lines = len(titles) == 1 and table.name.lower().endswith(".txt")
     return (
@@ -251,45 +196,34 @@ def _advice(table: RawTable, wanted: str) -> str:
     )
 
 
-def _add_labels(table: RawTable, bodies: dict[str, Body], notes: Notes) -> bool:
+def _add_labels(table: Table, frames: dict[str, pd.DataFrame], notes: Notes) -> bool:
     """Join a table without text to those of its split: by id, or row by row if its name says labels."""
     path, is_named = PurePosixPath(table.name), bool(notes.named("labels", [table.name]))
     if A_MODELS_OUTPUT.search(table.name) and not is_named:
         return False
-    header = _likely_header(table)
-    titles = _titles(table, header)
+    titles = table.titles(header := _likely_header(table))
     key = next((title for title in _ID_NAMES[:-1] if title in titles), "")
-    keyed = [
-        body
-        for name, body in bodies.items()
-        if key and key in body.columns and split_of(table.name) in ("", split_of(name))
-    ]
-    partners = [name for name in bodies if split_of(name) == split_of(table.name)]
+    split = split_of(table.name)
+    keyed = [name for name in frames if key and key in frames[name] and split in ("", split_of(name))]
+    partners = [name for name in frames if split_of(name) == split]
     partners = [name for name in partners if PurePosixPath(name).parent == path.parent] or partners
-    says_labels = is_named or bool(_LABEL_FILE.fullmatch(path.stem)) or len(bodies) == 1 == len(titles)
+    says_labels = is_named or bool(_LABEL_FILE.fullmatch(path.stem)) or len(frames) == 1 == len(titles)
     if not (keyed or (says_labels and len(partners) == 1)):
         return False
 
-    rows = (row for row in table.rows if not header or row.line > header.line)
-    titles = ["label"] if titles == ["column 1"] else titles
-    lines, columns = body_of(table.name, rows, titles, table.separator)
-    if keyed:
-        if not columns[key].are_distinct():
+    labels = table.frame(table.below(header, notes), ["label"] if titles == ["column 1"] else titles)
+    if keyed and not are_distinct(labels[key]):
+        raise InputError(f"In {table.name}, {key!r} has empty or repeated cells. Keep one row for each text.")
+    if not keyed and len(labels) != (count := len(frames[partners[0]])):
+        if is_named or _LABEL_FILE.fullmatch(path.stem):
             raise InputError(
-                f"In {table.name}, {key!r} has empty or repeated cells. Keep one row for each text."
+                f"{table.name} has {counted(len(labels), 'row')} of labels, but {partners[0]} has "
+                f"{counted(count, 'text')}. Give both an 'id' column, "
+                "or name it in the reading option 'ignore'."
             )
-        for title, cells in columns.items():
-            by_id = dict(zip(columns[key], cells, strict=True))
-            for body in keyed:
-                body.columns.setdefault(title, Strings.of(by_id.get(each, "") for each in body.columns[key]))
-        return True
-    body = bodies[partners[0]]
-    if len(lines) == len(body.lines):
-        body.columns.update(columns | body.columns)
-    elif is_named or _LABEL_FILE.fullmatch(path.stem):
-        raise InputError(
-            f"{table.name} has {counted(len(lines), 'row')} of labels, but {partners[0]} has "
-            f"{counted(len(body.lines), 'text')}. Give both an 'id' column, "
-            "or name it in the reading option 'ignore'."
-        )
-    return len(lines) == len(body.lines)
+        return False
+    for name in keyed or partners:
+        frame = frames[name]
+        rows = labels.set_index(key).reindex(frame[key]) if keyed else labels
+        frames[name] = frame.join(rows.drop(columns=frame.columns, errors="ignore").set_axis(frame.index))
+    return True

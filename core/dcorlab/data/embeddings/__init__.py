@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from dcorlab.base.atomic import replacing
 from dcorlab.base.errors import InputError
@@ -20,11 +21,11 @@ from dcorlab.data.embeddings._ids import INDEX_NAMES, counts_rows, take_ids
 from dcorlab.data.embeddings._pairing import align
 from dcorlab.data.embeddings._parquet import read_parquet
 from dcorlab.data.embeddings._record import Embeddings
-from dcorlab.data.files import as_text
+from dcorlab.data.files import refusing_damage
 from dcorlab.data.labels.columns import sort_columns
 from dcorlab.data.labels.own_split import take_split
 from dcorlab.data.samples import LabelColumn
-from dcorlab.data.tables import refusing_damage
+from dcorlab.data.tables.table import TEXT
 from dcorlab.specs.reading import NO_OPTIONS, ReadOptions
 
 __all__ = [
@@ -81,8 +82,9 @@ def read_embeddings(
         contents = read(path, notes, scratch)
     if len(shape := list(contents.values.shape)) > 2:
         notes.facts["shape"] = f"{shape}, flattened after the first axis"
-    cells: dict[str, Sequence[str]] = {
-        title: [as_text(cell.strip()) for cell in column] for title, column in contents.columns.items()
+    cells = {
+        title: pd.Series(texts, dtype=TEXT).str.strip().str.normalize("NFC")
+        for title, texts in contents.columns.items()
     }
     title, ids = take_ids(cells, notes) or (None, None)
 

@@ -25,7 +25,7 @@ from dcorlab.data.embeddings._ids import ID_NAMES
 from dcorlab.data.labels.classes import LABEL_NAMES
 from dcorlab.data.media import has_media_suffix
 from dcorlab.data.split_words import split_word
-from dcorlab.data.tables.cells import column_names, text_of
+from dcorlab.data.tables.table import column_names, text_of
 
 _MOST_LAYERS = 500
 _PART_OF_THE_ROWS = re.compile(r"(arr|batch|chunk|part|shard|sample|img|image)[\W_]*\d+")

@@ -26,7 +26,7 @@ class Contents:
     """What a file holds, before its ids and labels are told apart."""
 
     values: AnyArray
-    columns: dict[str, list[str]] = field(default_factory=dict)
+    columns: dict[str, Sequence[str]] = field(default_factory=dict)
     names: tuple[str, ...] | None = None  # of the dimensions
     layers: dict[str, AnyArray] = field(default_factory=dict)  # `values` among them, if there are several
 

@@ -4,10 +4,10 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import dropwhile, islice
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
@@ -16,16 +16,8 @@ from dcorlab.data.disk_arrays import BLOCK_VALUES, Scratch
 from dcorlab.data.embeddings._columns import Contents, choose_dimensions, may_be_dimensions, numbered_series
 from dcorlab.data.embeddings._ids import ID_NAMES, is_id_name
 from dcorlab.data.labels.classes import LABEL_NAMES
-from dcorlab.data.tables.cells import (
-    HEAD_ROWS,
-    RawRow,
-    column_names,
-    has_decimal_commas,
-    numbered_titles,
-    stated_header,
-    with_row_names,
-)
-from dcorlab.data.tables.delimited import Delimited
+from dcorlab.data.tables.delimited import read_delimited
+from dcorlab.data.tables.table import TEXT, Row, Table, numbered_titles, with_decimal_points
 
 _USUAL_TITLES = (*ID_NAMES, *LABEL_NAMES, "sample", "name", "index")
 _FRACTION_WITH_UNIT = re.compile(r"[-+]?\d+[.,]\d+ ?[^\d.]{,3}")
@@ -41,11 +33,11 @@ _LONGEST_LABEL = 256
 
 
 def read_csv(path: Path, notes: Notes, scratch: Scratch) -> Contents:
-    name, rows = notes.name, Delimited.open(path, notes.name, default=" ")  # numpy.savetxt's
-    if not (head := list(islice(rows, HEAD_ROWS))):
+    name = notes.name
+    table = Table(name, *read_delimited(path, name, default=" "))  # numpy.savetxt's
+    if not (head := table.head):
         raise InputError(f"{name} is empty.")
-    declared = _declared_rows(head, rows.separator)
-    head = head[declared is not None :]
+    declared = _take_declared_rows(table)
     width = max(Counter(len(row.cells) for row in head).items(), key=lambda item: item[::-1])[0]
     typical = [row for row in head if len(row.cells) == width][-20:]
     numeric = [
@@ -53,10 +45,9 @@ def read_csv(path: Path, notes: Notes, scratch: Scratch) -> Contents:
     ]
     if not numeric:
         raise InputError(f"{name} has no column of numbers.")
-    header, start = _find_header(head, numeric, rows.separator, notes)
-    body = [row for row in head if row.line >= start]
-    notes.leave_out([f"line {row.line}" for row in head if row.line < (header or body[0]).line], "a title")
-    titles = _titles(name, header, body, numeric)
+    header = _take_header(table, numeric, notes)
+    body = [row for row in head if not header or row.line > header.line]
+    titles = _titles(table, header, numeric)
     positions = {title: at for at, title in enumerate(titles)}
     kept = notes.without_ignored(titles)
     cells = {title: [row.cell(positions[title]) for row in body] for title in kept}
@@ -75,11 +66,7 @@ def read_csv(path: Path, notes: Notes, scratch: Scratch) -> Contents:
     dimensions = [positions[title] for title in chosen]
 
     def cells_of_dimensions() -> Iterator[tuple[int, list[str]]]:
-        for row in dropwhile(lambda row: row.line < start, rows):
-            if len(row.cells) > len(titles):
-                raise InputError(f"{name}, line {row.line} has {len(row.cells)} cells, not {len(titles)}.")
-            if header and row.cells == header.cells:
-                raise InputError(f"{name}, line {row.line} repeats the header. Remove it.")
+        for row in table.fitting(table.below(header, notes), titles):
             padded = row.cells + [""] * (len(titles) - len(row.cells))
             for title, column in columns.items():
                 column.append(padded[positions[title]])
@@ -92,14 +79,14 @@ def read_csv(path: Path, notes: Notes, scratch: Scratch) -> Contents:
         raise InputError(f"{name} has a header, but no rows.")
     if declared not in (None, len(values)):
         raise InputError(f"{name} has {len(values):,} rows, but its first line announces {declared:,}.")
+    contents = Contents(values)
     for title, texts in columns.items():
-        if has_decimal_commas(texts, rows.separator):
-            columns[title] = [text.replace(",", ".") for text in texts]
+        contents.columns[title] = with_decimal_points(pd.Series(texts, dtype=TEXT), table.separator)
     if is_packed:
         notes.facts["values"] = f"the column {chosen[0]!r}"
-    if is_packed or not header:
-        return Contents(values, columns)
-    return Contents(values, columns, tuple(header.cell(at) or titles[at] for at in dimensions))
+    elif header:
+        contents.names = tuple(header.cell(at) or titles[at] for at in dimensions)
+    return contents
 
 
 def is_vector(cell: str) -> bool:
@@ -120,11 +107,12 @@ def _is_opaque(cell: str) -> bool:
     )
 
 
-def _declared_rows(head: Sequence[RawRow], separator: str) -> int | None:
+def _take_declared_rows(table: Table) -> int | None:
     """word2vec and fastText begin with the numbers of rows and of dimensions."""
-    first = head[0].cells
-    if separator == " " and len(first) == 2 and all(map(str.isdecimal, first)) and head[1:]:
-        return int(first[0]) if len(head[1].cells) == int(first[1]) + 1 > 2 else None
+    first, rest = table.head[0].cells, table.head[1:]
+    is_shape = table.separator == " " and len(first) == 2 and all(map(str.isdecimal, first))
+    if is_shape and rest and len(rest[0].cells) == int(first[1]) + 1 > 2:
+        return int(table.head.pop(0).cells[0])
     return None
 
 
@@ -201,47 +189,50 @@ def _parsed(rows: Iterable[tuple[int, list[str]]], name: str) -> Iterator[np.nda
         yield np.frombuffer(values).reshape(-1, width)
 
 
-def _find_header(
-    head: Sequence[RawRow], numeric: Sequence[int], separator: str, notes: Notes
-) -> tuple[RawRow | None, int]:
-    """The header, if there is one, and the line at which the samples begin."""
+def _take_header(table: Table, numeric: Sequence[int], notes: Notes) -> Row | None:
+    """Where there is none, the lines above the first sample are dropped."""
 
-    def is_sample(row: RawRow) -> bool:
+    def is_sample(row: Row) -> bool:
         numbers = sum(_holds_numbers(row.cell(at)) for at in numeric)
         return 2 * numbers >= len(numeric) and len(row.cells) > numeric[-1]
 
+    head = table.head
     start = next(at for at, row in enumerate(head) if is_sample(row))
-    first, above = head[start], [_uncommented(row, separator) for row in head[:start]]
-    if notes.options.header:
-        if not (header := stated_header(head, notes.name, notes.options)):
-            return None, first.line
-        below = [row for row in head if row.line > header.line]
-        return with_row_names(_uncommented(header, separator), below, separator), header.line + 1
-    above = [with_row_names(row, head[start:], separator) for row in above]
+    for at, row in enumerate(head):
+        if at < start or str(row.line) == notes.options.header:
+            head[at] = _uncommented(row, table.separator)
+    if not (header := table.header(notes, lambda: _find_header(table, start, numeric))):
+        notes.leave_out([f"line {row.line}" for row in head[:start]], "a title")
+        del head[:start]
+    return header
+
+
+def _find_header(table: Table, start: int, numeric: Sequence[int]) -> Row | None:
+    """At or above the first row that holds numbers, which is at `start` in the table's head."""
+    above, first = list(map(table.with_row_names, table.head[:start])), table.head[start]
     complete = [row for row in above if all(row.cell(at) for at in numeric if at or len(numeric) == 1)]
     with_ids = [row for row in complete if any(cell and is_id_name(cell.lower()) for cell in row.cells)]
     if complete:
-        header = with_ids[-1] if with_ids else complete[0]
-        return header, header.line + 1
-    if _is_a_header_of_numbers(first, head[start + 1 :]):
-        return first, first.line + 1
+        return with_ids[-1] if with_ids else complete[0]
+    if _is_a_header_of_numbers(first, table.head[start + 1 :]):
+        return first
     # Two columns under one name may be a single column with decimal commas.
     if unclear := [row for row in above if len(numeric) < 3 or sum(map(_is_number, row.cells)) > 1]:
         raise InputError(
-            f"{notes.name}, line {unclear[0].line} is neither a whole row nor a name for each column."
+            f"{table.name}, line {unclear[0].line} is neither a whole row nor a name for each column."
         )
-    return None, first.line
+    return None
 
 
-def _uncommented(row: RawRow, separator: str) -> RawRow:
+def _uncommented(row: Row, separator: str) -> Row:
     """numpy.savetxt writes its header as a comment."""
     if row.cells[0].startswith("# ") or (row.cells[0], separator) == ("#", " "):
         first = row.cells[0].removeprefix("#").strip()
-        return RawRow.of(row.line, [first] * bool(first) + row.cells[1:])
+        return Row.of(row.line, [first] * bool(first) + row.cells[1:])
     return row
 
 
-def _is_a_header_of_numbers(row: RawRow, below: Sequence[RawRow]) -> bool:
+def _is_a_header_of_numbers(row: Row, below: Sequence[Row]) -> bool:
     """Columns may be named by wavelength or time, or 0, 1, 2, ... as pandas names an array's."""
     titled = [at for at, cell in enumerate(row.cells) if cell.lower() in _USUAL_TITLES]
     if any(all(other.cell(at) != row.cell(at) for other in below) for at in titled):  # or it is a class
@@ -256,14 +247,13 @@ def _is_a_header_of_numbers(row: RawRow, below: Sequence[RawRow]) -> bool:
     return len(numbers) > 3 or 2 * fractions > len(below)
 
 
-def _titles(name: str, header: RawRow | None, sample: Sequence[RawRow], numeric: Sequence[int]) -> list[str]:
+def _titles(table: Table, header: Row | None, numeric: Sequence[int]) -> list[str]:
     if header:
-        titles = column_names(header.cells, name)
+        titles = table.titles(header)
         titles += [""] * (numeric[-1] + 1 - len(titles))
         # Unnamed columns get names without digits, which would make them look like dimensions.
         return [title or (f"unnamed{'_' * at}" if at else "") for at, title in enumerate(titles)]
-    width = max(len(row.cells) for row in sample if len(row.cells) <= len(sample[0].cells))
-    return numbered_titles(max(width, numeric[-1] + 1))
+    return numbered_titles(max(len(table.head[0].cells), numeric[-1] + 1))
 
 
 def _number(cell: str) -> float:

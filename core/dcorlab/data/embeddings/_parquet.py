@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
@@ -14,7 +15,7 @@ from dcorlab.data.embeddings._csv import is_vector
 from dcorlab.data.embeddings._ids import ID_NAMES
 from dcorlab.data.labels.classes import LABEL_NAMES
 from dcorlab.data.tables.arrow_files import open_arrow, plain_columns
-from dcorlab.data.tables.cells import column_names
+from dcorlab.data.tables.table import column_names
 
 
 def read_parquet(path: Path, notes: Notes, scratch: Scratch) -> Contents:
@@ -29,14 +30,14 @@ def read_parquet(path: Path, notes: Notes, scratch: Scratch) -> Contents:
     cells = set(plain_columns(file, notes, {*ID_NAMES, *LABEL_NAMES, *notes.kept}))
     worded = [title for title in titles if spelled[title] in cells and title not in numeric]
 
-    def texts(titles: list[str]) -> dict[str, list[str]]:
+    def texts(titles: list[str]) -> dict[str, pd.Series]:
         notes.limits.check("embedding_values", rows * len(titles), notes.name)
         return {title: file.texts(spelled[title]) for title in titles}
 
     def is_whole(title: str) -> bool:
         return not any(np.any(_numbers(batch[0]) % 1 > 0) for batch in file.batches([spelled[title]], 2**16))
 
-    columns = {key: some for key, some in texts(worded).items() if not (some and is_vector(some[0]))}
+    columns = {key: some for key, some in texts(worded).items() if not (rows and is_vector(some[0]))}
     opaque = [title for title in titles if depths[title] is None and title not in columns]
     chosen = choose_dimensions(titles, numeric, vectors, opaque, is_whole, notes)
     is_packed = bool(depths[chosen[0]])
@@ -55,10 +56,8 @@ def read_parquet(path: Path, notes: Notes, scratch: Scratch) -> Contents:
     return Contents(scratch.keep(blocks), columns, names)
 
 
-def _depth(kind: Any) -> int | None:
+def _depth(kind: pa.DataType) -> int | None:
     """How many lists deep the numbers lie; None for anything else."""
-    import pyarrow as pa
-
     kind = getattr(kind, "storage_type", kind)  # a tensor is stored as a list
     if pa.types.is_struct(kind):  # Spark's vectors
         return (_depth(kind.field("values").type) or None) if kind.get_field_index("values") >= 0 else None
@@ -68,10 +67,8 @@ def _depth(kind: Any) -> int | None:
     return 0 if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind) else None
 
 
-def _vectors(batches: Iterable[Any], subject: str) -> Iterator[np.ndarray]:
+def _vectors(batches: Iterable[pa.RecordBatch], subject: str) -> Iterator[np.ndarray]:
     """Each batch of nested lists as an array. Every row must have the shape of the first."""
-    import pyarrow as pa
-
     expected: dict[int, int] = {}  # the lists' length at each depth
     start = 0
     for batch in filter(len, batches):
@@ -97,9 +94,7 @@ def _vectors(batches: Iterable[Any], subject: str) -> Iterator[np.ndarray]:
         start += len(batch)
 
 
-def _numbers(array: Any) -> np.ndarray:
+def _numbers(array: pa.Array) -> np.ndarray:
     """A missing number is NaN."""
-    import pyarrow as pa
-
     array = array if pa.types.is_primitive(array.type) else array.cast(pa.float64())
     return array.to_numpy(zero_copy_only=False)

@@ -10,11 +10,11 @@ import numpy as np
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted, some_of
-from dcorlab.data.files import as_text
+from dcorlab.data.files import as_text, open_text
 from dcorlab.data.labels.layouts import FileLayout
 from dcorlab.data.media import has_media_suffix
-from dcorlab.data.tables.cells import column_names
-from dcorlab.data.tables.delimited import Delimited, open_text
+from dcorlab.data.tables.delimited import delimited_rows, read_delimited
+from dcorlab.data.tables.table import column_names
 
 _CLEVR_FACTORS = ("shape", "texture", "color", "count")
 _CELEBA_LISTS = ("list_attr_celeba.txt", "identity_celeba.txt", "list_eval_partition.txt")
@@ -49,8 +49,8 @@ def published_layout(
 
 
 def _clevr4(file: Path, name: str, paths: Sequence[str]) -> FileLayout:
-    with open_text(file, name) as lines:
-        text = "".join(lines)
+    with open_text(file, name) as stream:
+        text = stream.read()
     try:
         notes = {
             _stem(image): {key: str(fields[key]) for key in ("split", *_CLEVR_FACTORS)}
@@ -73,7 +73,7 @@ def _celeba(file: Path, name: str, paths: Sequence[str], beside: Mapping[str, Pa
     """A count, the attributes' names, and a row for each picture. The split and identities lie beside it."""
 
     def cells(table: str) -> dict[str, list[str]]:
-        rows = Delimited(beside[table], table, " ") if table in beside else ()
+        rows = delimited_rows(beside[table], table, " ") if table in beside else ()
         return {_stem(row.cells[0]): row.cells for row in rows}
 
     stems, attributes = list(map(_stem, paths)), cells(file.name.lower())
@@ -98,12 +98,12 @@ def _celeba(file: Path, name: str, paths: Sequence[str], beside: Mapping[str, Pa
 
 
 def _tiny_imagenet(file: Path, name: str, paths: Sequence[str]) -> FileLayout:
-    wnids = {_stem(row.cell(0)): row.cell(1) for row in Delimited(file, name, "\t")}
+    wnids = {_stem(row.cell(0)): row.cell(1) for row in delimited_rows(file, name, "\t")}
     return _with_training_folders("TinyImageNet", name, paths, wnids)
 
 
 def _imagenet(file: Path, name: str, paths: Sequence[str]) -> FileLayout:
-    rows = Delimited.open(file, name)
+    rows, _ = read_delimited(file, name, ",")
     wnids = {_stem(row.cell(0)): row.cell(1).partition(" ")[0] for row in rows}
     return _with_training_folders("ImageNet", name, paths, wnids)
 
@@ -120,7 +120,7 @@ def _imagenet_devkit(file: Path, name: str, paths: Sequence[str]) -> FileLayout 
     except Exception as error:  # scipy raises many types on a damaged file
         raise InputError(f"The numbers in {name} need the devkit's meta.mat beside it, intact.") from error
     wnids = {}
-    for row in Delimited(file, name, ","):
+    for row in delimited_rows(file, name, ","):
         if row.cell(0) not in by_number:
             raise InputError(f"{name}, line {row.line}: meta.mat has no class {quoted(row.cell(0))}.")
         wnids[f"{_IMAGENET_PREFIX}{row.line:08d}"] = by_number[row.cell(0)]

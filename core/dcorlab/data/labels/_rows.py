@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import pandas as pd
+
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted
@@ -11,16 +13,7 @@ from dcorlab.data.files import folder_of
 from dcorlab.data.labels.names import AMBIGUOUS, NOT_FOUND, ImageFinder
 from dcorlab.data.media import has_media_suffix
 from dcorlab.data.split_words import split_word
-from dcorlab.data.tables import RawTable
-from dcorlab.data.tables.cells import (
-    HEAD_ROWS,
-    RawRow,
-    body_of,
-    column_names,
-    numbered_titles,
-    stated_header,
-    with_row_names,
-)
+from dcorlab.data.tables.table import Row, Table, numbered_titles
 
 _ROWS_TO_JUDGE_BY = 2000
 _IMAGE_COLUMN = re.compile(
@@ -31,18 +24,17 @@ _IMAGE_COLUMN = re.compile(
 @dataclass
 class Matched:
     name: str
-    lines: list[int]
     images: list[int]  # each row's picture or sound
-    columns: dict[str, Sequence[str]]
+    columns: pd.DataFrame  # indexed by line
     unmatched: list[str]
     key: str  # the column that names them
 
 
 def match_rows(
-    table: RawTable, finder: ImageFinder, image_count: int, captions: Sequence[str], notes: Notes
+    table: Table, finder: ImageFinder, image_count: int, captions: Sequence[str], notes: Notes
 ) -> Matched | None:
     """The rows that name images, or None if this is some other table."""
-    name, rows, separator = table.name, list(table.rows), table.separator
+    name, rows = table.name, list(table.rows)
     beside = folder_of(name)
     split = split_word(name[len(beside) :])
     # train.csv speaks of train/1.jpg, though test/1.jpg exists too.
@@ -60,42 +52,34 @@ def match_rows(
     # A first line that counts the rows, as CelebA's does, is the number of the last picture too.
     is_count = width > 1 == len(rows[0].cells) and naming[1:] and rows[0].cells[0].isdigit()
     first = naming[1] if is_count and naming[0] == 0 else naming[0]
-    if not rows[0].line:
-        header: RawRow | None = rows[0]
-    elif notes.options.header:
-        header = stated_header(rows, name, notes.options)
-    else:
-        above = [with_row_names(row, rows[first:][:HEAD_ROWS], separator) for row in rows[:first]]
-        header = _find_header(name, above, key, min(2, width))
-    if header:
-        header = with_row_names(header, rows[first:][:HEAD_ROWS], separator)
+    header = table.header(notes, lambda: _find_header(table, rows[:first], key, min(2, width)))
     body = [(row, at) for row, at in zip(rows, found, strict=True) if not header or row.line > header.line]
     if unclear := next((row for row, image in body if image == AMBIGUOUS), None):
         raise InputError(
             f"{name}, line {unclear.line}: several images are called {quoted(unclear.cell(key))}. "
             "Write each one's folder and extension too."
         )
-    matched = [row for row, image in body if image != NOT_FOUND]
+    if not (matched := [row for row, image in body if image != NOT_FOUND]):
+        return None
     widths = {len(row.cells) for row in matched}
     has_phrases = not header and any(sum(map(str.isalpha, row.cells)) > 1 for row in matched)
-    if separator == " " and (len(widths - {1}) > 1 or has_phrases):
+    if table.separator == " " and (len(widths - {1}) > 1 or has_phrases):
         raise InputError(f"Spaces cut the lines of {name} into up to {max(widths)} cells. Use commas.")
 
     made_up = ["label" if max(widths) == 2 and at != key else "" for at in range(max(widths))]
-    titles = column_names(header.cells, name) if header else made_up
+    titles = table.titles(header) if header else made_up
     key_title = "".join(titles[key : key + 1]) or f"column {key + 1}"
     titles[key : key + 1] = [key_title]
-    cells = body_of(name, matched, titles, separator, captions).columns
-    wanted = notes.without_ignored([title for title in cells if title not in ("", key_title)])
-    columns: dict[str, Sequence[str]] = {title: cells[title] for title in wanted}
-    if split:
-        columns.setdefault("split", [split] * len(matched))
+    columns = table.frame(matched, titles, captions).drop(columns=["", key_title], errors="ignore")
+    columns = columns[notes.without_ignored(list(columns))]
+    if split and "split" not in columns:
+        columns = columns.assign(split=split)
     unmatched = [row.cell(key) or f"line {row.line}" for row, image in body if image == NOT_FOUND]
     images = [image for _, image in body if image != NOT_FOUND]
-    return Matched(name, [row.line for row in matched], images, columns, unmatched, key_title)
+    return Matched(name, images, columns, unmatched, key_title)
 
 
-def _named_column(rows: Sequence[RawRow], notes: Notes) -> int | None:
+def _named_column(rows: Sequence[Row], notes: Notes) -> int | None:
     numbered = numbered_titles(max(len(row.cells) for row in rows))
     for titles in (*(row.cells for row in rows[:10]), numbered):
         if named := notes.named("id", titles):
@@ -103,9 +87,7 @@ def _named_column(rows: Sequence[RawRow], notes: Notes) -> int | None:
     return None
 
 
-def _image_column(
-    name: str, rows: list[RawRow], finder: ImageFinder, near: str, image_count: int
-) -> int | None:
+def _image_column(name: str, rows: list[Row], finder: ImageFinder, near: str, image_count: int) -> int | None:
     """Where images are numbered, row numbers and labels look like names too, so the evidence is ranked."""
     sample = rows[:: max(1, len(rows) // _ROWS_TO_JUDGE_BY)]
     found, rank = {}, {}
@@ -134,11 +116,11 @@ def _image_column(
     return best[0] if best else None
 
 
-def _find_header(name: str, above: list[RawRow], key: int, fewest_cells: int) -> RawRow | None:
+def _find_header(table: Table, above: list[Row], key: int, fewest_cells: int) -> Row | None:
     """Among the rows above the first image's: titles, the header, units, and images that are missing."""
     candidates = [
         row
-        for row in above
+        for row in map(table.with_row_names, above)
         if len(row.cells) >= fewest_cells
         and not has_media_suffix(row.cell(key))
         and not row.cell(key).isdigit()
@@ -147,7 +129,7 @@ def _find_header(name: str, above: list[RawRow], key: int, fewest_cells: int) ->
         return named[-1]
     if len(candidates) > 1:
         raise InputError(
-            f"In {name}, line {candidates[0].line} or line {candidates[1].line} could be the header. "
+            f"In {table.name}, line {candidates[0].line} or line {candidates[1].line} could be the header. "
             "Call the column of image names 'file', or give the line in the reading option 'header'."
         )
     return candidates[0] if candidates else None

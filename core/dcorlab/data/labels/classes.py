@@ -6,9 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from dcorlab.data._wording import shortened
 from dcorlab.data.samples import UNLABELLED, LabelColumn
+from dcorlab.data.tables.table import TEXT
 
 LABEL_NAMES = ("label", "labels", "class", "category", "target")
 LONGEST_ID = 300
@@ -36,9 +38,14 @@ def merged_column(texts: Sequence[str], merges: list[str]) -> LabelColumn:
 
 def exact_column(texts: Sequence[str]) -> LabelColumn:
     """Every spelling is a class, as ids need."""
-    codes = {text: code for code, text in enumerate(sorted(set(texts) - {""}))}
-    classes = tuple(shortened(text, _LONGEST_CLASS) for text in codes)
-    return LabelColumn(classes, np.fromiter((codes.get(text, UNLABELLED) for text in texts), np.int64))
+    codes, spellings = pd.Series(texts, dtype=TEXT).factorize(sort=True)
+    classes = tuple(shortened(text, _LONGEST_CLASS) for text in spellings.tolist() if text)
+    return LabelColumn(classes, codes - (len(classes) < len(spellings)))  # the empty text sorts first
+
+
+def short_ids(texts: pd.Series) -> pd.Series:
+    is_short = texts.str.len().le(LONGEST_ID).all()
+    return texts if is_short else texts.map(lambda text: shortened(text, LONGEST_ID))
 
 
 def disagreements(first: LabelColumn, second: LabelColumn) -> int:

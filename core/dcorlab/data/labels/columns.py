@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
@@ -14,7 +15,7 @@ from dcorlab.data._wording import quoted, some_of
 from dcorlab.data.labels.classes import LABEL_NAMES, NUMBER, exact_column, merged_column
 from dcorlab.data.labels.own_split import SPLIT_NAMES
 from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples
-from dcorlab.data.tables.cells import has_decimal_commas
+from dcorlab.data.tables.table import TEXT, with_decimal_points
 
 _FEW_CLASSES = 20
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>"})
@@ -118,12 +119,8 @@ def _numbers(classes: Sequence[str]) -> np.ndarray | None:
 
 
 def _quantity(title: str, exact: LabelColumn, numbers: np.ndarray | None, notes: Notes) -> np.ndarray:
-    if (
-        numbers is None
-        and has_decimal_commas(exact.classes)
-        and not all(map(_THOUSANDS.fullmatch, exact.classes))
-    ):
-        numbers = _numbers([text.replace(",", ".") for text in exact.classes])
+    if numbers is None and not all(map(_THOUSANDS.fullmatch, exact.classes)):
+        numbers = _numbers(with_decimal_points(pd.Series(exact.classes, dtype=TEXT)).tolist())
     if numbers is None:
         raise InputError(
             f"In {notes.name}, {quoted(title)} holds {_not_plain(exact)}. Make them plain numbers."

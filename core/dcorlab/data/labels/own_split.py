@@ -8,7 +8,7 @@ import numpy as np
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted, some_of
-from dcorlab.data.labels.classes import word_of
+from dcorlab.data.labels.classes import exact_column, word_of
 from dcorlab.data.samples import UNLABELLED, Samples
 from dcorlab.data.split_words import HELD_OUT_WORDS, TRAINING_WORDS
 from dcorlab.data.splits import is_usable_split
@@ -26,13 +26,13 @@ def take_split(
     usual = [title for title in SPLIT_NAMES if any(columns.get(title, ()))]
     usual += [title for title, texts in columns.items() if _holds_both_sides(texts)]
     for title in notes.named("split", columns) if notes.options.split else dict.fromkeys(usual):
-        words = {text: word_of(text) for text in set(columns[title])}
-        named = notes.named("held_out", set(words.values()))
-        if named or set(words.values()) <= _KNOWN:
-            texts = columns.pop(title)
-            held_out = np.fromiter((words[text] in (named or HELD_OUT_WORDS) for text in texts), bool)
-            return held_out if otherwise is None else np.where(list(map(bool, texts)), held_out, otherwise)
-        unknown = some_of(sorted(set(words.values()) - _KNOWN))
+        column = exact_column(columns[title])
+        words = [*map(word_of, column.classes), ""]  # UNLABELLED is -1
+        if (named := notes.named("held_out", set(words))) or set(words) <= _KNOWN:
+            del columns[title]
+            held_out = np.isin(words, named or HELD_OUT_WORDS)[column.codes]
+            return held_out if otherwise is None else np.where(column.codes >= 0, held_out, otherwise)
+        unknown = some_of(sorted(set(words) - _KNOWN))
         reason = f"{quoted(title)} holds {unknown}; the reading option 'held_out' names those to hold out"
         if notes.options.split:
             raise InputError(f"In {notes.name}, {reason}.")
@@ -66,6 +66,5 @@ def suits_the_labels(held_out: np.ndarray, samples: Samples) -> bool:
 
 
 def _holds_both_sides(texts: Sequence[str]) -> bool:
-    if not all(text.lower() in _KNOWN for text in texts):
-        return False
-    return len({text.lower() in HELD_OUT_WORDS for text in set(texts) if text}) == 2
+    is_known = all(text.lower() in _KNOWN for text in texts)
+    return is_known and len({text.lower() in HELD_OUT_WORDS for text in set(texts) if text}) == 2

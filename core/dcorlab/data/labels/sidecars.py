@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes, plain
 from dcorlab.data._wording import counted
-from dcorlab.data.files import as_text
+from dcorlab.data.files import as_text, refusing_damage
 from dcorlab.data.labels.classes import LONGEST_ID
 from dcorlab.data.labels.layouts import FileLayout
 from dcorlab.data.labels.tables import caption_titles
 from dcorlab.data.limits import LimitError
 from dcorlab.data.media import Listing
-from dcorlab.data.tables import refusing_damage
-from dcorlab.data.tables.cells import check_width
 from dcorlab.data.tables.json_files import json_text
+from dcorlab.data.tables.table import check_width
 
 _SUFFIXES = (".cls", ".txt", ".json")
 

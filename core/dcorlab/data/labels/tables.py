@@ -42,7 +42,7 @@ def add_label_tables(
             for table in read_tables(folder / file, name, notes, captions):
                 is_opened = True
                 if matched := match_rows(table, finder, len(paths), captions, notes):
-                    new = matched.columns.keys() - layout.columns.keys()
+                    new = set(matched.columns) - set(layout.columns)
                     _join(layout, matched, paths, captions, notes)
                     layout.doubtful |= new if file in doubtful else set()
                     used.append(matched)
@@ -88,7 +88,7 @@ def _join(
     columns = {title: list(layout.columns.get(title) or [""] * len(paths)) for title in table.columns}
     further = 0
     for title, column in columns.items():
-        for line, image, text in zip(table.lines, table.images, table.columns[title], strict=True):
+        for (line, text), image in zip(table.columns[title].items(), table.images, strict=True):
             if text and column[image] and column[image].casefold() != text.casefold():
                 if title not in captions:
                     raise InputError(
@@ -108,7 +108,7 @@ def _report(
 ) -> None:
     layout.name = "class folders and a label table" if layout.folders else "label table"
     notes.facts["tables"] = ", ".join(
-        f"{each.name} ({counted(len(each.lines), 'row')}, paired by {quoted(each.key)})" for each in tables
+        f"{each.name} ({counted(len(each.images), 'row')}, paired by {quoted(each.key)})" for each in tables
     )
     for table in tables:
         if table.images != sorted(table.images):

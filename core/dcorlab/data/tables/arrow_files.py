@@ -1,17 +1,17 @@
 """Parquet and Arrow files, with the classes that Hugging Face's `datasets` lists in them."""
 
-import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes, plain
 from dcorlab.data._wording import quoted
-from dcorlab.data.tables.cells import BATCH_ROWS, RawRow, check_width, text_of
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from dcorlab.data.tables.table import BATCH_ROWS, Row, check_width, series_of, text_of
 
 ARROW_SUFFIXES = (".parquet", ".arrow")
 
@@ -21,22 +21,19 @@ _LONGEST_LABEL_BYTES = 256
 class ArrowFile(NamedTuple):
     """What is known without reading any column."""
 
-    schema: "pa.Schema"
+    schema: pa.Schema
     rows: int
     values: dict[str, int]  # in each column, with those in its lists
     sizes: dict[str, int]  # each column's bytes
-    batches: Callable[[Sequence[str], int], Iterator["pa.RecordBatch"]]  # of these columns, of that many rows
+    batches: Callable[[Sequence[str], int], Iterator[pa.RecordBatch]]  # of these columns, of that many rows
 
-    def texts(self, column: str) -> list[str]:
-        """A value that repeats is held once."""
-        return [sys.intern(text) for batch in self.batches([column], BATCH_ROWS) for text in _texts(batch[0])]
+    def texts(self, column: str) -> pd.Series:
+        return series_of([_texts(batch[0]) for batch in self.batches([column], 2**16)])
 
 
 def open_arrow(path: Path) -> ArrowFile:
     if path.suffix.lower() == ".arrow":
-        from datasets import Dataset
-
-        table = Dataset.from_file(str(path)).data.table
+        table = pa.ipc.open_stream(pa.memory_map(str(path))).read_all()
         sizes = {name: table[name].nbytes for name in table.column_names}
         return ArrowFile(
             table.schema,
@@ -45,8 +42,6 @@ def open_arrow(path: Path) -> ArrowFile:
             sizes,
             lambda columns, rows: iter(table.select(columns).to_batches(rows)),
         )
-
-    import pyarrow.parquet as pq
 
     file = pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
     values, sizes = (dict.fromkeys(file.schema_arrow.names, 0) for _ in range(2))
@@ -68,8 +63,6 @@ def open_arrow(path: Path) -> ArrowFile:
 
 def plain_columns(file: ArrowFile, notes: Notes, wanted: Collection[str]) -> list[str]:
     """The columns of plain, short values. Of long ones, only those that are `wanted` or in an option."""
-    import pyarrow as pa
-
     names = file.schema.names
     named = {
         name for option in ("id", "labels", "quantities", "split") for name in notes.named(option, names)
@@ -86,7 +79,7 @@ def plain_columns(file: ArrowFile, notes: Notes, wanted: Collection[str]) -> lis
 
 def arrow_rows(
     path: Path, name: str, notes: Notes, texts: Collection[str], used: Collection[str] = ()
-) -> Iterator[RawRow]:
+) -> Iterator[Row]:
     """The plain columns and those called one of `texts`. The caller reads the columns `used` itself."""
     file = open_arrow(path)
     check_width(len(file.schema), name)
@@ -95,15 +88,16 @@ def arrow_rows(
     unread = [column for column in file.schema.names if column not in (*columns, *used)]
     notes.leave_out(unread, "lists, bytes or long text")
     _declare_classes(file.schema, name, notes)
-    yield RawRow.of(0, columns)
+    yield Row.of(0, columns)
     line = size = 0
-    for batch in file.batches(columns, BATCH_ROWS) if columns else ():
+    for batch in file.batches(columns, BATCH_ROWS):
         notes.limits.check("table_bytes", size := size + batch.nbytes, name)  # a dictionary may unfold
-        for record in zip(*map(_texts, batch.columns), strict=True):
-            yield RawRow.of(line := line + 1, list(record))
+        cells = [_texts(column).to_pylist() for column in batch.columns]
+        for at in range(len(batch)):
+            yield Row.of(line := line + 1, [texts[at] for texts in cells])
 
 
-def _declare_classes(schema: "pa.Schema", name: str, notes: Notes) -> None:
+def _declare_classes(schema: pa.Schema, name: str, notes: Notes) -> None:
     if b"ClassLabel" not in (schema.metadata or {}).get(b"huggingface", b""):
         return
     from datasets import ClassLabel, Features
@@ -118,5 +112,7 @@ def _declare_classes(schema: "pa.Schema", name: str, notes: Notes) -> None:
                 )
 
 
-def _texts(column: "pa.Array") -> list[str]:
-    return list(map(text_of, column.to_pylist()))
+def _texts(column: pa.Array) -> pa.Array:
+    if pa.types.is_integer(column.type) or column.type in (pa.string(), pa.large_string()):
+        return column.cast(pa.large_string()).fill_null("")
+    return pa.array(map(text_of, column.to_pylist()), pa.large_string())

@@ -4,75 +4,60 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import dropwhile, islice
 from pathlib import Path
 from statistics import mode
-from typing import Self, TextIO
 
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import plain
-from dcorlab.data.tables.cells import HEAD_ROWS, RawRow
+from dcorlab.data.files import open_text
+from dcorlab.data.tables.table import HEAD_ROWS, Row
 
 # Ties go to the earlier one: a row of decimal commas has about as many commas as separators.
 _SEPARATORS = ("\t", ";", ",", "|")
 _LONGEST_LINE = 2**26
 _NO_SEPARATOR = "\x1f"
 _QUOTED_NAMES = re.compile(r'"[^"]*"( "[^"]*")+\s*')  # as R writes them
-_NO_ROW = re.compile(r"```\w*|sep=.?")
+_NO_ROW = re.compile(r"|```\w*|sep=.?")
 _SPACED_NUMBERS = re.compile(r" *[^\s,;|]+( +[-+]?[\d.]++(e[-+]?\d+)?){2,}+\s*", re.IGNORECASE)
 
 
-@contextmanager
-def open_text(path: Path, name: str) -> Iterator[Iterator[str]]:
-    """The lines of a UTF-8 file."""
+def read_delimited(
+    path: Path, name: str, default: str, texts: Collection[str] = ()
+) -> tuple[Iterator[Row], str]:
+    """The rows and their separator. Sentences hold every kind, so a header with one of `texts` decides."""
+    head = _head(path, name)
+    separator, is_padded = _beside_name(head, texts) or (_commonest_separator(head, default), True)
+    is_quoted = separator not in "\t " or not _has_bare_quotes(path, name, separator, head)
+    return delimited_rows(path, name, separator, is_quoted, is_padded), separator
+
+
+def delimited_rows(
+    path: Path, name: str, separator: str, is_quoted: bool = True, is_padded: bool = True
+) -> Iterator[Row]:
+    """Those that hold something. In a file that `is_padded`, spaces around a cell are no part of it."""
+    # Between two stray quotation marks, pandas and pyarrow silently make one cell of all the rows.
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_LINE))
+    quote, line = '"' if is_quoted else None, 1
+    reader = csv.reader(
+        lines_of(path, name), delimiter=separator, quotechar=quote, skipinitialspace=is_padded, strict=True
+    )
     try:
-        with path.open(encoding="utf-8-sig", newline="") as text:
-            yield _lines(text, name)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{name} is not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in Excel).") from error
-    except OSError as error:
-        raise InputError(f"Cannot read {name}: {error.strerror}.") from error
+        for record in reader:
+            row = Row.of(line, record)
+            if len(row.cells) > 1 or not _NO_ROW.fullmatch(row.cell(0)):
+                yield Row(line, row.cells, row.cells) if is_padded else row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{name}, line {line}: a quotation mark is out of place ({error}).") from error
 
 
-@dataclass(frozen=True)
-class Delimited:
-    """The rows of a file that hold something. They are read anew each time, and never all held."""
-
-    path: Path
-    name: str
-    separator: str
-    is_quoted: bool = True
-    is_padded: bool = True  # with spaces that are no part of the cells
-
-    @classmethod
-    def open(cls, path: Path, name: str, default: str = ",", texts: Collection[str] = ()) -> Self:
-        """Sentences hold every kind of separator, so a header that has one of `texts` decides alone."""
-        head = _head(path, name)
-        separator, is_padded = _beside_name(head, texts) or (_commonest_separator(head, default), True)
-        is_quoted = separator not in "\t " or not _has_bare_quotes(path, name, separator, head)
-        return cls(path, name, separator, is_quoted, is_padded)
-
-    def __iter__(self) -> Iterator[RawRow]:
-        # Unlike pandas and pyarrow, the csv module refuses a stray quotation mark, and knows its line.
-        csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_LINE))
-        quote = '"' if self.is_quoted else None
-        with open_text(self.path, self.name) as lines:
-            reader = csv.reader(
-                lines, delimiter=self.separator, quotechar=quote, skipinitialspace=self.is_padded, strict=True
-            )
-            line = 1
-            try:
-                for record in reader:
-                    row = RawRow.of(line, record)
-                    if len(row.cells) > 1 or (row.cells and not _NO_ROW.fullmatch(row.cells[0])):
-                        yield RawRow(line, row.cells, row.cells) if self.is_padded else row
-                    line = reader.line_num + 1
-            except csv.Error as error:
-                raise InputError(
-                    f"{self.name}, line {line}: a quotation mark is out of place ({error})."
-                ) from error
+def lines_of(path: Path, name: str) -> Iterator[str]:
+    with open_text(path, name) as text:
+        while line := text.readline(_LONGEST_LINE):
+            if len(line) == _LONGEST_LINE:
+                raise InputError(f"{name} has a line of more than {_LONGEST_LINE:,} characters.")
+            yield line
 
 
 def is_table(path: Path, name: str, texts: Collection[str], only_tabs: bool) -> bool:
@@ -84,8 +69,7 @@ def is_table(path: Path, name: str, texts: Collection[str], only_tabs: bool) -> 
 
 
 def _head(path: Path, name: str) -> list[str]:
-    with open_text(path, name) as lines:
-        return list(islice(filter(str.strip, lines), HEAD_ROWS))
+    return list(islice(filter(str.strip, lines_of(path, name)), HEAD_ROWS))
 
 
 def _commonest_separator(head: Sequence[str], default: str) -> str:
@@ -108,11 +92,10 @@ def _has_bare_quotes(path: Path, name: str, separator: str, head: Sequence[str])
 
     usual = mode([line.rstrip(" \r\n").count(separator) for line in head[::-1]] or [0])
     found = False
-    with open_text(path, name) as lines:
-        for line in dropwhile(is_odd, filter(str.strip, lines)):
-            if not usual or is_odd(line):
-                return False
-            found = found or ('"' in line and not well_quoted.fullmatch(line.rstrip("\r\n")))
+    for line in dropwhile(is_odd, filter(str.strip, lines_of(path, name))):
+        if not usual or is_odd(line):
+            return False
+        found = found or ('"' in line and not well_quoted.fullmatch(line.rstrip("\r\n")))
     return found
 
 
@@ -127,13 +110,6 @@ def _beside_name(lines: Sequence[str], names: Collection[str]) -> tuple[str, boo
     ]
     # A name that stands alone is a title if a header follows at once.
     return min(found, key=lambda each: each[0] + 2.5 * (each[1] == _NO_SEPARATOR))[1:] if found else None
-
-
-def _lines(text: TextIO, name: str) -> Iterator[str]:
-    while line := text.readline(_LONGEST_LINE):
-        if len(line) == _LONGEST_LINE:
-            raise InputError(f"{name} has a line of more than {_LONGEST_LINE:,} characters.")
-        yield line
 
 
 def _agreeing_lines(lines: Iterable[str], separator: str) -> int:
