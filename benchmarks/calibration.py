@@ -105,12 +105,20 @@ def with_copies(share: float, noise: float, seed: int) -> dict[str, bool]:
 
 
 def time_series(stretch: int, seed: int) -> dict[str, bool]:
-    """Unrelated series of 600 steps, whose correlation falls by 0.8 a step: to 0.1 in 10 steps."""
-    x, y = torch.from_numpy(lfilter([0.6], [1, -0.8], normal(2, 650, 4), axis=1))[:, 50:]
-    groups = torch.arange(600) // stretch
+    """Unrelated series of 1,200 steps, whose correlation falls by 0.8 a step: to 0.1 in 10 steps."""
+    x, y = torch.from_numpy(lfilter([0.6], [1, -0.8], normal(2, 1250, 4), axis=1))[:, 50:]
+    groups = torch.arange(1200) // stretch
     low, high = stats.estimate_correlation(x, y, groups=groups).interval()
     test = stats.independence_test(x, y, 19, seed, groups=groups)
     return {"coverage": bool(low <= 0 <= high), "false rejections": bool(test.p_value <= 0.05)}
+
+
+def sequences(rho: float, seed: int) -> bool:
+    """40 independent texts of 20 steps. Near steps are alike and far ones are not, as with tokens."""
+    common, *own = torch.from_numpy(lfilter([0.6], [1, -0.8], normal(3, 40, 70, 8), axis=2))[:, :, 50:]
+    x, y = ((rho**0.5 * common + (1 - rho) ** 0.5 * noise).flatten(0, 1) for noise in own)
+    low, high = stats.estimate_correlation(x, y, groups=torch.arange(800) // 20).interval()
+    return bool(low <= (true_value(rho) if rho else 0) <= high)
 
 
 def _mixed(z: Tensor, width: int) -> Tensor:
@@ -212,7 +220,8 @@ ROWS: dict[str, Trial] = {
         f"copies of {share:.0%} of the rows, noise {noise}": partial(with_copies, share, noise)
         for share, noise in ((1, 0), (0.1, 0), (1, 0.1), (0.1, 0.01))
     },
-    **{f"time series, stretches of {stretch}": partial(time_series, stretch) for stretch in (1, 10, 50)},
+    **{f"time series, stretches of {stretch}": partial(time_series, stretch) for stretch in (1, 10, 50, 100)},
+    **{f"sequences as groups, coverage, ρ={rho}": partial(sequences, rho) for rho in (0, 0.3, 0.8)},
     **{
         f"conditional {'power' if effect else 'level'}, {shape}, n={n}, d={d}": partial(
             given, shape, n, d, effect

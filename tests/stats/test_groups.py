@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.signal import lfilter
 
 from dcorlab import stats
 from dcorlab.stats import _permutations
@@ -221,3 +222,14 @@ def test_intervals_cover_the_population_value(noise):
         low, high = stats.estimate_similarity(list(x.T), list(y.T), groups=groups).interval()
         covered.extend((low.diagonal() < 0.454127**2) & (high.diagonal() > 0.454127**2))
     assert 0.92 <= np.mean(covered) <= 0.98
+
+
+def test_intervals_cover_zero_where_only_near_rows_of_a_group_are_alike():
+    """Tokens of a text, or steps in time: the variance under independence is larger than for crops."""
+    random, covered = np.random.default_rng(0), []
+    for _ in range(6):  # 36 unrelated pairs to a call
+        walks = lfilter([0.6], [1, -0.8], random.normal(size=(12, 12, 80, 4)), axis=2)[:, :, 30:]
+        xs, ys = np.split(walks.reshape(12, 600, 4), 2)
+        low, high = stats.estimate_similarity(list(xs), list(ys), groups=np.arange(600) // 50).interval()
+        covered.extend(((low <= 0) & (high >= 0)).flatten())
+    assert 0.93 <= np.mean(covered) < 1

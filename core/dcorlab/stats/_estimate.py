@@ -23,8 +23,13 @@ class VarianceModel(NamedTuple):
     """What the interval of a correlation needs to know of its variance, entry by entry."""
 
     at_independence: Tensor
+    # The same if each group were one row, which no likeness among a group's rows can exceed.
+    ceiling: Tensor
     # The dCor² that the rest grows with: the value itself, or for a partial value that of x and y alone.
     plain: Tensor
+
+    def scaled(self, variance: float | Tensor, value: float) -> "VarianceModel":
+        return VarianceModel(self.at_independence * variance, self.ceiling * variance, self.plain * value)
 
 
 class Sampling(NamedTuple):
@@ -101,10 +106,9 @@ class Estimate:
             partial_from_correlations(r[..., x, y], r[..., x, z], r[..., y, z], semi, self._precision)
             for r in (self.value, self.left_out)
         )
-        at_independence = self._model.at_independence[x, y] * (1 - self.value[y, z] ** 2 if semi else 1)
-        return replace(
-            self, value=value, left_out=left_out, _model=VarianceModel(at_independence, self.value[x, y])
-        )
+        kept = 1 - self.value[y, z] ** 2 if semi else 1
+        model = VarianceModel(*(part[x, y] for part in self._model)).scaled(kept, 1)
+        return replace(self, value=value, left_out=left_out, _model=model)
 
     def mean(self) -> "Estimate":
         """The mean of all entries."""
@@ -157,11 +161,7 @@ def mean_of_batches(batches: Sequence[Estimate]) -> Estimate:
     value = torch.stack([batch.value * batch.n / n for batch in batches]).sum(dim=0)
     # Centred within each batch, so that the batches' jackknife variances add up.
     deviations = [(batch.left_out - batch.left_out.mean(dim=0)) * batch.n / n for batch in batches]
-    shares = [
-        VarianceModel(batch._model.at_independence * (batch.n / n) ** 2, batch._model.plain * batch.n / n)
-        for batch in batches
-        if batch._model
-    ]
+    shares = [batch._model.scaled((batch.n / n) ** 2, batch.n / n) for batch in batches if batch._model]
     model = None
     if len(shares) == len(batches):
         model = VarianceModel(*(torch.stack(parts).sum(dim=0) for parts in zip(*shares, strict=True)))
@@ -197,7 +197,9 @@ def _correlation_interval(value: Tensor, left_out: Tensor, model: VarianceModel,
         half = quantile**2 * growth / 2
         return half + (half**2 + quantile**2 * variance).sqrt()
 
-    low = (_fisher(value) - torch.maximum(reach(-downwards), quantile * noise)).tanh()
+    # The floor takes a group's rows as interchangeable, and is too low if they are steps in time or tokens.
+    without_dependence = torch.minimum(jackknife / 2, model.ceiling).maximum(floor)
+    low = (_fisher(value) - torch.maximum(reach(-downwards), quantile * without_dependence.sqrt())).tanh()
     high = (_fisher(value) + reach(upwards)).tanh()
     by_definition = (value == 0) & (left_out == 0).all(dim=0)  # a constant sample, or x given itself
     return Interval(

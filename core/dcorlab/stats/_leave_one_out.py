@@ -90,9 +90,10 @@ class Estimator(NamedTuple):
         blocks: list[ShuffledBlock],
     ) -> Estimate:
         value, sampling = self.correlate(mean), Sampling(len(blocks), inputs.groups.count)
-        return Estimate(
-            value, left_out, VarianceModel(self.select(at_independence), value), inputs.dtype, sampling
-        )
+        of_single_rows = [mean.new_tensor(2 / (b.groups.count * (b.groups.count - 3))) for b in blocks]
+        ceiling = block_mean(of_single_rows, blocks, power=2).expand_as(value)
+        model = VarianceModel(self.select(at_independence), ceiling, value)
+        return Estimate(value, left_out, model, inputs.dtype, sampling)
 
 
 def _beyond_rounding(rests: Tensor, mean: Tensor) -> Tensor:
