@@ -11,6 +11,7 @@ import yaml
 from dcorlab.results import glossary
 from dcorlab.results.wording import label
 from dcorlab.service.schemas import KindInfo
+from dcorlab.specs.files import parse_yaml
 from dcorlab_dashboard import api, choices, elements, navigation
 from dcorlab_dashboard.choices import Choices
 
@@ -224,11 +225,13 @@ def _repeat(value: Any, times: int) -> Any:
 
 
 def _as_text(value: Any) -> str:
+    if isinstance(value, str) and _parse(value) == value:
+        return value
     return "" if value is None else json.dumps(value)
 
 
 def _parse(text: str) -> Any:
     try:
-        return yaml.safe_load(text)
+        return parse_yaml(text)
     except (yaml.YAMLError, ValueError):
         return text  # validation then names the field

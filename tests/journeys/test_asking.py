@@ -50,6 +50,15 @@ def test_a_form_names_a_mistake_and_shows_the_same_request_in_every_tab(visit):
     expect(page.get_by_role("alert")).to_contain_text("samples: Input should be greater than or equal to 4")
 
 
+def test_a_leading_zero_in_the_yaml_tab_is_not_octal(visit):
+    visit.open_form("train")
+    visit.tab("YAML")
+    visit.type("Spec", "{preset: shapes4-baseline, epochs: 010}")
+    assert visit.service.client.validate({"kind": "train", **visit.draft})[0]["epochs"] == 10
+    visit.tab("Form")
+    expect(visit.box("Epochs")).to_have_value("010")
+
+
 def test_an_example_runs_in_one_click_keeps_its_zoom_and_can_be_cancelled(visit):
     page = visit.page
     visit.open("")

@@ -9,6 +9,7 @@ from dcorlab.client import ApiError
 from dcorlab.results import markup
 from dcorlab.results.wording import label
 from dcorlab.service.schemas import KindInfo
+from dcorlab.specs.files import parse_yaml
 from dcorlab_dashboard import actions, api, drafts, elements, forms, presets
 
 
@@ -62,7 +63,7 @@ def _yaml(kind: KindInfo, draft: dict[str, Any]) -> str | None:
         if "yaml" not in st.session_state:  # the page has been left
             return
         try:
-            edited = yaml.safe_load(st.session_state["yaml"])
+            edited = parse_yaml(st.session_state["yaml"])
         except (yaml.YAMLError, ValueError) as error:
             st.session_state["yaml-error"] = f"This is not valid YAML: {error}"
             return
