@@ -17,9 +17,9 @@ from dcorlab.components.fitting import (
 )
 from dcorlab.data.samples import Samples
 from dcorlab.results import Bars, Cell, Gallery, GalleryRow, Measurement, Report, Result, Table, Text
-from dcorlab.results.wording import cell
+from dcorlab.results.wording import cell, listed
 from dcorlab.training.reports.curves import training_curves
-from dcorlab.training.reports.wording import change_in_words, listed
+from dcorlab.training.reports.wording import change_in_words
 
 _SUMMARY_KEYS = {PCA: "pca", ICA: "ica", CONTROL: "control"}
 _SHOWN_PER_END, _SHOWN_COMPONENTS = 6, 32

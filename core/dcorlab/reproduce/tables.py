@@ -175,12 +175,8 @@ def _by_margin(runs: Sequence[tuple[Mapping[str, Any], Summary]]) -> Curves:
                 if (value := read(summary)) is not None:
                     values.setdefault(summary["margin"], []).append(value)
             if values:
-                y, low, high = map(
-                    list, zip(*(_ends(seeds.mean(each, key)) for each in values.values()), strict=True)
-                )
-                series.append(
-                    Series(name=setting or "margin", panel=panel, x=[*values], y=y, low=low, high=high)
-                )
+                means = {margin: seeds.mean(each, key) for margin, each in values.items()}
+                series.append(Series.of(setting or "margin", means, panel))
     return Curves(
         title="Figure 4: the influence of the margin",
         caption="What the encoder keeps of the labels that it was not trained on, and how dependent its "

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from dcorlab.results.parts import Number
-from dcorlab.results.prepared import BLUE_TO_RED, BarChart, Grid, Heatmap, Panels, Trace, prepare
+from dcorlab.results.prepared import BLUE_TO_RED, BarChart, Heatmap, Panels, Trace, prepare
 from dcorlab.results.types import ResultData
 
 Figure = dict[str, Any]
 
 _DASHES = ["solid", "dash", "dot", "dashdot"]
+_DIVERGING = [[n / 4, color] for n, color in enumerate(BLUE_TO_RED)]
 _MOST_NAMED_POINTS = 60
 
 
@@ -29,9 +30,9 @@ def figure(result: ResultData) -> Figure | None:
 
 def _heatmap(heatmap: Heatmap) -> Figure:
     hover = f"%{{y}}<br>%{{x}}<br><b>{_text(heatmap.value_title)} %{{z:.4f}}</b>"
-    details: list[Grid] = []
-    if heatmap.intervals:
-        details += heatmap.intervals
+    details = []
+    if heatmap.low and heatmap.high:
+        details += [heatmap.low, heatmap.high]
         hover += "<br>95% interval %{customdata[0]:.4f} to %{customdata[1]:.4f}"
     if heatmap.p_values:
         hover += f"<br>p = %{{customdata[{len(details)}]:.3g}}"
@@ -44,9 +45,7 @@ def _heatmap(heatmap: Heatmap) -> Figure:
         "y": list(map(_text, heatmap.rows)),
         "zmin": heatmap.limits[0],
         "zmax": heatmap.limits[1],
-        "colorscale": [[n / 4, color] for n, color in enumerate(BLUE_TO_RED)]
-        if heatmap.diverging
-        else "Viridis",
+        "colorscale": _DIVERGING if heatmap.diverging else "Viridis",
         "colorbar": {"title": {"text": _text(heatmap.value_title), "side": "right"}, "thickness": 14},
         "hovertemplate": hover + "<extra></extra>",
     }

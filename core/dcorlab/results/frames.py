@@ -3,7 +3,6 @@
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
-from dcorlab.results import tables, wording
 from dcorlab.results.measurement import Measurement
 from dcorlab.results.parts import NeighborIndex, split
 from dcorlab.results.types import MatrixData, ResultData, TableData
@@ -37,14 +36,6 @@ def as_shown(result: ResultData) -> "pd.DataFrame":
     else:
         records = [{"level": result.level, "text": result.text}]
     return pd.DataFrame(records)
-
-
-def shown(result: ResultData) -> tables.Shown:
-    """The frame of a result that is no table, with every cell as text."""
-    frame = as_shown(result).dropna(axis="columns", how="all")
-    cells = frame.astype(object).where(frame.notna(), None).to_numpy()
-    rows = [[wording.cell(value) for value in row] for row in cells]
-    return tables.Shown(list(frame.columns), rows, [kind.kind in "if" for kind in frame.dtypes])
 
 
 def long_form(result: ResultData) -> "pd.DataFrame":

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dcorlab.results import frames, tables, wording
+from dcorlab.results import tables, wording
 from dcorlab.results.measurement import Measurement
+from dcorlab.results.parts import split
 from dcorlab.results.prepared import numbers_its_columns
 from dcorlab.results.types import MatrixData, ResultData
 
@@ -25,20 +26,14 @@ def to_latex(result: ResultData) -> str:
         return escape(result.text) + "\n"
     if result.type == "matrix":
         return (_zoo if numbers_its_columns(result.rows, result.columns) else _matrix)(result, caption)
-    if result.type == "table":
-        columns, rows, numeric = tables.shown(result)
-        caption += " Intervals are in parentheses." * any(
-            isinstance(cell, Measurement) for row in result.rows for cell in row
-        )
-    else:
-        columns, rows, numeric = frames.shown(result)
-    cells_of = [
+    if result.type == "table" and any(isinstance(cell, Measurement) for row in result.rows for cell in row):
+        caption += " Intervals are in parentheses."
+    columns, rows, numeric = tables.shown(result)
+    cells = [
         [_number(text) if right else escape(text) for text, right in zip(row, numeric, strict=True)]
         for row in rows
     ]
-    return _floats(
-        _alignment([columns, *rows], numeric), list(map(escape, columns)), cells_of, escape(caption)
-    )
+    return _floats(_alignment([columns, *rows], numeric), list(map(escape, columns)), cells, escape(caption))
 
 
 def escape(text: str) -> str:
@@ -53,15 +48,13 @@ def escape(text: str) -> str:
 
 
 def _matrix(matrix: MatrixData, caption: str) -> str:
-    digits = 0 if wording.are_counts(matrix.values) else 2
+    digits = 0 if matrix.holds_counts else 2
 
     def cell(row: int, column: int) -> str:
-        value, low, high = (
-            grid[row][column] if grid else None for grid in (matrix.values, matrix.low, matrix.high)
-        )
+        value, low, high = split(matrix.cell(row, column))
         if value is None:
             return "--"
-        ends = "" if low is None or high is None else f"_{{{low:.2f}}}^{{{high:.2f}}}"
+        ends = "" if low is None else f"_{{{low:.2f}}}^{{{high:.2f}}}"
         return f"${value:.{digits}f}{ends}$"
 
     sides = {"Rows": matrix.row_title, "Columns": matrix.column_title}
@@ -87,7 +80,7 @@ def _zoo(matrix: MatrixData, caption: str) -> str:
     """Each name stands once, beside its number, and a symmetric map gives each pair once."""
     values, count = np.array(matrix.values, dtype=float), len(matrix.rows)
     is_symmetric = np.allclose(values, values.T, atol=1e-4, equal_nan=True)
-    digits = 0 if wording.are_counts(matrix.values) else 2
+    digits = 0 if matrix.holds_counts else 2
     caption += " Columns are numbered as the rows are."
     if matrix.low and matrix.high:
         reach = np.nan_to_num(np.abs(np.array([matrix.low, matrix.high], dtype=float) - values)).max()

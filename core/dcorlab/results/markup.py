@@ -8,7 +8,7 @@ from itertools import chain, repeat
 from typing import Any, TypeVar
 
 from dcorlab.results import glossary, tables
-from dcorlab.results.parts import GalleryRow, Picture
+from dcorlab.results.parts import GalleryRow, Picture, split
 from dcorlab.results.types import MatrixData, ResultData, TableData, TextData
 from dcorlab.results.wording import cell, first_sentence, key_in_words
 
@@ -114,15 +114,13 @@ def headline(matrix: MatrixData) -> str:
     """A matrix of one cell as its number, interval and p-value. Any other matrix gives nothing."""
     if len(matrix.rows) * len(matrix.columns) != 1:
         return ""
-    low, high, p = (values[0][0] if values else None for values in (matrix.low, matrix.high, matrix.p_values))
-    details = [] if low is None or high is None else [f"95% interval {cell(low)} to {cell(high)}"]
+    (value, low, high), p = split(matrix.cell(0, 0)), matrix.p_values[0][0] if matrix.p_values else None
+    details = [] if low is None else [f"95% interval {cell(low)} to {cell(high)}"]
     details += [] if p is None else [f"p = {p:.2g}"]
     row = matrix.row_title or matrix.rows[0]
     column = matrix.column_title or matrix.columns[0]
-    return (
-        f'<p class="headline"><b>{cell(matrix.values[0][0])}</b><span>{", ".join(details)}</span></p>'
-        + note(f"{matrix.value_title} of {row} and {column}".strip())
-    )
+    number = f'<p class="headline"><b>{cell(value)}</b><span>{", ".join(details)}</span></p>'
+    return number + note(f"{matrix.value_title} of {row} and {column}".strip())
 
 
 def gallery(

@@ -64,3 +64,7 @@ class Measurement:
 def measured(value: float | None, low: float | None, high: float | None) -> Measurement | float | None:
     """A cell from three numbers, of which any may be missing."""
     return value if value is None or low is None or high is None else Measurement(value, low, high)
+
+
+def value_of(figure: Measurement | float) -> float:
+    return figure.value if isinstance(figure, Measurement) else figure

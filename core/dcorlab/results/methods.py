@@ -1,7 +1,7 @@
 """A paragraph for a paper's methods section, from what a result records of itself."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from dcorlab.results import wording
@@ -112,7 +112,7 @@ def _models(inputs: ResultData | None) -> Iterator[str]:
             read.setdefault(str(name), []).append(f"the {fact} was {value}")
     alike: dict[str, list[str]] = {}
     for name, facts in read.items():
-        alike.setdefault(_and(facts), []).append(name)
+        alike.setdefault(wording.listed(facts), []).append(name)
     for how, names in list(alike.items())[:_MOST_LISTED]:
         yield f"For {_listed(names)}, {how}"
     if len(alike) > _MOST_LISTED:
@@ -120,9 +120,5 @@ def _models(inputs: ResultData | None) -> Iterator[str]:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return _and(names) if len(names) <= _MOST_LISTED else f"the {len(names)} from {names[0]} to {names[-1]}"
-
-
-def _and(parts: Iterable[str]) -> str:
-    *first, last = [*parts] or [""]
-    return f"{', '.join(first)} and {last}" if first else last
+    is_short = len(names) <= _MOST_LISTED
+    return wording.listed(names) if is_short else f"the {len(names)} from {names[0]} to {names[-1]}"

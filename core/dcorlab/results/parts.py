@@ -1,7 +1,8 @@
 """The pieces that results are made of."""
 
 import math
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field
 
@@ -48,6 +49,15 @@ class Series(BaseModel):
     labels: list[str] | None = Field(None, description="A name for each point.")
     color: int | None = Field(None, description="A place in the palette, to keep one colour across charts.")
     panel: str = Field("", description="Series of one panel share axes; panels stand side by side.")
+
+    @classmethod
+    def of(
+        cls, name: str, points: Mapping[Any, Cell], panel: str = "", labels: list[str] | None = None
+    ) -> Self:
+        """From a cell for each x. It has intervals if any of them does."""
+        y, low, high = map(list, zip(*map(split, points.values()), strict=True))
+        ends: dict[str, Any] = {"low": low, "high": high} if set(low) != {None} else {}
+        return cls(name=name, x=list(points), y=y, panel=panel, labels=labels, **ends)
 
 
 class Picture(BaseModel):

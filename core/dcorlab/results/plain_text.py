@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from dcorlab.results import frames, glossary, tables, wording
-from dcorlab.results.measurement import measured
+from dcorlab.results import glossary, tables, wording
 from dcorlab.results.types import MatrixData, ResultData, TableData
 
 _MOST_ROWS = 12
@@ -17,7 +16,7 @@ def whole(result: ResultData) -> str:
     if result.type == "matrix":
         body = _matrix(result, range(len(result.rows)), range(len(result.columns)), with_intervals=True)
     else:
-        body = aligned(tables.shown(result) if result.type == "table" else frames.shown(result))
+        body = aligned(tables.shown(result))
     return f"{_heading(result)}\n{body}"
 
 
@@ -70,12 +69,12 @@ def _spread(count: int, most: int) -> Sequence[int]:
 
 
 def _matrix(matrix: MatrixData, rows: Sequence[int], columns: Sequence[int], with_intervals: bool) -> str:
-    digits = 0 if wording.are_counts(matrix.values) and not matrix.low else 3
+    digits = 0 if matrix.holds_counts else 3
 
     def cell(row: int, column: int) -> str:
+        if with_intervals and matrix.low:
+            return wording.cell(matrix.cell(row, column))
         value = matrix.values[row][column]
-        if with_intervals and matrix.low and matrix.high:
-            return wording.cell(measured(value, matrix.low[row][column], matrix.high[row][column]))
         return wording.cell(None) if value is None else f"{value:z.{digits}f}"
 
     corner = " \\ ".join(dict.fromkeys(filter(None, [matrix.row_title, matrix.column_title])))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from dcorlab.results import wording
@@ -16,22 +17,19 @@ _MOST_MARKED_POINTS = 30
 _MOST_LABELLED_CELLS = 20  # along a side
 _LONGEST_COLUMN_NAME = 10
 
-Grid = list[list[Number]]
 
+class Heatmap(MatrixData):
+    """A matrix whose constant rows and columns say so in their names."""
 
-@dataclass(frozen=True)
-class Heatmap:
-    rows: list[str]
-    columns: list[str]
-    values: Grid
-    intervals: tuple[Grid, Grid] | None
-    p_values: Grid | None
-    row_title: str
-    column_title: str
-    value_title: str
-    limits: tuple[float, float]
-    diverging: bool
-    digits: int
+    @property
+    def limits(self) -> tuple[float, float]:
+        known = [value for row in self.values for value in row if value is not None] or [0.0]
+        reach = max(map(abs, known)) or 1.0
+        return self.value_range or ((-reach, reach) if self.diverging else (min(known), max(known)))
+
+    @cached_property
+    def digits(self) -> int:
+        return 0 if self.holds_counts else 2
 
     @property
     def square(self) -> bool:
@@ -106,21 +104,9 @@ def numbers_its_columns(rows: list[str], columns: list[str]) -> bool:
 
 
 def _heatmap(matrix: MatrixData) -> Heatmap:
-    known = [value for row in matrix.values for value in row if value is not None] or [0.0]
-    reach = max(map(abs, known)) or 1.0
-    return Heatmap(
-        rows=_flag_constant(matrix.rows, matrix.constant_rows),
-        columns=_flag_constant(matrix.columns, matrix.constant_columns),
-        values=matrix.values,
-        intervals=(matrix.low, matrix.high) if matrix.low and matrix.high else None,
-        p_values=matrix.p_values,
-        row_title=matrix.row_title,
-        column_title=matrix.column_title,
-        value_title=matrix.value_title,
-        limits=matrix.value_range or ((-reach, reach) if matrix.diverging else (min(known), max(known))),
-        diverging=matrix.diverging,
-        digits=0 if wording.are_counts(matrix.values) and not matrix.low else 2,
-    )
+    rows = _flag_constant(matrix.rows, matrix.constant_rows)
+    columns = _flag_constant(matrix.columns, matrix.constant_columns)
+    return Heatmap.model_construct(**dict(matrix, rows=rows, columns=columns))
 
 
 def _panels(curves: CurvesData) -> Panels:

@@ -1,10 +1,10 @@
-"""A table as it is read: every cell as text."""
+"""A result as a table that people read: every cell as text."""
 
 from typing import NamedTuple
 
-from dcorlab.results import wording
+from dcorlab.results import frames, wording
 from dcorlab.results.measurement import Measurement
-from dcorlab.results.types import TableData
+from dcorlab.results.types import ResultData
 
 
 class Shown(NamedTuple):
@@ -13,10 +13,12 @@ class Shown(NamedTuple):
     numeric: list[bool]  # for each column
 
 
-def shown(table: TableData) -> Shown:
-    numbers = (Measurement, int, float, type(None))
-    return Shown(
-        columns=table.columns,
-        rows=[[wording.cell(value) for value in row] for row in table.rows],
-        numeric=[all(type(row[at]) in numbers for row in table.rows) for at in range(len(table.columns))],
-    )
+def shown(result: ResultData) -> Shown:
+    if result.type == "table":
+        columns, rows, numbers = result.columns, result.rows, (Measurement, int, float, type(None))
+        numeric = [all(type(row[at]) in numbers for row in rows) for at in range(len(columns))]
+    else:
+        frame = frames.as_shown(result).dropna(axis="columns", how="all")
+        columns, rows = list(frame.columns), frame.astype(object).where(frame.notna(), None).to_numpy()
+        numeric = [dtype.kind in "if" for dtype in frame.dtypes]
+    return Shown(columns, [[wording.cell(value) for value in row] for row in rows], numeric)

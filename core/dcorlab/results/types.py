@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, Field, PrivateAttr
 
 from dcorlab.base.errors import InputError
+from dcorlab.results.measurement import Measurement, measured
 from dcorlab.results.parts import Bars, Cell, GalleryRow, Number, Series
 
 
@@ -49,6 +50,14 @@ class MatrixData(_Titled):
     constant_rows: list[str] = Field(default_factory=list)
     constant_columns: list[str] = Field(default_factory=list)
     distances: str | None = Field(None, description="Artifact that holds the cells' `PairDistances`.")
+
+    @property
+    def holds_counts(self) -> bool:
+        return not self.low and all(float(value or 0).is_integer() for row in self.values for value in row)
+
+    def cell(self, row: int, column: int) -> Measurement | float | None:
+        """One value, with its interval if it has one."""
+        return measured(*(grid[row][column] if grid else None for grid in (self.values, self.low, self.high)))
 
 
 class TableData(_Titled):

@@ -1,7 +1,7 @@
 """Numbers, names and durations as people read them."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from dcorlab.results.types import ResultData
@@ -122,8 +122,9 @@ def first_sentence(text: str) -> str:
     return re.split(r"(?<=[.!?]) |\n", text, maxsplit=1)[0]
 
 
-def are_counts(grid: Iterable[Iterable[float | None]]) -> bool:
-    return all(float(value or 0).is_integer() for row in grid for value in row)
+def listed(names: Sequence[str]) -> str:
+    """Such as "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def provenance(result: ResultData) -> str:

@@ -240,17 +240,8 @@ def _changes(found: Comparison) -> dict[str, Result]:
     series = []
     for name in (label, "cosine"):
         points = {place: cell for place, cell in enumerate(table.column(name), start=1) if cell is not None}
-        parts: dict[str, Any] = {"y": list(points.values())}
-        if cells := [cell for cell in points.values() if isinstance(cell, Measurement)]:
-            parts = {
-                "y": [c.value for c in cells],
-                "low": [c.low for c in cells],
-                "high": [c.high for c in cells],
-            }
         if points:
-            series.append(
-                Series(name=name, x=list(points), labels=[changes[at - 1].layer for at in points], **parts)
-            )
+            series.append(Series.of(name, points, labels=[changes[at - 1].layer for at in points]))
     plot = Curves(
         title="Each block's output against its input",
         caption=caption,

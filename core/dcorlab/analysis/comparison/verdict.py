@@ -3,7 +3,7 @@
 from dcorlab.analysis.comparison.agreement import SATURATED, agreement_verdict
 from dcorlab.analysis.comparison.findings import BlockChange, Comparison
 from dcorlab.analysis.comparison.heatmap import SimilarityMap
-from dcorlab.results import Measurement
+from dcorlab.results.measurement import Measurement, value_of
 
 # By the share of the way from the shuffled value to 1.
 _DEGREES = (
@@ -99,9 +99,9 @@ def _partial(found: Comparison, partial: SimilarityMap) -> str:
 def _changes(found: Comparison) -> str:
     def described(change: BlockChange) -> str:
         cosine = f", cosine {change.cosine.value:.3f}" if change.cosine else ""
-        return f"{found.maps[0].label} {_value(change.similarity):.3f}{cosine}"
+        return f"{found.maps[0].label} {value_of(change.similarity):.3f}{cosine}"
 
-    most, *_, least = sorted(found.changes, key=lambda change: _value(change.similarity))
+    most, *_, least = sorted(found.changes, key=lambda change: value_of(change.similarity))
     return (
         f"{least.layer} changes its input least ({described(least)}), "
         f"and {most.layer} most ({described(most)})."
@@ -126,7 +126,3 @@ def _score(heatmap: SimilarityMap, row: int, column: int) -> str:
     cell, chance = heatmap.cell(row, column), heatmap.shuffled[row, column]
     score = f"{heatmap.label} {cell if isinstance(cell, Measurement) else format(cell, 'z.3f')}"
     return score if heatmap.settings.measure.chance == "zero" else f"{score} ({chance:z.3f} when shuffled)"
-
-
-def _value(cell: Measurement | float) -> float:
-    return cell.value if isinstance(cell, Measurement) else cell

@@ -7,6 +7,7 @@ from dcorlab.analysis.predictability import MIN_ROWS
 from dcorlab.analysis.redundancy.findings import LiveDimensions, Redundancy
 from dcorlab.analysis.redundancy.pairs import CHANCE, COPY, DEPENDENT, NEAR_COPY, Pair
 from dcorlab.results import Cell, Matrix, Measurement, Report, Result, Table, Text
+from dcorlab.results.measurement import value_of
 from dcorlab.stats.moments import SAMPLES_TO_CALL_DEAD
 
 _NAMED = 4  # dimensions of each kind in a verdict
@@ -58,7 +59,7 @@ def redundancy_report(found: Redundancy, how: Mapping[str, str]) -> Report:
         ],
     )
     summary: dict[str, Any] = {"n": n, "dimensions": len(names), "exact": found.block is None}
-    summary |= {key: getattr(value, "value", value) for key, (_, value, _) in figures.items()}
+    summary |= {key: value_of(value) for key, (_, value, _) in figures.items()}
     summary |= {
         "collapsed": found.scales.is_collapsed,
         "effective_rank_capped": found.is_rank_capped,

@@ -29,56 +29,30 @@ def gallery(result: GalleryData) -> Drawing:
     bottom = pitch * len(rows) + 0.12 / side * (len(rows) < len(result.rows))
 
     def put(ax: Axes, picture: Picture, x: float, y: float) -> None:
+        """Centred on (x, y)."""
         if picture.text is not None or picture.path.endswith((".wav", ".flac")):
-            ax.text(
-                x + 0.5,
-                y + 0.5,
-                wrap(picture.text or "(sound)", side, size, lines=6),
-                ha="center",
-                va="center",
-                size=size,
-            )
+            sentence = wrap(picture.text or "(sound)", side, size, lines=6)
+            ax.text(x, y, sentence, ha="center", va="center", size=size)
         else:
             with Image.open(io.BytesIO(result.file(picture.path))) as image:
-                half_width, half_height = 0.485 * np.divide(image.size, max(image.size))
-                box = (
-                    x + 0.5 - half_width,
-                    x + 0.5 + half_width,
-                    y + 0.5 + half_height,
-                    y + 0.5 - half_height,
-                )
+                across, down = 0.485 * np.divide(image.size, max(image.size))
+                box = x - across, x + across, y + down, y - down
                 ax.imshow(image.convert("RGB"), extent=box, interpolation="none")
-        ax.text(
-            x + 0.5,
-            y + 1,
-            wrap(picture.caption, side, SMALLEST, lines=2),
-            ha="center",
-            va="top",
-            size=SMALLEST,
-            linespacing=1,
-        )
+        caption = wrap(picture.caption, side, SMALLEST, lines=2)
+        ax.text(x, y + 0.5, caption, ha="center", va="top", size=SMALLEST, linespacing=1)
 
     def draw(axes: list[Axes]) -> None:
         (ax,) = axes
         for column, heading in enumerate(headings):
             ax.text(column + 0.5, -0.02, heading, ha="center", va="bottom", size=size)
         for number, row in enumerate(rows):
-            ax.text(
-                -0.03,
-                number * pitch + 0.5,
-                wrap(row.label, side, size, lines=3),
-                ha="right",
-                va="center",
-                ma="center",
-                rotation=90,
-                size=size,
-            )
+            label, y = wrap(row.label, side, size, lines=3), number * pitch + 0.5
+            ax.text(-0.03, y, label, ha="right", va="center", ma="center", rotation=90, size=size)
             for column, picture in enumerate(row.pictures):
-                put(ax, picture, column, number * pitch)
+                put(ax, picture, column + 0.5, y)
         if len(rows) < len(result.rows):
-            ax.text(
-                count / 2, bottom, f"The first {len(rows)} of {len(result.rows)} rows", ha="center", size=size
-            )
+            left_out = f"The first {len(rows)} of {len(result.rows)} rows"
+            ax.text(count / 2, bottom, left_out, ha="center", size=size)
         ax.set(xlim=(-0.27 / side, count), ylim=(max(bottom, 1), -top), aspect="equal")
         ax.set_axis_off()
 

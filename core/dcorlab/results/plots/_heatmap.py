@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
+from dcorlab.results.measurement import Measurement
 from dcorlab.results.plots._text import COLUMN, PAGE, SIZE, SMALLEST, Drawing, extent, inches, shorten, wrap
 from dcorlab.results.prepared import BLUE_TO_RED, Heatmap, numbers_its_columns
 
@@ -92,9 +93,8 @@ def _write_values(ax: Axes, heatmap: Heatmap, values: np.ndarray) -> None:
     for (row, column), value in np.ndenumerate(values):
         if np.isfinite(value):
             text = f"{value:z.{heatmap.digits}f}"
-            low, high = [grid[row][column] for grid in heatmap.intervals or ()] or (None, None)
-            if has_room and low is not None and high is not None:
-                text += f"\n({low:z.2f} to {high:z.2f})"
+            if has_room and isinstance(cell := heatmap.cell(row, column), Measurement):
+                text += f"\n({cell.low:z.2f} to {cell.high:z.2f})"
             brightness = np.dot(mesh.to_rgba(np.array(value))[:3], (0.3, 0.59, 0.11))
             color = "black" if brightness > 0.5 else "white"
             ax.text(column, row, text, ha="center", va="center", fontsize=size, color=color, label="_value")

@@ -65,8 +65,7 @@ class Watcher:
 class RedundancyFigures:
     """Of one network's backbone or head. Too few images leave dCor² without an interval."""
 
-    mean_dcor_sq: float
-    interval: Measurement | None
+    mean_dcor_sq: Measurement | float
     mean_abs_pearson: float
     norm: float
     constant_dimensions: int
@@ -74,12 +73,11 @@ class RedundancyFigures:
     @classmethod
     def of(cls, values: Tensor, watcher: Watcher) -> Self:
         """`values` are of all the held-out images."""
-        watched, groups, interval = values[watcher.rows], watcher.groups, None
-        if (len(watched) if groups is None else groups.max() + 1) >= INTERVAL_ROWS:
-            interval = Measurement.of(estimate_dimension_dependence(watched, groups=groups).mean())
+        watched, groups = values[watcher.rows], watcher.groups
         return cls(
-            interval.value if interval else dimension_dependence(watched, groups=groups).mean().item(),
-            interval,
+            Measurement.of(estimate_dimension_dependence(watched, groups=groups).mean())
+            if (len(watched) if groups is None else groups.max() + 1) >= INTERVAL_ROWS
+            else dimension_dependence(watched, groups=groups).mean().item(),
             mean_absolute_pearson(watched),
             watched.norm(dim=1).mean().item(),
             int((~live_dimensions(values)).sum()),
@@ -112,12 +110,7 @@ def dependence_table(
     networks, rows = list(found[BACKBONE]), list[list[Cell]]()
     for place, by_network in found.items():
         cells: dict[str, list[Cell]] = {
-            name: [
-                each.interval or each.mean_dcor_sq,
-                each.mean_abs_pearson,
-                each.norm,
-                each.constant_dimensions,
-            ]
+            name: [each.mean_dcor_sq, each.mean_abs_pearson, each.norm, each.constant_dimensions]
             for name, each in by_network.items()
         }
         measures = [

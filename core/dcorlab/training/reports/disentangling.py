@@ -10,11 +10,12 @@ from torch import Tensor
 from dcorlab.analysis.edits import AttributeFindings, Readings, measure_attributes, read_edits
 from dcorlab.nn.disentangler import AttributeClassifier, Disentangler
 from dcorlab.results import Bars, Cell, Gallery, GalleryRow, Measurement, Report, Result, Table, Text
+from dcorlab.results.wording import listed
 from dcorlab.specs.disentangle import DisentangleSpec
 from dcorlab.training.batches import Batches
 from dcorlab.training.recipes.disentangling import attribute_labels
 from dcorlab.training.reports.common import CONTROL, TRAINED, UNTRAINED, embedding_warnings, picture
-from dcorlab.training.reports.wording import ONE_SEED, effect_on, listed
+from dcorlab.training.reports.wording import ONE_SEED, effect_on
 
 _SHOWN_VALUES, _SHOWN_IMAGES = 12, 6
 

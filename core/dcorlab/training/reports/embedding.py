@@ -12,6 +12,8 @@ from dcorlab.analysis.neighbors.gallery import neighbor_gallery
 from dcorlab.data.samples import Samples
 from dcorlab.nn.encoder import Encoder
 from dcorlab.results import Report, Result, Text
+from dcorlab.results.measurement import Measurement, value_of
+from dcorlab.results.parts import split
 from dcorlab.specs.train import TrainSpec
 from dcorlab.training.batches import Batches
 from dcorlab.training.encoder import encode_finite
@@ -117,17 +119,17 @@ def _summary(
         embedding = dependence[HEAD].get(name) if HEAD in dependence else backbone
         figures[name] = {
             **accuracies[name],
-            "mean_dcor_sq": embedding and embedding.mean_dcor_sq,
+            "mean_dcor_sq": embedding and value_of(embedding.mean_dcor_sq),
             "mean_abs_pearson": embedding and embedding.mean_abs_pearson,
             "embedding_norm": embedding and embedding.norm,
-            "backbone_mean_dcor_sq": backbone.mean_dcor_sq,
+            "backbone_mean_dcor_sq": value_of(backbone.mean_dcor_sq),
             "dead_dimensions": backbone.constant_dimensions,
         }
-    interval = dependence[HEAD if HEAD in dependence else BACKBONE][TRAINED].interval
+    _, low, high = split(dependence.get(HEAD, dependence[BACKBONE])[TRAINED].mean_dcor_sq)
     return {
         **figures.pop(TRAINED),
         **figures,
-        "mean_dcor_sq_interval": [interval and interval.low, interval and interval.high],
+        "mean_dcor_sq_interval": [low, high],
         **vars(errors),
         "probe_error": errors.probe_error and errors.probe_error.value,
     }
@@ -148,10 +150,9 @@ def _verdict(
             on_labels += [f"{subject} {effect_on('kNN accuracy', gains)}.", f"The changes are: {each}."]
     for place, by_network in reversed(list(dependence.items())):
         rivals = {UNTRAINED: "before training", CONTROL: "in the control"}
-        others = [
-            f"{by_network[r].mean_dcor_sq:z.3f} {where}" for r, where in rivals.items() if r in by_network
-        ]
-        own = by_network[TRAINED].interval or f"{by_network[TRAINED].mean_dcor_sq:z.3f}"
+        means = {name: f"{value_of(each.mean_dcor_sq):z.3f}" for name, each in by_network.items()}
+        others = [f"{means[rival]} {where}" for rival, where in rivals.items() if rival in means]
+        own = mean if isinstance(mean := by_network[TRAINED].mean_dcor_sq, Measurement) else means[TRAINED]
         on_dependence.append(
             f"In the {place}, a dimension's mean dCor² with the rest is {own}, "
             f"against {' and '.join(others)}."

@@ -1,7 +1,6 @@
 """The report of `robustness`: its verdict, tables and summary."""
 
 from collections.abc import Mapping
-from dataclasses import astuple
 from itertools import combinations
 from typing import Any
 
@@ -177,11 +176,9 @@ def _by_epsilon(spec: RobustnessSpec, found: AttackFindings, method: dict[str, C
     series = []
     for panel in ("FGM", "PGD"):
         attacks = [attack for attack in found.attacked if attack.method == panel]
-        x = [0, *(attack.epsilon for attack in attacks)]
         for name in found.clean:
-            cells = [astuple(found.accuracy(attack, name)) for attack in (None, *attacks)]
-            y, low, high = (list(values) for values in zip(*cells, strict=True))
-            series.append(Series(name=name, x=x, y=y, low=low, high=high, panel=panel))
+            points = {attack.epsilon: found.accuracy(attack, name) for attack in attacks}
+            series.append(Series.of(name, {0: found.accuracy(None, name), **points}, panel))
     return Curves(
         title="Transferred accuracy by ε",
         caption="The attacks are crafted on the first model, so its own line is a direct attack.",

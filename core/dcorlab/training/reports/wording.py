@@ -1,8 +1,9 @@
 """Phrases that the verdicts of all training jobs share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from dcorlab.results import Measurement
+from dcorlab.results.wording import listed
 
 ONE_SEED = "This is one training run: the intervals cover the choice of held-out images, not of the seed."
 
@@ -24,7 +25,3 @@ def effect_on(measure: str, gains: Mapping[str, Measurement]) -> str:
     if raised or lowered:
         return f"{'raises' if raised else 'lowers'} {measure} on {raised or lowered}"
     return f"makes no clear difference to {measure}"
-
-
-def listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
