@@ -77,13 +77,9 @@ def reproduce(
     table = study_table(
         study, size, finished, Path(fields["dataset"]).name if "dataset" in fields else plan.data
     )
-    (folder / f"{name}.md").write_text(as_markdown(as_text(table)), encoding="utf-8")
-    for suffix, result in {
-        ".tex": as_text(table),
-        ".csv": table,
-        ".pdf": as_figure(table),
-        ".png": as_figure(table),
-    }.items():
+    text, figure = as_text(table), as_figure(table)
+    (folder / f"{name}.md").write_text(as_markdown(text), encoding="utf-8")
+    for suffix, result in {".tex": text, ".csv": table, ".pdf": figure, ".png": figure}.items():
         result.save(folder / f"{name}{suffix}")
     return table
 

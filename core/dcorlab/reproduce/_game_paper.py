@@ -10,28 +10,35 @@ _KNN = {f"{factor} %": ("knn", factor) for factor in FACTORS}
 BACKBONE_DCOR = {"mean dCor²": ("backbone_mean_dcor_sq",)}
 
 
-def _trained(runs: Mapping[str, SeededRun]) -> list[Row]:
-    """A row for each run, under one for the untrained network of the last."""
-    return [Row("untrained", [*runs.values()][-1], "untrained"), *(Row(*named) for named in runs.items())]
+def _plan(data: str, cost: str, runs: Mapping[str, SeededRun | str]) -> Plan:
+    """A row for each run or preset, under one for the untrained network of the last."""
+    rows = [Row(name, preset_run(run) if isinstance(run, str) else run) for name, run in runs.items()]
+    return Plan(data, cost, [Row("untrained", rows[-1].run, "untrained"), *rows])
+
+
+def _predictors(stem: str) -> dict[str, str]:
+    return {"linear predictors": f"{stem}-convergence-linear", "two-layer predictors": f"{stem}-convergence"}
+
+
+def _losses(stem: str) -> dict[str, str]:
+    return {"standardized": f"{stem}-standardized", "raw": f"{stem}-raw", "margin": f"{stem}-adversarial"}
 
 
 def _on_clevr(*values: float) -> dict[str, float]:
     return dict(zip([*_KNN, *BACKBONE_DCOR], values, strict=False))
 
 
-_CIFAR_VIEWS = Plan(
+_CIFAR_VIEWS = _plan(
     "CIFAR-10",
     "9 CPU minutes",
-    _trained(
-        {
-            "SimCLR": preset_run("cifar10-simclr-tuned"),
-            "VICReg": preset_run("cifar10-vicreg-tuned"),
-            "adversarial (the paper's)": preset_run(
-                "cifar10-self-supervised-tuned", "standardized", game="standardized", task_weight=1.0
-            ),
-            "adversarial, −log (our variant)": preset_run("cifar10-self-supervised-tuned"),
-        }
-    ),
+    {
+        "SimCLR": "cifar10-simclr-tuned",
+        "VICReg": "cifar10-vicreg-tuned",
+        "adversarial (the paper's)": preset_run(
+            "cifar10-self-supervised-tuned", "standardized", game="standardized", task_weight=1.0
+        ),
+        "adversarial, −log (our variant)": "cifar10-self-supervised-tuned",
+    },
 )
 _LINEAR = preset_run("imagenet-linear-evaluation")
 _SHAPES_CLASSIFIER = preset_run("shapes4-adversarial-tuned")
@@ -57,15 +64,8 @@ STUDIES = {
                     Row("adversarial, −log with invariance (our variant)", _SHAPES_CLASSIFIER),
                 ],
             ),
-            "full": Plan(
-                "Clevr-4",
-                GPU_HOURS,
-                _trained(
-                    {
-                        "baseline": preset_run("clevr4-baseline"),
-                        "adversarial": preset_run("clevr4-adversarial"),
-                    }
-                ),
+            "full": _plan(
+                "Clevr-4", GPU_HOURS, {"baseline": "clevr4-baseline", "adversarial": "clevr4-adversarial"}
             ),
         },
     ),
@@ -82,20 +82,8 @@ STUDIES = {
             "two-layer predictors": {"mean |Pearson|": 0.0088, "mean dCor²": 0.00057},
         },
         {
-            size: Plan(
-                data,
-                cost,
-                _trained(
-                    {
-                        "linear predictors": preset_run(f"{stem}-convergence-linear"),
-                        "two-layer predictors": preset_run(f"{stem}-convergence"),
-                    }
-                ),
-            )
-            for size, data, stem, cost in (
-                ("small", "shapes4", "shapes4", "3 CPU minutes"),
-                ("full", "TinyImageNet", "tiny-imagenet", GPU_HOURS),
-            )
+            "small": _plan("shapes4", "3 CPU minutes", _predictors("shapes4")),
+            "full": _plan("TinyImageNet", GPU_HOURS, _predictors("tiny-imagenet")),
         },
     ),
     "losses": Study(
@@ -104,21 +92,8 @@ STUDIES = {
         _KNN | BACKBONE_DCOR | {"norm": ("embedding_norm",)},
         {"margin": _on_clevr(100, 83.7, 100, 39.6, 0.067) | {"norm": 56.1}, "raw": {"norm": 584.4}},
         {
-            size: Plan(
-                data,
-                cost,
-                _trained(
-                    {
-                        "standardized": preset_run(f"{stem}-standardized"),
-                        "raw": preset_run(f"{stem}-raw"),
-                        "margin": preset_run(f"{stem}-adversarial"),
-                    }
-                ),
-            )
-            for size, data, stem, cost in (
-                ("small", "shapes4", "shapes4", "2 CPU minutes"),
-                ("full", "Clevr-4", "clevr4", GPU_HOURS),
-            )
+            "small": _plan("shapes4", "2 CPU minutes", _losses("shapes4")),
+            "full": _plan("Clevr-4", GPU_HOURS, _losses("clevr4")),
         },
     ),
     "self-supervised": Study(
@@ -132,16 +107,14 @@ STUDIES = {
         },
         {
             "small": _CIFAR_VIEWS,
-            "full": Plan(
+            "full": _plan(
                 "Clevr-4",
                 GPU_HOURS,
-                _trained(
-                    {
-                        "SimCLR": preset_run("clevr4-simclr"),
-                        "VICReg": preset_run("clevr4-vicreg"),
-                        "adversarial": preset_run("clevr4-self-supervised"),
-                    }
-                ),
+                {
+                    "SimCLR": "clevr4-simclr",
+                    "VICReg": "clevr4-vicreg",
+                    "adversarial": "clevr4-self-supervised",
+                },
             ),
         },
     ),

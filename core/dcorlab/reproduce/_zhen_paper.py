@@ -10,6 +10,12 @@ _RESPONSES = {"dcor_on": "responses", "dcor_weight": 1.0, "adversarial_control":
 _FEATURES = {"dcor_on": "features", "adversarial_control": False}
 _EDITS, _TUNED_EDITS = (preset_run(f"shapes4-disentangle{end}", kind="disentangle") for end in ("", "-tuned"))
 _EDITS_ALONE = preset_run("shapes4-disentangle-tuned", "no-dc", "disentangle", dcor_weight=0.0)
+_INFORMATION = {
+    "model": ("x",),
+    "ResNet-18": ("y",),
+    "model, ResNet-18 removed": ("x_given_y",),
+    "ResNet-18, model removed": ("y_given_x",),
+}
 _FACES = SeededRun(
     "ffhq",
     {
@@ -40,20 +46,15 @@ def _ensembles(papers: SeededRun, ours: SeededRun) -> list[Row]:
     ]
 
 
-def _against_resnet18(**fields: Any) -> list[Row]:
+def _against_resnet18(dataset: str, **fields: Any) -> list[Row]:
     models = {
         "untrained ResNet-18": "resnet18:random",
         "ResNet-50": "resnet50.a1_in1k",
         "ViT-B": "google/vit-base-patch16-224",
     }
-    spec = {"kind": "information", **fields}
+    spec = {"kind": "information", "dataset": dataset, **fields}
     return [
-        Row(
-            name,
-            SeededRun(
-                f"{fields['dataset']}-{name.split()[0]}", {**spec, "models": [model, "resnet18.a1_in1k"]}
-            ),
-        )
+        Row(name, SeededRun(f"{dataset}-{name.split()[0]}", spec | {"models": [model, "resnet18.a1_in1k"]}))
         for name, model in models.items()
     ]
 
@@ -128,32 +129,15 @@ STUDIES = {
     "information": Study(
         "dCor² of a model with the labels, alone and with a pretrained ResNet-18 removed",
         f"{_ZHEN}, on ImageNet",
+        _INFORMATION,
         {
-            "model": ("x",),
-            "ResNet-18": ("y",),
-            "model, ResNet-18 removed": ("x_given_y",),
-            "ResNet-18, model removed": ("y_given_x",),
+            "ResNet-50": dict(zip(_INFORMATION, (0.036, 0.025, 0.027, 0.008), strict=True)),
+            "ViT-B": dict(zip(_INFORMATION, (0.042, 0.025, 0.035, 0.007), strict=True)),
         },
         {
-            "ResNet-50": {
-                "model": 0.036,
-                "ResNet-18": 0.025,
-                "model, ResNet-18 removed": 0.027,
-                "ResNet-18, model removed": 0.008,
-            },
-            "ViT-B": {
-                "model": 0.042,
-                "ResNet-18": 0.025,
-                "model, ResNet-18 removed": 0.035,
-                "ResNet-18, model removed": 0.007,
-            },
-        },
-        {
-            "small": Plan(
-                "Imagenette", "5 CPU minutes", _against_resnet18(dataset="imagenette", samples=320)
-            ),
+            "small": Plan("Imagenette", "5 CPU minutes", _against_resnet18("imagenette", samples=320)),
             "full": Plan(
-                "ImageNet", GPU_HOURS, _against_resnet18(dataset="imagenet", preset="paper", samples=50_000)
+                "ImageNet", GPU_HOURS, _against_resnet18("imagenet", preset="paper", samples=50_000)
             ),
         },
     ),
