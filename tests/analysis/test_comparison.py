@@ -322,3 +322,10 @@ def test_compare_models_keeps_the_warnings_of_a_report():
     dead.weight.zero_()
     with pytest.warns(UserWarning, match="same for every sample"):
         compare_models(live, dead, [torch.randn(20, 5)], permutations=0)
+
+
+def test_given_floats_are_said_to_be_a_quantity_even_if_they_are_whole():
+    x, y = np.random.default_rng(0).normal(size=(2, 40, 3))
+    read = compare_features(x, y, given=np.arange(40.0) % 4).results["inputs"]
+    facts = dict(zip(read.column("fact"), read.column("value"), strict=True))
+    assert "given" in facts["quantities"] and "given" not in facts["labels"]

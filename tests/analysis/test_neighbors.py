@@ -12,6 +12,7 @@ from dcorlab.analysis.neighbors.search import knn_predict, nearest
 from dcorlab.analysis.shares import share_difference
 from dcorlab.base.errors import InputError
 from dcorlab.data.embeddings import read_embeddings
+from dcorlab.features.extraction import extract_features
 from dcorlab.results import NeighborIndex
 
 SPEC = {"kind": "neighbors", "dataset": "shapes4", "models": ["convnet4:random"] * 2, "samples": 150}
@@ -248,3 +249,15 @@ def test_labels_that_cannot_be_scored_are_named():
     )
     with pytest.raises(InputError, match="Did you mean 'kind'"):
         find_neighbors(x, {"kind": labels}, label="kidn")
+
+
+def test_a_token_is_not_scored_by_the_other_tokens_of_its_text():
+    texts = torch.arange(40).repeat_interleave(4)
+    tokens, labels = points(40)[texts] + 0.4 * points(160, seed=1), (texts % 2).numpy()
+    batch = torch.from_numpy(tokens).view(40, 4, 16)
+    features = extract_features(
+        torch.nn.Identity(), [batch], pooling="tokens", mask=lambda x: torch.ones(x.shape[:2]), axes="NTC"
+    )
+    right = cross_val_predict(classifier(3), tokens, labels, groups=texts, cv=LeaveOneGroupOut()) == labels
+    found = find_neighbors(features, labels, k=3, queries="all").summary["knn"]
+    assert found["embedding"]["label"] == pytest.approx(right.mean())

@@ -75,7 +75,6 @@ def test_models_of_one_tokenizer_give_the_same_drawn_tokens(count, tmp_path, mon
     tokens, models = draw(0)
     places = list(zip(tokens.rows, tokens.positions, strict=True))
     assert len(set(places)) == (count or sum(len(text.split()) for text in TEXTS))
-    assert tokens.pieces == tuple(TEXTS[text].split()[position] for text, position in places)
     for model, each in zip(models, expected, strict=True):
         found = model.read(None, [("embedding", "tokens")])["embedding", "tokens"]
         assert_close(found, torch.stack([each[text][1 + at] for text, at in places]), rtol=1e-4, atol=1e-4)

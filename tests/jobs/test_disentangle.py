@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch import nn
 from torch.testing import assert_close
 
-from dcorlab.analysis.edits import Readings, measure_attributes, read_edits
+from dcorlab.analysis.edits import EditOutcomes, measure_attributes, read_edits
 from dcorlab.base.errors import InputError
 from dcorlab.data.catalogue import open_dataset
 from dcorlab.data.images.shapes4 import shapes4
@@ -55,13 +55,13 @@ def test_the_table_and_summary_match_the_saved_residuals(trained, drawn_folder, 
     assert trained.summary["training_labels"] == {"color": 48, "shape": 42}
 
 
-def findings(judged, kept, residual=None):
-    """Of 120 drawings, whose every edit the judge sees. `judged` has its answers on the real ones."""
+def findings(answers, kept, residual=None):
+    """Of 120 drawings, whose every edit the classifier sees. `answers` has its answers on the real ones."""
     images, everything = shapes4().select(range(120)), torch.ones(120, 4, 4, dtype=torch.bool)
     labels = torch.tensor(np.stack([column.codes for column in images.labels.values()], axis=1))
     noise = torch.randn(120, 4, 2, generator=torch.Generator().manual_seed(0))
     residual = noise[:, 0] if residual is None else residual(labels, noise[:, 0])
-    read = Readings(residual, noise, labels, None, judged(labels), labels, everything[:, 0], everything)
+    read = EditOutcomes(residual, noise, labels, None, answers(labels), labels, everything[:, 0], everything)
     attributes = measure_attributes(
         images, {"trained": replace(read, kept=kept(everything.clone())), "control": read}, 0
     )
@@ -116,7 +116,7 @@ def test_a_label_replaces_the_classifiers_mixture_of_codes(trained):
 
 
 @pytest.mark.parametrize("listens", [True, False])
-def test_an_edit_counts_only_if_the_judge_sees_a_value_other_than_the_original(listens):
+def test_an_edit_counts_only_if_the_classifier_sees_a_value_other_than_the_original(listens):
     """Here an "image" is its two attributes, and the generator either copies the codes or ignores them."""
 
     class Model(nn.Module):

@@ -334,7 +334,7 @@ def test_running_out_of_memory_names_the_settings(small_spec, run_job, monkeypat
         ("margin", 1.0, 0.43, False),
     ],
 )
-def test_an_error_near_one_is_doubted_when_dependence_remains(game, error, mean_dcor_sq, warns):
+def test_an_error_near_one_is_warned_of_when_dependence_remains(game, error, mean_dcor_sq, warns):
     summary = {"reconstruction_error": error, "mean_dcor_sq": mean_dcor_sq}
     warnings = outrun_warnings(TrainSpec(dataset="shapes4", game=game), summary)
     assert ["outrun the predictors" in warning for warning in warnings] == [True] * warns

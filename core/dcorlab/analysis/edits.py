@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dcorlab.analysis.shares import share, share_difference
+from dcorlab.analysis.shares import commonest_share, share, share_difference
 from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples
 from dcorlab.nn.disentangler import AttributeClassifier, Disentangler
 from dcorlab.results import Measurement
@@ -19,7 +19,7 @@ _LEAST_SKILL = 0.25
 
 
 @dataclass(frozen=True)
-class Readings:
+class EditOutcomes:
     """One row per image, on the CPU. Tensors of [n, attributes] follow the model's order of attributes."""
 
     residual: Tensor
@@ -72,7 +72,7 @@ def read_edits(
     classifier: AttributeClassifier,
     batches: Iterable[tuple[Tensor, Tensor]],
     seed: int = 0,
-) -> Readings:
+) -> EditOutcomes:
     """Set each attribute in turn to a random value other than its label; labels pick only that target.
 
     The rest is held at what the model's classifier sees, as it would be for a new image.
@@ -95,11 +95,11 @@ def read_edits(
         error = (drawn.clamp(0, 1) - images).abs().mean(dim=(1, 2, 3))
         row = residual, torch.stack(codes, 1), predicted, error, real, redrawn
         rows.append([part.cpu() for part in (*row, torch.stack(worked, 1), torch.stack(kept, 1))])
-    return Readings(*(torch.cat(parts) for parts in zip(*rows, strict=True)))
+    return EditOutcomes(*(torch.cat(parts) for parts in zip(*rows, strict=True)))
 
 
 def measure_attributes(
-    images: Samples, readings: Mapping[str, Readings], seed: int
+    images: Samples, readings: Mapping[str, EditOutcomes], seed: int
 ) -> list[AttributeFindings]:
     """`readings` are each model's of `images`, whose label columns are the attributes."""
     found = [
@@ -126,7 +126,7 @@ def _without_edits(
     name: str,
     column: LabelColumn,
     groups: np.ndarray | None,
-    readings: Mapping[str, Readings],
+    readings: Mapping[str, EditOutcomes],
     seed: int,
 ) -> AttributeFindings:
     known = column.codes != UNLABELLED
@@ -135,7 +135,7 @@ def _without_edits(
     def accuracy(answers: Tensor) -> Measurement:
         return share(answers[known, index] == codes, known_groups)
 
-    def content(read: Readings) -> ResidualContent:
+    def content(read: EditOutcomes) -> ResidualContent:
         residual = read.residual[known]
         return ResidualContent(
             Measurement.of(estimate_correlation(F.one_hot(codes).float(), residual, groups=known_groups)),
@@ -147,7 +147,7 @@ def _without_edits(
         name,
         labelled=len(codes),
         chance=1 / len(column.classes),
-        largest_class=codes.bincount().max().item() / len(codes),
+        largest_class=commonest_share(codes),
         real=accuracy(next(iter(readings.values())).read_real),
         redrawn={model: accuracy(read.read_redrawn) for model, read in readings.items()},
         own_classifier={model: accuracy(read.predicted) for model, read in readings.items()},

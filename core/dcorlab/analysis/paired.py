@@ -19,7 +19,7 @@ from dcorlab.analysis.columns import (
 )
 from dcorlab.base.errors import InputError, check_between
 from dcorlab.data import splits
-from dcorlab.data.samples import MIN_SAMPLES, Ids, LabelColumn, Samples
+from dcorlab.data.samples import MIN_SAMPLES, UNLABELLED, Ids, LabelColumn, Samples
 from dcorlab.features.sources import Array, Arrays, ModelFeatures
 from dcorlab.models.modules import EMBEDDING
 from dcorlab.results import Report
@@ -59,13 +59,9 @@ class Paired:
             samples = features[0].samples
             return cls(list(features), samples, samples, np.arange(len(samples)))
 
-        if groups is None:  # rows that are tokens come with their texts as groups
-            groups = next(
-                (own for each in features if (own := _noted(each, "groups", None)) is not None), None
-            )
-        named = dict(zip(model_names(names or _own_names(features), len(features)), features, strict=True))
+        named = dict(zip(names_of(features, names), features, strict=True))
         columns = {
-            "groups": groups,
+            "groups": groups_of(features, groups),
             "ids": ids,
             "texts": texts,
             "held_out": held_out,
@@ -94,6 +90,11 @@ class Paired:
     def names(self) -> list[str]:
         return [model.name for model in self.models]
 
+    @property
+    def group_codes(self) -> np.ndarray:
+        """[n]: each row's group, or its own number. They count up as they appear, as in an `Estimate`."""
+        return np.arange(len(self)) if self.samples.groups is None else as_groups(self.samples.groups)
+
     def select(self, rows: np.ndarray, **facts: str) -> Self:
         """Some of the samples. `facts` say why, in "What was read"."""
         if np.array_equal(rows, np.arange(len(self))):
@@ -109,6 +110,20 @@ class Paired:
     def with_samples(self, samples: Samples) -> Self:
         """The same rows, described anew."""
         return replace(self, models=[replace(each, samples=samples) for each in self.models], samples=samples)
+
+    def with_labels_as_quantities(self) -> Self:
+        """For floats that are all whole, which is how a caller says that ages are no classes."""
+        numbers = {
+            name: np.array([*column.classes, "nan"], dtype=float)[column.codes]
+            for name, column in self.samples.labels.items()
+        }
+        samples = replace(self.samples, labels={}, quantities={**self.samples.quantities, **numbers})
+        return replace(self.with_samples(samples), population=samples)
+
+    def labelled(self, column: LabelColumn | np.ndarray, fact: str = "samples, left out") -> Self:
+        """Without the samples for which `column` is blank. `fact` follows their number."""
+        is_known = column.codes != UNLABELLED if isinstance(column, LabelColumn) else ~np.isnan(column)
+        return self.select(np.flatnonzero(is_known), unlabelled=f"{(~is_known).sum():,} {fact}")
 
     def unseen(self) -> Self:
         """Without what a model was trained on. If too little is left, all stays: see `is_unseen`."""
@@ -126,11 +141,8 @@ class Paired:
         if count is None or count >= len(self):
             return self
         rows = splits.draw(classes, count, seed)
-        used, kept, total = (
-            f"{count:,} of {len(self):,} samples",
-            len(set(classes[rows])),
-            len(np.unique(classes)),
-        )
+        kept, total = len(np.unique(classes[rows])), len(np.unique(classes))
+        used = f"{count:,} of {len(self):,} samples"
         drawn = self.select(rows, used=used + f", from {kept:,} of the {total:,} classes" * (kept < total))
         # The draw may favour one side of a random split. A model's own split must stand, though.
         if drawn.samples.has_seeded_split and self.samples.seen is None:
@@ -169,6 +181,18 @@ def model_names(names: Sequence[str] | str | None, count: int) -> list[str]:
     return given
 
 
+def names_of(features: Sequence[Features], names: Sequence[str] | str | None) -> list[str]:
+    """By default those that a job or `extract_features` gave them, if they tell the models apart."""
+    own = [each.name if isinstance(each, ModelFeatures) else _noted(each, "name", "") for each in features]
+    return model_names(names or (own if all(own) and len(set(own)) == len(own) else None), len(own))
+
+
+def groups_of(features: Sequence[Features], groups: Any) -> Any:
+    """By default the texts that the rows are from, if `extract_features` made each token a row."""
+    candidates = groups, *(_noted(each, "groups", None) for each in features)
+    return next((each for each in candidates if each is not None), None)
+
+
 def _layers_of(named: Mapping[str, Features]) -> dict[Any, Any]:
     """By (model, layer). A lone array is the layer `embedding`."""
     return {
@@ -202,7 +226,7 @@ def _as_source(name: str, given: Features, layers: Mapping[Any, Any]) -> Arrays:
     final = own.get(EMBEDDING, list(own.values())[-1])
     columns = [str(column) for column in final.columns] if isinstance(final, pd.DataFrame) else None
     pooling = _noted(given, "facts", {}).get("pooling", "as given")
-    return Arrays(name, lambda: arrays, np.arange(n), list(arrays), "", columns, pooling)
+    return Arrays(name, arrays, np.arange(n), list(arrays), "", columns, pooling)
 
 
 def _samples_of(
@@ -241,16 +265,10 @@ def _samples_of(
 
 
 def _facts_of(source: Arrays, given: Features) -> dict[str, str]:
-    widths = sorted({int(np.prod(array.shape[1:])) for array in source.open().values()})
+    widths = sorted({int(np.prod(array.shape[1:])) for array in source.arrays.values()})
     columns = f"{widths[0]:,} to {widths[-1]:,}" if len(widths) > 1 else f"{widths[0]:,}"
     layers = f"{len(source.layers)} layers of " * (len(source.layers) > 1)
     return {"features": f"{len(source.rows):,} rows, {layers}{columns} columns", **_noted(given, "facts", {})}
-
-
-def _own_names(features: Sequence[Features]) -> list[str] | None:
-    """Those that `extract_features` recorded, if they tell the models apart."""
-    names = [_noted(given, "name", "") for given in features]
-    return names if all(names) and len(set(names)) == len(names) else None
 
 
 def _noted(features: Features, what: str, default: Any) -> Any:

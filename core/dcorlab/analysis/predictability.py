@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dcorlab.analysis.shares import grouped_mean
 from dcorlab.base.progress import Progress, silent, steps
 from dcorlab.data.splits import random_parts
 from dcorlab.nn.dependence_networks import DependenceNetworks
@@ -47,28 +48,21 @@ def held_out_errors(
     sides = [np.flatnonzero(side) for side in (fifths > 1, fifths == 1, fifths == 0)]
     rows -= rows[sides[0]].mean(dim=0)
     train, validation, test = (rows[side] for side in sides)
-    scored = torch.from_numpy(np.unique(codes[fifths == 0], return_inverse=True)[1]).to(z.device)
     targets = torch.randperm(d, generator=random)[: _WEIGHTS_PER_UNIT // d].to(z.device)
 
     on_linear, on_networks = steps(progress, _costs(n, d, hidden))
     residual = _linear_residual_map(train, validation, targets)
     on_linear(1.0)
     networks = _networks_at_zero(d, targets, hidden, seed).to(z.device, torch.float32)
-    _fit(
-        networks,
-        train.float(),
-        (train @ residual).float(),
-        validation.float(),
-        (validation @ residual).float(),
-        random,
-        on_networks,
-    )
+    examples = [(side.float(), (side @ residual).float()) for side in (train, validation)]
+    _fit(networks, *examples[0], *examples[1], random, on_networks)
     with torch.no_grad():
         left_by_linear = test @ residual
         left_by_both = left_by_linear - _predict(networks, test.float())
-    return Predictability(
-        _mean_square(left_by_linear, scored), _mean_square(left_by_both, scored), len(targets)
+    linear, two_layer = (
+        grouped_mean(left.square().mean(dim=1), codes[sides[2]]) for left in (left_by_linear, left_by_both)
     )
+    return Predictability(linear, two_layer, len(targets))
 
 
 def predicting_cost(n: int, d: int, hidden: int) -> float:
@@ -146,8 +140,3 @@ def _fit(
             optimizer.step()
         progress(1 - math.exp(-2 * (done + 1) / _usual_rounds(len(rows))))
     networks.load_state_dict(best_weights)
-
-
-def _mean_square(errors: Tensor, groups: Tensor) -> Estimate:
-    totals, sizes = groups.bincount(errors.square().mean(dim=1)), groups.bincount()
-    return Estimate(totals.sum() / len(errors), (totals.sum() - totals) / (len(errors) - sizes))

@@ -4,14 +4,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cache
 from typing import get_args
 
 import torch
 from torch import Tensor
 
 from dcorlab.base.errors import InputError, check_choice
-from dcorlab.models.batches import Batch
+from dcorlab.models.batches import Batch, to_device
 from dcorlab.specs.analysis import Precision
 
 
@@ -41,28 +40,11 @@ def placed(batch: Batch, device: torch.device, dtype: torch.dtype | None, reorde
     """The batch on `device`, its real values as `dtype` and, to `reorder`, its pictures channels-last."""
 
     def place(values: Tensor) -> Tensor:
-        values = _copied(values, device)
+        values = to_device(values, device)
         if values.is_floating_point() and values.ndim > 1:
             values = values.to(dtype or values.dtype)
             if reorder and values.ndim == 4:
                 values = values.contiguous(memory_format=torch.channels_last)
         return values
 
-    return replace(batch.map(place), mask=None if batch.mask is None else _copied(batch.mask, device))
-
-
-def _copied(values: Tensor, device: torch.device) -> Tensor:
-    if device.type != "cuda" or values.device.type != "cpu" or not values.is_pinned():
-        return values.to(device)
-    # On a stream of its own, the copy runs while the GPU still works on the batch before.
-    working, copying = torch.cuda.current_stream(device), _copy_stream(device)
-    with torch.cuda.stream(copying):
-        values = values.to(device, non_blocking=True)
-    working.wait_stream(copying)
-    values.record_stream(working)
-    return values
-
-
-@cache
-def _copy_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)
+    return replace(batch.map(place), mask=None if batch.mask is None else to_device(batch.mask, device))

@@ -145,9 +145,8 @@ def prepared(backbone: Backbone, samples: Samples, batches: Sequence[Sequence[in
                 raise batch
             yield batch
         return
-    threads = (
-        1 if preparer.modality == "text" else min(torch.get_num_threads(), 8)
-    )  # a tokenizer is not shared
+    # A tokenizer cannot be shared.
+    threads = 1 if preparer.modality == "text" else min(torch.get_num_threads(), 8)
     with ThreadPoolExecutor(threads) as pool:
         waiting = (pool.submit(preparer.prepare, samples, rows) for rows in batches)
         ahead = deque(islice(waiting, threads))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from operator import length_hint
 from typing import Any
 
 import torch
@@ -58,7 +59,7 @@ def extract_features(
         >>> extract_features(gpt2, [batch], ["h.3"], pooling="last")["h.3"]  # [len(sentences), 768]
     """
     reader = _reader(model, layers, pooling, forward, axes, precision)
-    return _extract([reader], in_stable_order(loader), _length(loader), mask)[0]
+    return _extract([reader], in_stable_order(loader), length_hint(loader), mask)[0]
 
 
 def extract_together(
@@ -81,10 +82,10 @@ def extract_together(
         raise InputError(f"'layers' needs one list for each of the {len(models)} models, not {len(layers)}.")
     readers = [_reader(*each, pooling, forward, axes, precision) for each in zip(models, layers, strict=True)]
     if all(loader is loaders[0] for loader in loaders):
-        sets = _extract(readers, loaders[0], _length(loaders[0]), mask)
+        sets = _extract(readers, loaders[0], length_hint(loaders[0]), mask)
     else:
         sets = [
-            _extract([reader], in_stable_order(loader), _length(loader), mask)[0]
+            _extract([reader], in_stable_order(loader), length_hint(loader), mask)[0]
             for reader, loader in zip(readers, loaders, strict=True)
         ]
     groups = [each.groups for each in sets if each.groups is not None]
@@ -136,10 +137,3 @@ def _feature_set(reader: Reader, parts: list[Found]) -> FeatureSet:
         groups, count = torch.repeat_interleave(counts := torch.cat(reader.token_counts)), len(counts)
     noted = {reading[0]: (values, notes_of(reader, reading, count)) for reading, values in found.items()}
     return FeatureSet(backbone.name, noted, backbone.facts, groups)
-
-
-def _length(loader: Any) -> int:
-    try:
-        return len(loader)
-    except TypeError:  # also of a DataLoader whose dataset has none
-        return 0

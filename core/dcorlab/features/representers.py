@@ -204,10 +204,8 @@ class Network(Representer):
             backbone, samples, readings, batches, self.bench.batch_size, self.bench.precision
         )
 
-    def stored_files(
-        self, samples: Samples, readings: Sequence[Reading], chosen: Tensor | None = None
-    ) -> list[Path]:
-        source = self.store_source(samples, chosen)
+    def stored_files(self, samples: Samples, readings: Sequence[Reading]) -> list[Path]:
+        source = self.store_source(samples)
         files = [self.bench.store.file(*key) for key in [self._key, *[(*source, *each) for each in readings]]]
         return [file for file in files if file.exists()]
 

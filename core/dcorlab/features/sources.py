@@ -90,7 +90,7 @@ class Arrays(Representer):
     """Features that exist already, in a file or in the caller's memory. `embedding` is the final layer."""
 
     name: str
-    open: Callable[[], Mapping[str, Any]]  # may read a file again, so that many need not be in memory
+    arrays: Mapping[str, Any]  # by layer
     rows: np.ndarray  # each sample's row in the arrays
     layers: list[str]
     digest: str = ""
@@ -111,9 +111,9 @@ class Arrays(Representer):
 
     def views(self, readings: Sequence[Reading]) -> dict[Reading, Rows]:
         self.check_layers([layer for layer, _ in readings])
-        arrays, views = self.open(), {}
+        views = {}
         for layer, pooling in readings:
-            array = arrays[layer if layer in arrays else self.layers[-1]]
+            array = self.arrays[layer if layer in self.arrays else self.layers[-1]]
             if len(array.shape) > 2 and pooling not in ("auto", "flatten"):
                 raise InputError(
                     f"Which axes of {self.name} to pool cannot be told from an array. Pool them first, "
@@ -223,6 +223,5 @@ class ModelFeatures:
 
     def _note(self, found: FeatureSet, kept: Mapping[str, Tensor]) -> None:
         self.facts.update(found.facts)
-
         if self.on_read:
             self.on_read(self, kept)

@@ -63,10 +63,8 @@ class FeatureStore:
         return entry[1] if (entry := self._load(*key)) else None
 
     def put(self, values: Tensor | None, *key: str, record: dict[str, Any] | None = None) -> None:
-        values, text = (
-            torch.empty(0) if values is None else values.cpu().contiguous(),
-            json.dumps(record or {}),
-        )
+        values = torch.empty(0) if values is None else values.cpu().contiguous()
+        text = json.dumps(record or {})
         try:
             with replacing(self.file(*key)) as partial:
                 save_file({"values": values}, partial, {"record": text, "checksum": _checksum(values, text)})

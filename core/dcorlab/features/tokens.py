@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +26,6 @@ _PLACES = 2**32  # more than any text has tokens
 class Tokens:
     rows: np.ndarray  # [m] each token's text, ascending
     positions: np.ndarray  # [m] its place among that text's own tokens, from 0
-    pieces: tuple[str, ...]
     total: int  # how many the texts have
 
     @property
@@ -44,7 +42,6 @@ class _Tokenized(NamedTuple):
     keys: np.ndarray  # text × _PLACES + place among its own tokens; ascending
     ids: np.ndarray
     ranks: np.ndarray  # place among all that the model reads; -1 for a causal model's first
-    pieces: dict[str, str]  # by id
 
 
 @dataclass(eq=False)
@@ -76,8 +73,9 @@ class TokenFeatures(Representer):
         self, samples: Samples, readings: Sequence[Reading], progress: Progress | None = None
     ) -> FeatureSet:
         """A token is one position, so every pooling gives the same."""
-        found = self.network.read(self.texts, _by_layer(readings), progress, self.chosen)
-        return _rows_of(found, {each: (each[0], "tokens") for each in readings}, self.rows)
+        keys: dict[Reading, Reading] = {each: (each[0], "tokens") for each in readings}
+        found = self.network.read(self.texts, list(dict.fromkeys(keys.values())), progress, self.chosen)
+        return _rows_of(found, keys, self.rows)
 
     def stream(
         self, samples: Samples, readings: Sequence[Reading], batches: Sequence[Tensor]
@@ -87,9 +85,6 @@ class TokenFeatures(Representer):
 
     def select(self, rows: np.ndarray) -> "TokenFeatures":
         return replace(self, rows=self.rows[rows])
-
-    def stored_files(self, samples: Samples, readings: Sequence[Reading]) -> list[Path]:
-        return self.network.stored_files(self.texts, _by_layer(readings), self.chosen)
 
     def release(self) -> None:
         self.network.release()
@@ -120,7 +115,6 @@ def by_token(
     )
     drawn = np.sort(random.permutation(usable)[:count])
     rows, positions = np.divmod(shared[drawn], _PLACES)
-    pieces = tuple(each[0].pieces[str(token)] for token in each[0].ids[places[0][drawn]])
 
     with_tokens, first, row = np.unique(rows, return_index=True, return_inverse=True)
     column = np.arange(len(rows)) - first[row]
@@ -130,7 +124,7 @@ def by_token(
         chosen[row, column] = one.ranks[at[drawn]]
         own_texts, all_rows = texts.select(with_tokens), np.arange(len(rows))
         features.append(TokenFeatures(network.name, network, own_texts, torch.from_numpy(chosen), all_rows))
-    return Tokens(text_rows[rows], positions, pieces, len(usable)), features
+    return Tokens(text_rows[rows], positions, len(usable)), features
 
 
 def _text_network(model: Representer) -> Network:
@@ -142,7 +136,7 @@ def _text_network(model: Representer) -> Network:
 
 def _tokenize(network: Network, texts: Samples) -> _Tokenized:
     store, key = network.bench.store, (*network.store_source(texts), "tokenized")
-    if (table := store.get(*key)) is None or (pieces := store.get_record(*key)) is None:
+    if (table := store.get(*key)) is None:
         backbone = network.load()
         preparer: Any = backbone.preparer
         parts, tokenizer = [], preparer.tokenizer
@@ -157,14 +151,8 @@ def _tokenize(network: Network, texts: Samples) -> _Tokenized:
             is_own = batch.mask & ~torch.isin(ids, marks)
             keys = torch.tensor(rows)[:, None] * _PLACES + is_own.cumsum(dim=1) - 1
             parts.append(torch.stack([keys[is_own], ids[is_own], ranks[is_own]]))
-        table = torch.cat(parts, dim=1)
-        pieces = {str(token): tokenizer.decode([token]) for token in table[1].unique().tolist()}
-        store.put(table, *key, record=pieces)
-    return _Tokenized(table[0].numpy(), table[1].numpy(), table[2].numpy(), pieces)
-
-
-def _by_layer(readings: Sequence[Reading]) -> list[Reading]:
-    return [(layer, "tokens") for layer in dict.fromkeys(layer for layer, _ in readings)]
+        store.put(table := torch.cat(parts, dim=1), *key)
+    return _Tokenized(*table.numpy())
 
 
 def _rows_of(found: FeatureSet, keys: dict[Reading, Reading], rows: np.ndarray) -> FeatureSet:

@@ -41,9 +41,7 @@ def open_files(
     for (file, rows), facts in zip(aligned.pairs, aligned.facts, strict=True):
         main = next(layer for layer, values in file.layers.items() if values is file.values)
         arrays = {EMBEDDING: file.values, **file.layers}
-        models[file.name] = Arrays(
-            file.name, arrays.copy, rows, list(file.layers), file.fingerprint, file.columns
-        )
+        models[file.name] = Arrays(file.name, arrays, rows, list(file.layers), file.fingerprint, file.columns)
         context.describe(file.name, facts | ({} if EMBEDDING in file.layers else {EMBEDDING: main}))
     return aligned.samples
 

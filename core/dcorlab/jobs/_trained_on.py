@@ -3,20 +3,14 @@
 import json
 from pathlib import Path
 
-from safetensors import SafetensorError, safe_open
-
 from dcorlab.data.samples import Samples
 from dcorlab.jobs.context import JobContext
-from dcorlab.models.training_record import METADATA_KEY, seen_among
+from dcorlab.models.training_record import METADATA_KEY, metadata_of, seen_among
 
 
 def training_samples(name: str, weights: Path, dataset: Samples, context: JobContext) -> frozenset[str]:
     """The ids in `dataset` that the model in a file of weights was trained on, if a job here trained it."""
-    try:
-        with safe_open(weights, "np") as file:
-            metadata = file.metadata() or {}
-    except (OSError, SafetensorError):  # loading it will say what is wrong
-        return frozenset()
+    metadata = metadata_of(weights)
     if "dcorlab_format" not in metadata or "image" not in dataset.modalities:
         return frozenset()
     # Older files hold no record. Their run's folder names the dataset, whose training part they saw.

@@ -10,6 +10,7 @@ import torch
 from dcorlab.base.progress import Progress
 from dcorlab.data.catalogue import open_dataset
 from dcorlab.data.samples import Samples
+from dcorlab.features.store import FeatureStore
 from dcorlab.jobs.host import Host
 
 
@@ -28,8 +29,9 @@ class JobContext:
         """Say how the dataset, file or model `name` was read. Every result ends with these facts."""
         self.read.setdefault(name, {}).update(facts)
 
-    def describe_samples(self, samples: Samples, **more: str) -> None:
-        self.describe(samples.heading, samples.facts | more)
+    @property
+    def feature_store(self) -> FeatureStore:
+        return FeatureStore(self.host.cache_dir / "features")
 
     def record(self, **facts: Any) -> None:
         """Store `facts` with the job at once, so that a job that fails has them too."""
@@ -49,7 +51,7 @@ class JobContext:
         path, options = self.host.find_dataset(name), self.host.find_options("dataset", name)
         samples = open_dataset(name, path, self.host.cache_dir, report, options)
         self.record(dataset_fingerprint=samples.fingerprint)
-        self.describe_samples(samples)
+        self.describe(samples.heading, samples.facts)
         self.warnings.extend(samples.warnings)
         return samples
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from torch import Tensor
@@ -13,7 +12,6 @@ from dcorlab.data.embeddings import PICKLED_SUFFIXES, SUFFIXES, write_embeddings
 from dcorlab.data.samples import MIN_SAMPLES, LabelColumn
 from dcorlab.features.representers import Network, Representer, Workbench
 from dcorlab.features.sources import ModelFeatures
-from dcorlab.features.store import FeatureStore
 from dcorlab.jobs._files import open_files, unusable
 from dcorlab.jobs._model_names import display_names, file_name, without_reading_options
 from dcorlab.jobs._trained_on import training_samples
@@ -47,8 +45,9 @@ def open_models(spec: AnalysisSpec, context: JobContext, label: str | None = Non
     if dataset:
         del context.read[dataset.name]  # the analysis says what it used of it
 
-    store = FeatureStore(host.cache_dir / "features")
-    bench = Workbench(store, context.device, samples.modalities, spec.batch_size, spec.precision)
+    bench = Workbench(
+        context.feature_store, context.device, samples.modalities, spec.batch_size, spec.precision
+    )
     for place, (name, given) in enumerate(references.items()):
         if saved := weights[name]:
             network = sources.setdefault(name, Network(name, bench, saved.architecture or "", saved.path))
@@ -83,25 +82,15 @@ def _keep(
     groups = {
         name: column for name, column in samples.other_columns.items() if name == (spec.groups or "").lower()
     }
+    columns: dict[str, LabelColumn | np.ndarray] = {**samples.labels, **samples.quantities, **groups}
     for layer, values in layers.items():
-        save_features(
-            context,
-            model.name,
-            layer,
-            values,
-            samples.ids,
-            {**samples.labels, **samples.quantities, **groups},
-        )
+        save_features(context, model.name, layer, values, samples.ids, columns)
 
 
 def _record_model(context: JobContext, reference: str, fingerprint: str, commits: Mapping[str, str]) -> None:
     context.record_fingerprint("model", reference, fingerprint)
     if not commits.items() <= (earlier := context.provenance.get("model_commits", {})).items():
         context.record(model_commits={**earlier, **commits})
-
-
-def _features_file(context: JobContext, model: str, layer: str) -> Path:
-    return context.artifact(f"features/{file_name(model)}/{file_name(layer)}.npz")
 
 
 def load_model(name: str, context: JobContext, num_classes: int | None = None, seed: int = 0) -> Backbone:
@@ -134,7 +123,8 @@ def save_features(
     labels: Mapping[str, LabelColumn | np.ndarray] | None = None,
 ) -> None:
     """Write `features/<model>/<layer>.npz`, which also works as a file of embeddings."""
-    write_embeddings(_features_file(context, model, layer), values.detach().cpu().numpy(), ids, labels)
+    file = context.artifact(f"features/{file_name(model)}/{file_name(layer)}.npz")
+    write_embeddings(file, values.detach().cpu().numpy(), ids, labels)
 
 
 def _is_file_name(name: str) -> bool:

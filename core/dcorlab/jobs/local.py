@@ -120,7 +120,6 @@ def _run_each(
     specs: list[Spec], jobs: dict[str, dict[str, Any]], folder: Path, cache: Path, on_progress: OnProgress
 ) -> Sweep:
     """`jobs` has what sets each spec apart, by its subfolder."""
-    resolved = [spec.model_dump(mode="json") for spec in specs]
     index: list[dict[str, Any]] = []
     runs: dict[str, Report] = {}
 
@@ -140,9 +139,8 @@ def _run_each(
         index.append(entry)
 
     results: dict[str, Result] = {"runs": _overview(index)}
-    if over_seeds := seeds.summarize(
-        [(spec, entry["summary"]) for spec, entry in zip(resolved, index, strict=True)]
-    ):
+    ran = [(spec.model_dump(mode="json"), entry["summary"]) for spec, entry in zip(specs, index, strict=True)]
+    if over_seeds := seeds.summarize(ran):
         results = {"seeds": over_seeds, **results}
     sweep = Sweep(results=results, summary={"runs": index}, runs=runs, folder=folder)
     sweep.warn(*(f"{entry['folder']} failed: {entry['error']}" for entry in index if entry["error"]))
@@ -150,7 +148,7 @@ def _run_each(
 
 
 def _overview(index: list[dict[str, Any]]) -> Table:
-    figures = [dict(wording.figures(entry["summary"] or {})) for entry in index]
+    figures = [wording.figures(entry["summary"] or {}) for entry in index]
     headings = list(dict.fromkeys(heading for of_run in figures for heading in of_run))
     rows: list[list[Cell]] = [
         [entry["folder"], *map(of_run.get, headings)] for entry, of_run in zip(index, figures, strict=True)

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
-
 from dcorlab.base.atomic import replacing
 from dcorlab.base.folders import CHECKPOINTS
 from dcorlab.data.weights_file import WeightsFile
 from dcorlab.models.names import model_folder
+from dcorlab.models.training_record import metadata_of
 from dcorlab.specs.base import COMPONENTS, ENCODER
 from dcorlab.specs.reading import ReadOptions, split_options
 
@@ -70,13 +69,13 @@ class LocalHost:
             return WeightsFile(Path(file).expanduser(), architecture)
         path = Path(name).expanduser()
         path = path / ENCODER if path.is_dir() else path
-        return WeightsFile(path) if _names_its_architecture(path) else None
+        return WeightsFile(path) if "architecture" in metadata_of(path) else None
 
     def find_embeddings(self, name: str) -> Path | None:
         """A file, or the folder of a `components` run."""
         path = path_of(name)
         path = path / COMPONENTS if path.is_dir() else path
-        return path if path.is_file() and not _names_its_architecture(path) else None
+        return path if path.is_file() and "architecture" not in metadata_of(path) else None
 
     def _existing(self, name: str) -> Path | None:
         """A file that an earlier attempt left."""
@@ -91,11 +90,3 @@ def path_of(name: str) -> Path:
     """Without its reading options, or a model's prompt."""
     whole = Path(name).expanduser()
     return whole if whole.exists() else Path(split_options(name.partition("?prompt=")[0])[0]).expanduser()
-
-
-def _names_its_architecture(path: Path) -> bool:
-    try:
-        with safe_open(path, "np") as file:
-            return "architecture" in (file.metadata() or {})
-    except (OSError, SafetensorError):
-        return False

@@ -19,7 +19,6 @@ from dcorlab.base.errors import InputError
 from dcorlab.data.embeddings import Embeddings, align
 from dcorlab.data.samples import LabelColumn, Samples
 from dcorlab.features.sources import Rows
-from dcorlab.features.store import FeatureStore
 from dcorlab.jobs._files import open_file
 from dcorlab.jobs._model_names import display_names
 from dcorlab.jobs.context import JobContext
@@ -29,7 +28,7 @@ from dcorlab.models.names import ModelName
 
 
 @dataclass(frozen=True)
-class Targets:
+class SpecTargets:
     """What a spec's `targets` names. Opening it first refuses a bad name before any model runs."""
 
     name: str
@@ -37,7 +36,7 @@ class Targets:
     file: Embeddings | None = None
 
     @classmethod
-    def open(cls, name: str, context: JobContext) -> "Targets":
+    def open(cls, name: str, context: JobContext) -> "SpecTargets":
         if name == ONEHOT or name in TEXT_ENCODERS or not context.host.find_embeddings(name):
             check_name(name)
             return cls(name, context)
@@ -64,7 +63,7 @@ class Targets:
         return class_vectors(self.name, column, self._encode)
 
     def _encode(self, words: Sequence[str], encoder: str) -> Tensor:
-        cache = FeatureStore(self.context.host.cache_dir / "features")
+        cache = self.context.feature_store
         pinned = ModelName.parse(encoder).pinned
         if (vectors := cache.get("text", encoder, cached_commit(pinned), *words)) is None:
             vectors = encode_text(words, encoder)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -57,7 +57,7 @@ class Trainer:
             ).hexdigest()
         if spec.validation_fraction:
             images = _with_validation(images, spec.validation_fraction)
-        self.context.describe_samples(images)
+        self.context.describe(images.heading, images.facts)
         return images
 
     def split(self, images: Samples, column: str | None = None, least: int = 4) -> tuple[Samples, Samples]:
@@ -122,10 +122,10 @@ class Trainer:
         """Move `network` to the job's device, in the batches' channels-last layout."""
         return network.to(self.context.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def optimization(self, **changes: Any) -> Optimization:
-        """The spec's optimizer and schedule, with any field of `Optimization` changed."""
+    def optimization(self) -> Optimization:
+        """The spec's optimizer and schedule."""
         spec = self.spec
-        given = Optimization(
+        return Optimization(
             spec.optimizer,
             spec.learning_rate,
             spec.weight_decay,
@@ -135,7 +135,6 @@ class Trainer:
             mixed_precision=spec.precision == "auto",
             compile=spec.compile,
         )
-        return replace(given, **changes)
 
     def fit(
         self,

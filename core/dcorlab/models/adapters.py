@@ -8,7 +8,7 @@ import peft
 import transformers
 
 from dcorlab.base.errors import InputError
-from dcorlab.models.checkpoints import ADAPTER_WEIGHTS, Checkpoint, tensor_shapes
+from dcorlab.models.checkpoints import ADAPTER_WEIGHTS, Checkpoint, changes_input, tensor_shapes
 from dcorlab.models.downloads import downloading
 from dcorlab.models.pretrained import encoder_class, load_pretrained
 
@@ -46,7 +46,7 @@ def apply_adapter(checkpoint: Checkpoint, model: Any, merge: bool) -> Any:
     shapes = _shapes(checkpoint)
     with downloading(f"the adapter {checkpoint.name}"):
         config = peft.PeftConfig.from_pretrained(str(checkpoint.folder))
-        if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
+        if changes_input(config):
             raise InputError(
                 f"{checkpoint.name} changes the model's input, not its weights. "
                 "Load it with peft, and give extract_features a 'forward'."

@@ -10,6 +10,7 @@ from torch import nn
 
 from dcorlab.base.errors import InputError
 from dcorlab.data.samples import Modality
+from dcorlab.models.checkpoints import changes_input
 from dcorlab.models.hub_models import HubBackbone, is_hub_model
 from dcorlab.models.modules import EMBEDDING, Backbone, home_of_forward
 from dcorlab.models.names import RANDOM_SUFFIX, ModelName, is_hub_id
@@ -40,8 +41,7 @@ def _wrapped_part(model: Any) -> str:
         return "module"
     # peft changes a model's layers in place. Only the methods that add to its input need their wrapper.
     config = getattr(model, "active_peft_config", None) if home_of_forward(model) == "peft" else None
-    changes_input = config and (config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None))
-    return "base_model.model" if config and not changes_input else ""
+    return "base_model.model" if config and not changes_input(config) else ""
 
 
 def load_backbone(

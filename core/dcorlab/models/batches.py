@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -123,6 +124,23 @@ class Batch:
     def _map(self, change: Callable[[Any], Any]) -> Self:
         args = tuple(_mapped(part, change) for part in self.args)
         return replace(self, args=args, kwargs=_mapped(dict(self.kwargs), change))
+
+
+def to_device(values: Tensor, device: torch.device) -> Tensor:
+    if device.type != "cuda" or values.device.type != "cpu" or not values.is_pinned():
+        return values.to(device)
+    # On a stream of its own, the copy runs while the GPU still works on the batch before.
+    working, copying = torch.cuda.current_stream(device), _copy_stream(device)
+    with torch.cuda.stream(copying):
+        values = values.to(device, non_blocking=True)
+    working.wait_stream(copying)
+    values.record_stream(working)
+    return values
+
+
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
 
 
 def _parts(value: Any) -> list[Any] | None:

@@ -152,6 +152,11 @@ class Checkpoint:
                     raise
 
 
+def changes_input(adapter: Any) -> bool:
+    """Whether peft's configuration is of a method that adds to a model's input, and not to its layers."""
+    return bool(adapter.is_prompt_learning or getattr(adapter, "alora_invocation_tokens", None))
+
+
 def weight_files(folder: Path) -> list[Path]:
     if (folder / _WEIGHTS).is_file() or not (folder / _SHARDS).is_file():
         return list(folder.glob(_WEIGHTS))

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -36,6 +37,13 @@ class HubPreprocessing:
     channels: int = 3
 
     modality: ClassVar[Modality] = "image"
+
+    @classmethod
+    def load(cls, source: str | Path, config: Any) -> Self:
+        from transformers import AutoImageProcessor
+
+        processor = AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+        return cls(processor, getattr(config, "num_channels", 3))
 
     @property
     def mean(self) -> tuple[float, ...]:

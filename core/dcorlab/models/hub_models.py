@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from dcorlab.base.errors import InputError
 from dcorlab.models.batches import Batch
 from dcorlab.models.modules import Backbone, Output, home_of_forward
-from dcorlab.models.pooling import Pooling
 from dcorlab.models.preprocessing import Preparer
 from dcorlab.models.taps import first_tensor
 
@@ -44,20 +43,18 @@ class HubBackbone(Backbone):
         part, projection = self._part_for(batch)
         return self._output(part(*batch.args, **batch.kwargs), part, projection)
 
-    def classify(self, inputs: Tensor, pooling: Pooling = "auto") -> tuple[Tensor, Tensor | None]:
+    def classify(self, inputs: Tensor) -> tuple[Tensor, Tensor | None]:
         if self._has_own_classifier:
             encoder, seen = self.module.base_model, []
             with encoder.register_forward_hook(lambda _module, _inputs, output: seen.append(output)):
                 logits = self.module(inputs).logits
-            return self._pooled(self._output(seen[0], encoder), pooling, inputs), logits
-        output, head = self.represent(Batch((inputs,))), getattr(self.module, "dcorlab_classifier", None)
-        logits = None if head is None else head(self._pooled(output, "auto", inputs))
-        return self._pooled(output, pooling, inputs), logits
+            return self._pooled(self._output(seen[0], encoder), inputs), logits
+        embedding, head = self.embed(inputs), getattr(self.module, "dcorlab_classifier", None)
+        return embedding, None if head is None else head(embedding)
 
     @property
     def _has_own_classifier(self) -> bool:
-        is_classifier = "ForImageClassification" in type(self.module).__name__
-        return is_classifier and self.module.base_model is not self.module
+        return is_image_classifier(self.module) and self.module.base_model is not self.module
 
     def _output(self, output: Any, part: nn.Module, projection: Any = None) -> Output:
         embeds = next((output[key] for key in ("image_embeds", "text_embeds") if key in _keys(output)), None)
@@ -97,6 +94,10 @@ class HubBackbone(Backbone):
 def is_hub_model(model: nn.Module) -> bool:
     """Whether it is one of transformers' whole models, with their own `forward`."""
     return home_of_forward(model) == "transformers" and hasattr(model, "main_input_name")
+
+
+def is_image_classifier(model: nn.Module) -> bool:
+    return "ForImageClassification" in type(model).__name__
 
 
 def has_dense_pooler(model: nn.Module) -> bool:

@@ -20,7 +20,7 @@ from dcorlab.models.hub_inputs import (
     TextPreparer,
     wrong_modality,
 )
-from dcorlab.models.hub_models import TOWERS, HubBackbone, has_dense_pooler
+from dcorlab.models.hub_models import TOWERS, HubBackbone, has_dense_pooler, is_image_classifier
 from dcorlab.models.layouts import causal_layers
 from dcorlab.models.modules import Backbone
 from dcorlab.models.names import ModelName
@@ -81,11 +81,7 @@ def hub_blocks(name: ModelName) -> list[str]:
     modality = _choose_modality(checkpoint.name, config, ("image", "sound", "text"))
     with torch.device("meta"):
         model = _untrained(checkpoint.name, config)
-    return find_blocks(_encoder(model.base_model if _classifies(model) else model, modality))
-
-
-def _classifies(model: Any) -> bool:
-    return "ForImageClassification" in type(model).__name__
+    return find_blocks(_encoder(model.base_model if is_image_classifier(model) else model, modality))
 
 
 def _load_encoder(
@@ -99,7 +95,7 @@ def _load_encoder(
     modality = _choose_modality(name, config, modalities)
     config.use_cache = False
     model, placed = _load_model(checkpoint, config, device) if pretrained else (_untrained(name, config), {})
-    classifies = _classifies(model)
+    classifies = is_image_classifier(model)
     whole = model.base_model if classifies or checkpoint.is_adapter else model
     backbone = HubBackbone(name, _encoder(whole, modality), architecture=name)
     backbone.is_placed, backbone.notes = "device_map" in placed, describe_placement(model, placed)
@@ -189,8 +185,7 @@ def _encoder(model: Any, modality: Modality) -> Any:
 def _add_preparer(backbone: HubBackbone, checkpoint: Checkpoint, config: Any, modality: Modality) -> None:
     folder = checkpoint.holding("preprocessor_config.json", "processor_config.json")
     if modality == "image":
-        processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-        backbone.preprocessing = HubPreprocessing(processor, getattr(config, "num_channels", 3))
+        backbone.preprocessing = HubPreprocessing.load(folder, config)
     elif modality == "sound":
         extractor = transformers.AutoFeatureExtractor.from_pretrained(folder, trust_remote_code=False)
         backbone.sequences = SoundPreparer(extractor)

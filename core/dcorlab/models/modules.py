@@ -114,17 +114,17 @@ class Backbone:
         output = (self.forward or self.module)(*batch.args, **batch.kwargs)
         return Output([first_tensor(output, self.name)], "the model's output")
 
-    def embed(self, inputs: Tensor, pooling: Pooling = "auto") -> Tensor:
+    def embed(self, inputs: Tensor) -> Tensor:
         """The [n, d] embedding of pictures, with gradients."""
-        return self._pooled(self.represent(Batch((inputs,))), pooling, inputs)
+        return self._pooled(self.represent(Batch((inputs,))), inputs)
 
-    def classify(self, inputs: Tensor, pooling: Pooling = "auto") -> tuple[Tensor, Tensor | None]:
+    def classify(self, inputs: Tensor) -> tuple[Tensor, Tensor | None]:
         """The embedding and, if the model has a classifier, its logits, from one pass."""
-        return self.embed(inputs, pooling), None
+        return self.embed(inputs), None
 
-    def _pooled(self, output: Output, pooling: Pooling, inputs: Tensor) -> Tensor:
-        maps = [output.own] if pooling == "auto" and output.own is not None else output.maps
-        parts = [pool(each, pooling, self.layout.axes(each, aspect_of(inputs)))[0] for each in maps]
+    def _pooled(self, output: Output, inputs: Tensor) -> Tensor:
+        maps = output.maps if output.own is None else [output.own]
+        parts = [pool(each, "auto", self.layout.axes(each, aspect_of(inputs)))[0] for each in maps]
         return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
 
     def _settings(self) -> str:

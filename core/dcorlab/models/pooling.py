@@ -80,9 +80,8 @@ def _real_positions(mask: Tensor | None, grid: torch.Size, prefix: int) -> Tenso
     given = mask[0].numel()
     if given in (count, count - prefix):
         return mask.flatten(1)[:, None, prefix - count :]
-    if (
-        mask.ndim == 2 and len(grid) == 1 and not prefix and given % count == 0
-    ):  # after a stride, as in Whisper
+    # After a stride, as in Whisper.
+    if mask.ndim == 2 and len(grid) == 1 and not prefix and given % count == 0:
         return mask.unflatten(1, (count, -1)).any(dim=2)[:, None]
     raise MaskError(
         f"The mask has {given:,} positions and the layer has {count:,}. Give a 'mask' that fits the layer, "

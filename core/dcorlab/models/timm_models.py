@@ -13,7 +13,6 @@ from dcorlab.models.batches import Batch
 from dcorlab.models.downloads import cached_commit, downloading
 from dcorlab.models.modules import Backbone, Output, home_of_forward
 from dcorlab.models.names import ModelName, check_architecture, check_pretrained
-from dcorlab.models.pooling import Pooling
 from dcorlab.models.preprocessing import Preprocessing
 from dcorlab.models.taps import find_blocks, first_tensor
 from dcorlab.models.weights import SavedModel, load_weights
@@ -51,9 +50,9 @@ class TimmBackbone(Backbone):
     def represent(self, batch: Batch) -> Output:
         return self._output(self.module.forward_features(*batch.args, **batch.kwargs))
 
-    def classify(self, inputs: Tensor, pooling: Pooling = "auto") -> tuple[Tensor, Tensor | None]:
+    def classify(self, inputs: Tensor) -> tuple[Tensor, Tensor | None]:
         features = self.module.forward_features(inputs)
-        embedding = self._pooled(self._output(features), pooling, inputs)
+        embedding = self._pooled(self._output(features), inputs)
         classifies = self.module.num_classes and not self.projects
         return embedding, self.module.forward_head(features) if classifies else None
 
@@ -113,7 +112,7 @@ def load_timm(parts: ModelName, saved: SavedModel | None, num_classes: int | Non
     if saved:
         model = timm.create_model(name, **saved.model_args)
         saved, repository = saved.within(model), ""
-        if reads_grey(model, saved.tensors):
+        if _reads_grey(model, saved.tensors):
             model = timm.create_model(name, in_chans=1, **saved.model_args)
     else:
         name = _with_native_activation(name, timm.models.get_pretrained_cfg(name))
@@ -136,11 +135,14 @@ def load_timm(parts: ModelName, saved: SavedModel | None, num_classes: int | Non
         model.reset_classifier(num_classes)
         model.pretrained_cfg.update(label_names=None, num_classes=0)
     commits = {repository: commit} if repository and (commit := cached_commit(repository)) else {}
-    preprocessing = Preprocessing.from_config(config, 1 if reads_grey(model, model.state_dict()) else None)
-    return TimmBackbone(name, model, preprocessing, name, commits=commits, notes=notes)
+    return TimmBackbone(name, model, timm_preprocessing(model, config), name, commits=commits, notes=notes)
 
 
-def reads_grey(model: Any, weights: Mapping[str, Tensor]) -> bool:
+def timm_preprocessing(model: Any, config: Mapping[str, Any]) -> Preprocessing:
+    return Preprocessing.from_config(config, 1 if _reads_grey(model, model.state_dict()) else None)
+
+
+def _reads_grey(model: Any, weights: Mapping[str, Tensor]) -> bool:
     """Whether a timm model takes one channel with these weights. Its configuration says three even then."""
     names = model.pretrained_cfg.get("first_conv") or ""
     first = weights.get(f"{names if isinstance(names, str) else names[0]}.weight")

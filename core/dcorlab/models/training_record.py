@@ -2,6 +2,9 @@
 
 import base64
 import hashlib
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
 
 from dcorlab.data.samples import Samples
 
@@ -13,6 +16,15 @@ _DIGEST_CHARACTERS = 12
 def training_record(seen: Samples, earlier: str | None = None) -> str:
     """Text for the file's metadata. `earlier` is the record of the weights that training began from."""
     return "".join(sorted({*_digests(seen), *_split(earlier or "")}))
+
+
+def metadata_of(weights: Path) -> dict[str, str]:
+    """Empty for all that is no safetensors file. Loading it will say what is wrong."""
+    try:
+        with safe_open(weights, "np") as file:
+            return file.metadata() or {}
+    except (OSError, SafetensorError):
+        return {}
 
 
 def seen_among(samples: Samples, record: str) -> frozenset[str]:

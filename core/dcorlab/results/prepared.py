@@ -104,9 +104,10 @@ def numbers_its_columns(rows: list[str], columns: list[str]) -> bool:
 
 
 def _heatmap(matrix: MatrixData) -> Heatmap:
-    rows = _flag_constant(matrix.rows, matrix.constant_rows)
-    columns = _flag_constant(matrix.columns, matrix.constant_columns)
-    return Heatmap.model_construct(**dict(matrix, rows=rows, columns=columns))
+    heatmap = Heatmap.model_construct(**dict(matrix))
+    heatmap.rows = _flag_constant(matrix.rows, matrix.constant_rows)
+    heatmap.columns = _flag_constant(matrix.columns, matrix.constant_columns)
+    return heatmap
 
 
 def _panels(curves: CurvesData) -> Panels:

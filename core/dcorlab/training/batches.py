@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ from dcorlab.base.errors import InputError
 from dcorlab.data.images.augment import Draws, crop_and_flip, recolor, spin
 from dcorlab.data.images.pixels import Request, View, default_workers, resident_pixels, stream_pixels
 from dcorlab.data.samples import Samples
+from dcorlab.models.batches import to_device
 from dcorlab.training.distributed import rank, world_size
 
 _RESIDENT_BYTES = 2 * 2**30
@@ -108,24 +108,10 @@ class Batches:
         if self._resident is None:
             pin = self.device.type == "cuda"
             for request, pixels in stream_pixels(self.images, self.views, requests, self._workers, pin):
-                yield self._batch(request, self._upload(pixels) if pin else pixels)
+                yield self._batch(request, [to_device(view, self.device) for view in pixels])
         else:
             for request in requests:
                 yield self._batch(request)
-
-    def _upload(self, pinned: list[Tensor]) -> list[Tensor]:
-        """Copy on a stream of its own, so that the copy overlaps the step that the GPU is still taking."""
-        computing = torch.cuda.current_stream(self.device)
-        with torch.cuda.stream(self._copying):
-            uploaded = [view.to(self.device, non_blocking=True) for view in pinned]
-        computing.wait_stream(self._copying)
-        for view in uploaded:
-            view.record_stream(computing)
-        return uploaded
-
-    @cached_property
-    def _copying(self) -> torch.cuda.Stream:
-        return torch.cuda.Stream(self.device)
 
     def _batch(self, request: Request, cropped: list[Tensor] | None = None) -> ImageBatch:
         indices = torch.from_numpy(request.indices).to(self.device, non_blocking=True)
@@ -153,7 +139,7 @@ class Batches:
         return [on_device[view] for view in plain]
 
     def _keeps_every_pixel(self, view: View) -> bool:
-        """Whether a crop of the resized image is as good as one of the original, judged on a few images."""
+        """Whether a crop of the resized image is as good as one of the original, going by a few images."""
         spread = range(0, len(self.images), len(self.images) // 16 + 1)
         sizes = [self.images.image(index).size for index in spread]
         return view.crop_pct == 1 and all(width == height <= view.size for width, height in sizes)

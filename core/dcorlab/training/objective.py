@@ -48,11 +48,11 @@ class Player:
         self._bfloat16 = capable and optimization.mixed_precision
         self._called = False
 
-    def __call__(self, *inputs: Any, **options: Any) -> Any:
+    def __call__(self, *inputs: Any) -> Any:
         learning = torch.is_grad_enabled()
         self._called |= learning
         with self.autocast():
-            return (self._learner if learning else self.module)(*inputs, **options)
+            return (self._learner if learning else self.module)(*inputs)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16)

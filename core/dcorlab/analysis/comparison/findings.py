@@ -18,6 +18,7 @@ from dcorlab.analysis.comparison.layers import PRECOMPUTED, Layer, RowGrouping
 from dcorlab.analysis.comparison.reading import Sides
 from dcorlab.analysis.comparison.sensitivity import Sensitivity, check_cell
 from dcorlab.analysis.comparison.zoo import AT_ONCE, compare_in_parts
+from dcorlab.analysis.shares import grouped_mean
 from dcorlab.base.progress import Progress, steps
 from dcorlab.features.store import FeatureStore
 from dcorlab.results import Measurement, PairDistances
@@ -119,11 +120,7 @@ def compare_sides(
 
 
 def _is_constant(layer: Layer, rows: RowGrouping) -> bool:
-    return (
-        all(layer.select(each).is_constant() for each in rows.batches)
-        if rows.batches
-        else layer.is_constant()
-    )
+    return all(each.is_constant() for each in (map(layer.select, rows.batches) if rows.batches else [layer]))
 
 
 def _changes(layers: Sequence[Layer], heatmap: SimilarityMap) -> list[BlockChange]:
@@ -140,9 +137,7 @@ def _mean_cosine(x: Layer, y: Layer, rows: RowGrouping) -> Measurement | None:
     if rows.batches or x.metric == PRECOMPUTED or x.read().shape != y.read().shape:
         return None
     parts = [torch.cosine_similarity(*pair).double().cpu() for pair in zip(x.parts(), y.parts(), strict=True)]
-    cosines, groups = torch.cat(parts), torch.from_numpy(rows.groups)
-    left_out = (cosines.sum() - groups.bincount(cosines)) / (len(groups) - groups.bincount())
-    found = Measurement.of(stats.Estimate(cosines.mean(), left_out))
+    found = Measurement.of(grouped_mean(torch.cat(parts), rows.groups))
     return Measurement(*(min(max(each, -1.0), 1.0) for each in (found.value, found.low, found.high)))
 
 

@@ -47,7 +47,6 @@ def _with_same_geometry(values: Tensor) -> Tensor:
         centred = pad(part.double(), (0, 0, 0, 1)) - part[0]
         gram.addmm_(centred, centred.T)
     variances, axes = torch.linalg.eigh(gram)
-    points = (
-        axes * torch.where(variances > 1e-13 * variances[-1], variances, 0).sqrt()
-    )  # the rest is rounding
+    variances[variances <= 1e-13 * variances[-1]] = 0  # these are rounding error
+    points = axes * variances.sqrt()
     return points[:-1] - points[-1]

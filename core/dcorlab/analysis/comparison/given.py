@@ -1,7 +1,6 @@
 """What a partial map removes: classes, a quantity, the texts' length or another model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -10,9 +9,9 @@ import pandas as pd
 import torch
 
 from dcorlab.analysis.comparison.layers import Layer
-from dcorlab.analysis.paired import Features, Paired, model_names
+from dcorlab.analysis.paired import Features, Paired, names_of
 from dcorlab.base.errors import InputError
-from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples
+from dcorlab.data.samples import LabelColumn, Samples
 from dcorlab.features.sources import Array, ModelFeatures, Rows
 from dcorlab.models.modules import EMBEDDING
 
@@ -34,18 +33,16 @@ def paired_with_given(
     if given is None or isinstance(given, str):
         return Paired.of(models, names, groups=groups)
     if _is_features(given):
-        own = Paired.of(models, names).names if names is None else model_names(names, len(models))
-        return Paired.of([*models, given], [*own, "the given features"], groups=groups)
+        return Paired.of([*models, given], [*names_of(models, names), "the given features"], groups=groups)
 
     name = given.name if isinstance(getattr(given, "name", None), str) else "given"
     paired = Paired.of(models, names, labels={name: given}, groups=groups)
     samples, kind = paired.samples, str(getattr(given, "dtype", None) or pd.Series(given).dtype).lower()
     if name not in samples.labels:
         return paired
+    if "float" in kind:
+        return paired.with_labels_as_quantities()
     column = samples.labels[name]
-    if "float" in kind:  # whole numbers too
-        values = np.array([*column.classes, "nan"], dtype=float)[column.codes]
-        return paired.with_samples(replace(samples, labels={}, quantities={name: values}))
     if "int" in kind and (count := len(column.classes)) > _FEW_CLASSES and int(column.classes[-1]) > count:
         raise InputError(
             f"'given' holds {count:,} different whole numbers, which may be classes or a quantity. "
@@ -58,11 +55,7 @@ def with_given_known(paired: Paired, given: Any) -> Paired:
     """Without the samples for which the given column is blank."""
     if given is None or _is_features(given):
         return paired
-    _, column = _column(paired.samples, given)
-    known = np.flatnonzero(
-        column.codes != UNLABELLED if isinstance(column, LabelColumn) else ~np.isnan(column)
-    )
-    return paired.select(known, unlabelled=f"{len(paired) - len(known):,} samples, left out")
+    return paired.labelled(_column(paired.samples, given)[1])
 
 
 def read_given(paired: Paired, given: Any) -> Layer:
@@ -89,14 +82,8 @@ def _is_features(given: Any) -> bool:
 
 
 def _has_column(samples: Samples, name: str) -> bool:
-    kinds = (
-        samples.labels,
-        samples.quantities,
-        samples.other_columns,
-        samples.other_quantities,
-        samples.unsettled,
-    )
-    return any(name in columns or name.lower() in columns for columns in kinds)
+    known = {*samples.labels, *samples.quantities, *samples.other_columns, *samples.other_quantities}
+    return any(each in known or each in samples.unsettled for each in (name, name.lower()))
 
 
 def _column(samples: Samples, given: Any) -> tuple[str, LabelColumn | np.ndarray]:

@@ -77,11 +77,9 @@ class RowGrouping:
 
     def rows_of_units(self, units: np.ndarray) -> np.ndarray:
         """`units` are places in an estimate's `influence`."""
-        return (
-            np.concatenate(self.batches)[units]
-            if self.batches
-            else np.flatnonzero(np.isin(self.groups, units))
-        )
+        if self.batches:
+            return np.concatenate(self.batches)[units]
+        return np.flatnonzero(np.isin(self.groups, units))
 
     def select(self, rows: np.ndarray) -> "RowGrouping":
         """For layers that hold these ascending rows alone."""

@@ -109,13 +109,11 @@ class SideReader:
                 *(each.read() for each in searched), metric=[each.metric for each in searched]
             )
         self._check_units(paired)
-        groups = np.arange(len(paired)) if paired.samples.groups is None else as_groups(paired.samples.groups)
+        groups = paired.group_codes
         if batches and paired.samples.units < len(paired):
             batches = self._without_copies(batches, groups)
         xs, *others = [[each for side in sides.values() for each in side]] if is_zoo else sides.values()
-        ways = list(
-            dict.fromkeys(each.facts.get("pooling", "as given") for each in models if each.name in sides)
-        )
+        ways = dict.fromkeys(each.facts.get("pooling", "as given") for each in models if each.name in sides)
         pooling = " / ".join(ways) if len(ways) < 3 else "each model's own"
         ys = others[0] if others else xs
         return Sides(paired, list(sides), is_zoo, xs, ys, RowGrouping(groups, batches), pooling, failed)

@@ -61,9 +61,8 @@ def check_cell(
         )
         without = _value(*_select(x, y, settings, np.setdiff1d(np.arange(n), dropped)), dropping)
 
-    standardized, scalable = None, [each for each in (x, y) if each.metric != PRECOMPUTED]
-    if settings.rows.batches:
-        scalable = []
+    standardized = None
+    scalable = [] if settings.rows.batches else [each for each in (x, y) if each.metric != PRECOMPUTED]
     if scalable:
         left, right = (
             each.holding(stats.standardized(loaded(each.read()))) if each in scalable else each

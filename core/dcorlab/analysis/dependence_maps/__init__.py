@@ -12,7 +12,7 @@ from dcorlab.analysis.dependence_maps.inputs import labelled_images
 from dcorlab.analysis.dependence_maps.mapped_model import MappedModel, Transform
 from dcorlab.analysis.dependence_maps.maps import Scoring, find_maps
 from dcorlab.analysis.dependence_maps.report import maps_report
-from dcorlab.analysis.dependence_maps.scores import Objective
+from dcorlab.analysis.dependence_maps.scores import MapObjective
 from dcorlab.analysis.dependence_maps.selection import choose_images
 from dcorlab.analysis.gradcam import Weighting
 from dcorlab.analysis.paired import Features, model_names
@@ -41,7 +41,7 @@ def dependence_maps(
     samples: int | None = 4096,
     transform: Transform | Sequence[Transform | None] | None = None,
     layers: Sequence[str | None] | str | None = None,
-    objective: Objective = "covariance",
+    objective: MapObjective = "covariance",
     weighting: Weighting = "gradcam",
     min_stability: float = 0.5,
     batch_size: int = 16,
@@ -82,7 +82,7 @@ def dependence_maps(
         >>> [row.label for row in report.results["maps"].rows]
         ['cat', 'dog']
     """
-    check_choice("objective", objective, get_args(Objective))
+    check_choice("objective", objective, get_args(MapObjective))
     check_choice("weighting", weighting, get_args(Weighting))
     check_between("explain", explain, 1)
     check_between("batch_size", batch_size, 1)

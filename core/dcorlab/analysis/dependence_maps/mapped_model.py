@@ -24,8 +24,8 @@ from dcorlab.models.class_names import in_words, synonyms
 from dcorlab.models.hub_inputs import HubPreprocessing
 from dcorlab.models.hub_models import is_hub_model
 from dcorlab.models.modules import EMBEDDING, Backbone
-from dcorlab.models.preprocessing import Preprocessing, Preprocessor, to_pixels
-from dcorlab.models.timm_models import reads_grey
+from dcorlab.models.preprocessing import Preprocessor, to_pixels
+from dcorlab.models.timm_models import timm_preprocessing
 
 Transform = Callable[[Image.Image], Tensor]
 Inputs = Callable[[Samples], Tensor]  # the model's input for some of the images
@@ -159,20 +159,14 @@ def _declared(backbone: Backbone) -> Preprocessor | None:
     """The preprocessing that a timm or Hugging Face model was published with."""
     model: Any = backbone.module
     if is_hub_model(model):
-        from transformers import AutoImageProcessor
-
-        source = getattr(model, "name_or_path", "")
         try:
-            processor = AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
-            return HubPreprocessing(processor, getattr(model.config, "num_channels", 3))
+            return HubPreprocessing.load(getattr(model, "name_or_path", ""), model.config)
         except (OSError, ValueError) as error:
             raise InputError(
                 f"The preprocessing of {backbone.name} was not found. Pass a 'transform'."
             ) from error
     config = getattr(model, "pretrained_cfg", {})
-    if not {"input_size", "mean", "std"} <= set(config):
-        return None
-    return Preprocessing.from_config(config, 1 if reads_grey(model, model.state_dict()) else None)
+    return timm_preprocessing(model, config) if {"input_size", "mean", "std"} <= set(config) else None
 
 
 def _unit_pixels(image: Image.Image) -> Tensor:

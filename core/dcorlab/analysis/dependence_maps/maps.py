@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dcorlab.analysis.dependence_maps.mapped_model import MappedModel
-from dcorlab.analysis.dependence_maps.scores import Objective, Scored, scored_maps, split_references
+from dcorlab.analysis.dependence_maps.scores import MapObjective, Scored, scored_maps, split_references
 from dcorlab.analysis.gradcam import LayerTrace, Map, Weighting, map_correlation
 from dcorlab.analysis.paired import Paired
 from dcorlab.base.progress import Progress
@@ -23,7 +23,7 @@ PLAIN, CLASS_LOGIT, PARTIAL = ("x", "y"), ("x_class_logit", "y_class_logit"), "x
 @dataclass(frozen=True)
 class Scoring:
     targets: Rows  # a vector for each image of the population
-    objective: Objective
+    objective: MapObjective
     weighting: Weighting
     seed: int
 

@@ -17,11 +17,11 @@ from dcorlab.analysis.gradcam import LayerTrace, Map, Weighting, map_correlation
 from dcorlab.base.errors import InputError
 from dcorlab.data.splits import balanced_order
 
-Objective = Literal["covariance", "correlation"]
+MapObjective = Literal["covariance", "correlation"]
 
 MIN_REFERENCES = 8
 # By the objective, and whether another model is removed.
-_STATISTICS: dict[tuple[Objective, bool], Callable[..., Tensor]] = {
+_STATISTICS: dict[tuple[MapObjective, bool], Callable[..., Tensor]] = {
     ("covariance", False): stats.distance_covariance_sq,
     ("covariance", True): stats.partial_distance_covariance,
     ("correlation", False): stats.distance_correlation_sq,
@@ -67,7 +67,7 @@ def scored_maps(
     references: Scored,
     reference_features: Tensor,
     halves: tuple[np.ndarray, np.ndarray],
-    objective: Objective = "covariance",
+    objective: MapObjective = "covariance",
     weighting: Weighting = "gradcam",
 ) -> list[Map]:
     """For each traced image, the mean of its maps against the two `halves` of the references."""
@@ -93,7 +93,7 @@ def scored_maps(
 
 
 def score_gradients(
-    features: Tensor, queries: Scored, references: Scored, reference_features: Tensor, objective: Objective
+    features: Tensor, queries: Scored, references: Scored, reference_features: Tensor, objective: MapObjective
 ) -> Tensor:
     """Row i: the gradient, at image i's features, of the statistic over the references and image i."""
     gradients = torch.zeros_like(features)

@@ -20,8 +20,7 @@ def choose_images(
     if ids and classes:
         raise InputError("Give 'ids' or 'classes', not both.")
     codes = everyone.samples.column().codes
-    labelled = np.flatnonzero(codes != UNLABELLED)
-    usable = everyone.select(labelled, unlabelled=f"{len(codes) - len(labelled):,} images, left out").unseen()
+    usable = everyone.labelled(everyone.samples.column(), "images, left out").unseen()
     references = usable.draw(count, seed)
 
     if ids:

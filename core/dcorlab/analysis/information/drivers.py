@@ -19,10 +19,8 @@ def driver_results(findings: Findings) -> tuple[dict[str, Result], dict[str, byt
     samples, x, y = findings.paired.samples, findings.contest.x, findings.contest.y
     pair = [findings.names.index(x), findings.names.index(y)]
     method = {name: value for name, value in method_of(findings, [x, y]).items() if name != "intervals"}
-    about, parts = (
-        f"A positive difference favours {x}, and a negative one {y}.",
-        [f"on {x}", f"on {y}", "on the difference"],
-    )
+    about = f"A positive difference favours {x}, and a negative one {y}."
+    parts = [f"on {x}", f"on {y}", "on the difference"]
     results: dict[str, Result] = {}
     words = {UNLABELLED: "unlabelled"}
     if column := label_classes(samples, findings.settings.label):

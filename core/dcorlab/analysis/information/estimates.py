@@ -15,7 +15,7 @@ from dcorlab.stats import Estimate, correlation_shares, estimate_similarity, mea
 
 PROJECTED_DIMENSIONS = 512
 
-Batches = Iterable[tuple[Tensor, Sequence[Tensor]]]  # rows, and each model's features on them
+FeatureBatches = Iterable[tuple[Tensor, Sequence[Tensor]]]  # rows, and each model's features on them
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,21 @@ class Information:
     given_itself: Estimate  # [i]: with a random projection of model i removed
     shares: Tensor  # [row, i]: the parts that add up to `alone`
     influence: Tensor  # [row, i]: `alone` minus its value without the row, or without the row's group
+
+    def of_pair(self, x: int, y: int) -> dict[str, Estimate]:
+        """The figures of two models, by their summary keys."""
+        return {
+            "x": self.alone[x],
+            "y": self.alone[y],
+            "x_given_y": self.given[x, y],
+            "y_given_x": self.given[y, x],
+            "difference": self.alone[x] - self.alone[y],
+            "partial_difference": self.given[x, y] - self.given[y, x],
+            "x_shuffled": self.shuffled[x],
+            "y_shuffled": self.shuffled[y],
+            "x_given_itself": self.given_itself[x],
+            "y_given_itself": self.given_itself[y],
+        }
 
 
 @dataclass(frozen=True)
@@ -82,13 +97,11 @@ def estimate_information(
         shares = correlation_shares(features, targets, groups=codes, block=block)
     models, target = torch.arange(count, device=pairs.value.device), 2 * count
     influences = [pairs[:count, target].influence] if not block else []
-    for values, advance in zip(
-        features, on_each, strict=False
-    ):  # many samples at once leave out whole blocks
+    # With blocks, the joint estimate leaves out whole blocks, and tells nothing of a row.
+    for values, advance in zip(features, on_each, strict=False):
         with reporting_to(advance):
-            influences.append(
-                estimate_similarity([values], [targets], groups=codes, block=block).influence[:, 0]
-            )
+            alone = estimate_similarity([values], [targets], groups=codes, block=block)
+        influences.append(alone.influence[:, 0])
     first, second = torch.meshgrid(models, models, indexing="ij")
     partial: Any = pairs.partial  # it takes tensors of indices too
     return Information(
@@ -102,7 +115,7 @@ def estimate_information(
 
 
 def estimate_in_batches(
-    batches: Batches, targets: Array, codes: np.ndarray, semi: bool, seed: int
+    batches: FeatureBatches, targets: Array, codes: np.ndarray, semi: bool, seed: int
 ) -> Information:
     """The paper's estimator: the mean over batches, weighted by size. No group may span two batches."""
     rows, parts = [], []

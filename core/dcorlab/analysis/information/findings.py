@@ -109,19 +109,7 @@ class Findings:
         return Measurement.of(first - second, 1 - 0.05 / comb(len(self.ranking), 2))
 
     def figures(self, contest: Contest) -> dict[str, Measurement]:
-        found, x, y = self.information, self.names.index(contest.x), self.names.index(contest.y)
-        estimates = {
-            "x": found.alone[x],
-            "y": found.alone[y],
-            "x_given_y": found.given[x, y],
-            "y_given_x": found.given[y, x],
-            "difference": found.alone[x] - found.alone[y],
-            "partial_difference": found.given[x, y] - found.given[y, x],
-            "x_shuffled": found.shuffled[x],
-            "y_shuffled": found.shuffled[y],
-            "x_given_itself": found.given_itself[x],
-            "y_given_itself": found.given_itself[y],
-        }
+        estimates = self.information.of_pair(self.names.index(contest.x), self.names.index(contest.y))
         return {name: Measurement.of(estimate) for name, estimate in estimates.items()}
 
     @cached_property

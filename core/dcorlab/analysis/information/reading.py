@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dcorlab.analysis.failures import noting_failure
-from dcorlab.analysis.information.estimates import Batches
+from dcorlab.analysis.information.estimates import FeatureBatches
 from dcorlab.analysis.information.findings import DETAILED_MODELS, InformationSettings
 from dcorlab.analysis.paired import Paired
 from dcorlab.base.errors import InputError
@@ -76,7 +76,7 @@ class ModelReadings:
             self._kept[name] = values
         return values
 
-    def batches(self, names: Sequence[str], codes: np.ndarray, progress: Progress) -> Batches:
+    def batches(self, names: Sequence[str], codes: np.ndarray, progress: Progress) -> FeatureBatches:
         """Shuffled batches of whole groups."""
         assert self.settings.batch_size
         parts = shuffled_batches(int(codes.max()) + 1, self.settings.batch_size, self.settings.seed)

@@ -43,11 +43,9 @@ def _target_facts(findings: Findings) -> dict[str, str]:
     facts["vectors"] = target.name
     if findings.block:
         facts["dCor²"] = f"from shuffled blocks of {findings.block:,} rows; 'exact' uses every pair"
-    return facts | (
-        {"probes": f"on {findings.probed:,} of the {n:,} samples, evenly from any classes"}
-        if findings.probed < n
-        else {}
-    )
+    if findings.probed < n:
+        facts["probes"] = f"on {findings.probed:,} of the {n:,} samples, evenly from any classes"
+    return facts
 
 
 def _warnings(findings: Findings) -> Iterator[str]:

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dcorlab.analysis.columns import as_groups
 from dcorlab.analysis.failures import check_enough_left
 from dcorlab.analysis.information.estimates import Information, estimate_in_batches, estimate_information
 from dcorlab.analysis.information.findings import (
@@ -51,7 +50,7 @@ def investigate(
     check_enough_left(reader.failed, len(paired.models))
     with reporting_to(plan.searching(paired, [values.shape[1] for _, values, _ in first_two])):
         _check_units(paired := paired.grouping_copies(*(values for _, values, _ in first_two)))
-    codes = np.arange(len(paired)) if paired.samples.groups is None else as_groups(paired.samples.groups)
+    codes = paired.group_codes
     rows, classes = reader.probe_rows, target.classes
     wanted = loaded(target.vectors, rows) if classes is None else torch.from_numpy(classes[rows])
     probes = Probes(wanted, codes[rows], settings.seed, len(rows))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dcorlab.analysis.columns import as_groups
-from dcorlab.analysis.paired import Features, Paired
+from dcorlab.analysis.paired import Features, Paired, names_of
 from dcorlab.base.errors import InputError, did_you_mean
 from dcorlab.data.labels.columns import may_be_measurements
 from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples
@@ -89,12 +89,12 @@ def pair_with_targets(
         if not (isinstance(each, str | TargetSource) or key in classes)
     }
     if arrays:  # they join the models for a moment, to be paired as those are
-        names = [*(names or Paired.of(models).names), *arrays]
+        names = [*names_of(models, names), *arrays]
     paired = Paired.of([*models, *arrays.values()], names, others=classes, **columns)
     vectors = {each.name: each.read_lazily([EMBEDDING])[EMBEDDING] for each in paired.models[len(models) :]}
     paired = replace(paired, models=paired.models[: len(models)])
     if is_quantity:
-        paired = _with_whole_numbers_as_quantity(paired)
+        paired = paired.with_labels_as_quantities()
     elif kind == "integers" and may_be_measurements(
         "target", column := paired.samples.column(), np.array(column.classes, dtype=float)
     ):
@@ -130,13 +130,9 @@ def choose_samples(
             "would show what it memorized. Measure on at least 20 samples that it has not seen."
         )
     if source.of_samples is None:
-        target = paired.samples.target(label)
-        rows = np.flatnonzero(
-            target.codes != UNLABELLED if isinstance(target, LabelColumn) else ~np.isnan(target)
-        )
-        if isinstance(target, LabelColumn) and len(np.unique(target.codes[rows])) < 2:
+        paired = paired.labelled(target := paired.samples.target(label), "samples, which are left out")
+        if isinstance(target, LabelColumn) and len(np.setdiff1d(target.codes, [UNLABELLED])) < 2:
             raise InputError("The samples hold fewer than two classes, so their labels tell nothing.")
-        paired = paired.select(rows, unlabelled=f"{len(paired) - len(rows):,} samples, which are left out")
     return paired.draw(count, seed, label)
 
 
@@ -208,13 +204,3 @@ def _column_kind(values: Any) -> str | None:
     flat = values if isinstance(values, pd.Series | pd.Categorical) else np.asarray(values).ravel()
     kinds = {"floating": "floats", "mixed-integer-float": "floats", "integer": "integers"}
     return kinds.get(pd.api.types.infer_dtype(flat), "classes")
-
-
-def _with_whole_numbers_as_quantity(paired: Paired) -> Paired:
-    """Floats are a quantity here even if all are whole, which is how a caller says that ages are one."""
-    numbers = {
-        name: np.append(np.array(column.classes, dtype=float), np.nan)[column.codes]
-        for name, column in paired.samples.labels.items()
-    }
-    samples = replace(paired.samples, labels={}, quantities={**paired.samples.quantities, **numbers})
-    return replace(paired.with_samples(samples), population=samples)

@@ -11,9 +11,8 @@ def verdict_lines(findings: Findings) -> list[str]:
     if reversals := [check for check in findings.checks if check.reversed]:
         settings = "; ".join(f"pooling {c.pooling!r} with targets {c.targets!r}" for c in reversals)
         pairs = list(dict.fromkeys(pair for check in reversals for pair in check.reversed))
-        which = ", ".join(" and ".join(pair) for pair in pairs[:_LISTED]) + ", among others," * (
-            len(pairs) > _LISTED
-        )
+        which = ", ".join(" and ".join(pair) for pair in pairs[:_LISTED])
+        which += ", among others," * (len(pairs) > _LISTED)
         sentences.append(
             f"The order of {which} by dCor² depends on the method: it reverses under {settings}."
         )

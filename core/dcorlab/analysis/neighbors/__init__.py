@@ -8,7 +8,7 @@ from dcorlab.analysis.neighbors.gallery import neighbor_gallery
 from dcorlab.analysis.neighbors.report import neighbors_report
 from dcorlab.analysis.neighbors.search import MAX_K, TEMPERATURE, search_cost
 from dcorlab.analysis.neighbors.votes import knn_votes
-from dcorlab.analysis.paired import Features, Paired, model_names
+from dcorlab.analysis.paired import Features, Paired, groups_of, model_names
 from dcorlab.base.errors import InputError, check_between, check_choice
 from dcorlab.base.progress import Progress, progress_bar, reporting_to, steps
 from dcorlab.features.sources import ModelFeatures
@@ -79,7 +79,7 @@ def find_neighbors(
     paired = Paired.of(
         *_entries(features, names),
         labels=labels,
-        groups=groups,
+        groups=groups_of([features], groups),
         ids=ids,
         texts=texts,
         held_out=held_out,

@@ -106,11 +106,7 @@ def _confusions(votes: LabelVotes, label: str, model: str, method: dict[str, Cel
     wrong = truth != predicted
     mistakes = np.bincount(np.r_[truth[wrong], predicted[wrong]], minlength=count)
     shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MAX_CONFUSED_CLASSES])
-    place = np.full(count, -1)
-    place[shown] = np.arange(len(shown))
-    inside = (place[truth] >= 0) & (place[predicted] >= 0)
-    counts = np.zeros((len(shown), len(shown)))
-    np.add.at(counts, (place[truth[inside]], place[predicted[inside]]), 1)
+    counts = (truth == shown[:, None]).astype(float) @ (predicted[:, None] == shown)
 
     names = distinct_words([votes.column.classes[code] for code in shown])
     cut = f" It shows the {len(shown)} most confused of {count:,} classes." if len(shown) < count else ""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dcorlab.analysis.neighbors.search import nearest_others, some_queries, vote, voter_count
-from dcorlab.analysis.shares import share, share_difference
+from dcorlab.analysis.shares import commonest_share, share, share_difference
 from dcorlab.base.errors import InputError
 from dcorlab.base.progress import Progress, steps
 from dcorlab.data.samples import LabelColumn, Samples
@@ -28,8 +28,7 @@ class LabelVotes:
 
     @property
     def baseline(self) -> float:
-        """The accuracy of always answering the commonest class."""
-        return torch.bincount(self.truth).max().item() / len(self.truth)
+        return commonest_share(self.truth)
 
     def accuracy(self, model: str, k: int | None = None) -> Measurement:
         return share(self.predictions[model][k or self.k] == self.truth, self.groups)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dcorlab.analysis.columns import as_groups
 from dcorlab.analysis.costs import USUAL_WIDTH, copies_cost, reading_cost
 from dcorlab.analysis.paired import Features, Paired
 from dcorlab.analysis.redundancy.findings import MAX_VALUES, Embedding, examine, step_costs
@@ -80,7 +79,7 @@ def measure_redundancy(
         if (units := paired.samples.units) < INTERVAL_ROWS:
             raise InputError(f"There are {units} independent samples; intervals need {INTERVAL_ROWS}.")
         dimensions = list(range(d)) if columns is None else [str(name) for name in columns]
-        codes = as_groups(paired.samples.groups) if units < len(paired) else None
+        codes = paired.group_codes if units < len(paired) else None
         embedding = Embedding(model.name, values, dimensions, codes)
         found = examine(embedding, exact, hidden, heatmap_dimensions, seed, examining)
     how = {"layer": model.facts.get(layer, layer), "pooling": model.facts.get("pooling", pooling)}

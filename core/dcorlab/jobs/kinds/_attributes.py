@@ -8,11 +8,11 @@ import numpy as np
 
 from dcorlab.base.errors import InputError
 from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples
-from dcorlab.features.store import FeatureStore
 from dcorlab.jobs.training import Trainer
 from dcorlab.models.downloads import cached_commit
 from dcorlab.models.zero_shot import ZeroShotLabeller
 from dcorlab.specs.disentangle import MAX_ATTRIBUTES, MAX_VALUES, DisentangleSpec
+from dcorlab.training.reports.common import random_rows
 
 MODEL_LABELLED = " (model-labelled)"
 _MIN_HELD_OUT = 5
@@ -32,8 +32,7 @@ def attribute_sets(spec: DisentangleSpec, trainer: Trainer) -> tuple[Samples, Sa
     training, held_out = trainer.split(
         replace(images, labels={name: images.column(name) for name in names}), least=_MIN_HELD_OUT
     )
-    evaluated = np.random.default_rng(spec.seed).permutation(len(held_out))[: spec.evaluation_samples]
-    held_out = held_out.select(np.sort(evaluated))
+    held_out = held_out.select(random_rows(len(held_out), spec.evaluation_samples, spec.seed))
     for name in names:
         _check_column(name, training, held_out)
 
@@ -96,7 +95,7 @@ def _with_zero_shot(
     prompts = {
         name: [spec.zero_shot_prompt.replace("{}", value) for value in values[name]] for name in values
     }
-    cache = FeatureStore(context.host.cache_dir / "features")
+    cache = context.feature_store
 
     def key(name: str) -> tuple[str, ...]:
         return images.fingerprint, model, cached_commit(model), json.dumps(prompts[name])

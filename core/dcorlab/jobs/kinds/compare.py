@@ -30,7 +30,7 @@ def run(spec: CompareSpec, context: JobContext) -> Report:
         samples=spec.samples,
         exact=spec.exact,
         seed=spec.seed,
-        cache=context.host.cache_dir / "features",
+        cache=context.feature_store.folder,
         progress=context.stage("Comparing", 0.01, 1.0),
     )
 

@@ -19,10 +19,16 @@ from dcorlab.results import Report
 from dcorlab.specs.disentangle import DisentangleSpec
 from dcorlab.training.distributed import is_main_rank
 from dcorlab.training.loop import History
-from dcorlab.training.recipes.disentangling import Disentangling, Judging, LossWeights, disturbed
+from dcorlab.training.recipes.disentangling import (
+    STORED_CLASSIFIER,
+    ClassifierTraining,
+    Disentangling,
+    LossWeights,
+    disturbed,
+)
 from dcorlab.training.reports.common import CONTROL, TRAINED, UNTRAINED
 from dcorlab.training.reports.curves import training_curves
-from dcorlab.training.reports.disentangling import report
+from dcorlab.training.reports.disentangling import disentangle_report
 
 # Stored jobs have their checkpoints and features under these names.
 _CHECKPOINTS = {TRAINED: "with-DC", CONTROL: "control"}
@@ -35,7 +41,7 @@ def run(spec: DisentangleSpec, context: JobContext) -> Report:
     training, fully_labelled, held_out = attribute_sets(spec, trainer)
     attributes = {name: column.classes for name, column in training.labels.items()}
 
-    backbone, judge_backbone = (
+    backbone, separate_backbone = (
         trainer.backbone(spec.model, value_count(attributes), seed) for seed in (spec.seed, spec.seed + 1)
     )
     sizes = Sizes(
@@ -48,7 +54,7 @@ def run(spec: DisentangleSpec, context: JobContext) -> Report:
     )
     torch.manual_seed(spec.seed)
     model = trainer.place(Disentangler(backbone, attributes, sizes))
-    judge = trainer.place(AttributeClassifier(judge_backbone, attributes, spec.image_size))
+    separate = trainer.place(AttributeClassifier(separate_backbone, attributes, spec.image_size))
     untrained, histories = deepcopy(model), {}
     if spec.classifier_epochs:
         histories["classifier"] = _train_classifier(spec, trainer, model.classifier, training, view)
@@ -82,10 +88,10 @@ def run(spec: DisentangleSpec, context: JobContext) -> Report:
     del batches
 
     histories[_SEPARATE] = trainer.fit(
-        Judging(judge, trainer.optimization()),
+        ClassifierTraining(separate, trainer.optimization()),
         trainer.batches(fully_labelled, view),
         name=_SEPARATE,
-        checkpoint="judge",
+        checkpoint=STORED_CLASSIFIER,
         epochs=spec.judge_epochs,
         span=(0.86, 0.96),
     )
@@ -96,7 +102,7 @@ def run(spec: DisentangleSpec, context: JobContext) -> Report:
     model.save(context.artifact("disentangler.safetensors"), record)
     trainer.describe(backbone, *model.classifier.model.size)
     context.stage("Scoring the edits", 0.96, 1)
-    found, residuals = report(models, judge, trainer.batches(held_out, view), spec)
+    found, residuals = disentangle_report(models, separate, trainer.batches(held_out, view), spec)
     for arm, residual in residuals.items():
         trainer.keep_features(_FEATURES[arm], residual, held_out, "residual")
     found.summary["training_labels"] = {
@@ -113,7 +119,7 @@ def _train_classifier(
     has_label = np.any([column.codes != UNLABELLED for column in training.labels.values()], axis=0)
     rows = np.resize(np.flatnonzero(has_label), max(has_label.sum(), spec.batch_size))  # at least a batch
     return trainer.fit(
-        Judging(classifier, trainer.optimization(), partial(disturbed, upright=spec.upright)),
+        ClassifierTraining(classifier, trainer.optimization(), partial(disturbed, upright=spec.upright)),
         trainer.batches(training.select(rows), view),
         name="classifier",
         epochs=spec.classifier_epochs,

@@ -48,7 +48,7 @@ def run(spec: ExtractSpec, context: JobContext) -> Report:
 
 def take_parts(spec: Spec, context: JobContext, models: Sequence[ModelFeatures]) -> list[ModelFeatures]:
     """Put what the parts extracted in this machine's store. A model not to try here says why when read."""
-    store, models = context.host.cache_dir / "features", list(models)
+    store, models = context.feature_store.folder, list(models)
     for part, outcome in zip(spec.parts(), context.host.find_parts(), strict=False):
         if isinstance(outcome, Path):
             for file in (outcome / _STORED).glob("*"):

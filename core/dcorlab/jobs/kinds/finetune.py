@@ -17,7 +17,7 @@ from dcorlab.data.samples import Samples
 from dcorlab.features.datasets import dataset_features, input_batches
 from dcorlab.features.store import FeatureStore
 from dcorlab.jobs.context import JobContext
-from dcorlab.jobs.targets import Targets
+from dcorlab.jobs.targets import SpecTargets
 from dcorlab.jobs.training import Trainer
 from dcorlab.models.modules import EMBEDDING, Backbone, Reading
 from dcorlab.models.timm_models import TimmBackbone
@@ -28,23 +28,21 @@ from dcorlab.training.distributed import is_main_rank
 from dcorlab.training.encoder import feature_width, set_input_size, view_of
 from dcorlab.training.recipes.partial import PartialDependence, freeze_unused
 from dcorlab.training.reports.common import CONTROL
-from dcorlab.training.reports.partial import BEFORE, TUNED, report
+from dcorlab.training.reports.partial import BEFORE, TUNED, finetune_report
 from dcorlab.training.reports.partial_stages import Evaluation
 
 _HEAD_SAMPLES = 20_000
 
 
 def run(spec: FinetuneSpec, context: JobContext) -> Report:
-    source, trainer, device = Targets.open(spec.targets, context), Trainer(spec, context), context.device
+    source, trainer, device = SpecTargets.open(spec.targets, context), Trainer(spec, context), context.device
     training, held_out, label = trainer.labelled_split(spec.label, MIN_REFERENCES, spec.evaluation_samples)
     if len(training) < MIN_REFERENCES:
         raise InputError(f"{training.name} needs {MIN_REFERENCES} labelled training images.")
     column = training.column(label)
 
-    x, y = (
-        trainer.backbone(spec.models[0], 0, spec.seed),
-        trainer.backbone(spec.models[1], seed=spec.seed + 1),
-    )
+    x = trainer.backbone(spec.models[0], 0, spec.seed)
+    y = trainer.backbone(spec.models[1], seed=spec.seed + 1)
     example = _example_input(x, spec.image_size, training)
     view = replace(view_of(x, example.shape[2]), augmentation=AUGMENTATIONS[spec.augmentation][0])
     batches = trainer.batches(training, view)
@@ -52,7 +50,7 @@ def run(spec: FinetuneSpec, context: JobContext) -> Report:
     vectors = source.of_classes(column)
     trainer.monitors.origin[f"the content of the targets {spec.targets!r}"] = vectors.cpu()
 
-    embed = partial(_embed, spec.batch_size, FeatureStore(context.host.cache_dir / "features"))
+    embed = partial(_embed, spec.batch_size, context.feature_store)
     y.module.to(device)
     given = embed(y, training, context.stage(f"Running {y.name} on the training images", 0.02, 0.15))
     y_held_out = embed(y, held_out, context.stage(f"Running {y.name} on the held-out images", 0.15, 0.2))
@@ -102,7 +100,7 @@ def run(spec: FinetuneSpec, context: JobContext) -> Report:
     trainer.describe(x, *example.shape[2:])
     y_facts = dataset_features(y, held_out.select([0]), [(EMBEDDING, "auto")]).facts
     context.describe(f"{y.name} (frozen)", y_facts)
-    return report(evaluation, stages, histories, x, y, source.name)
+    return finetune_report(evaluation, stages, histories, x, y, source.name)
 
 
 def _example_input(x: Backbone, size: int | None, images: Samples) -> Tensor:
@@ -125,6 +123,5 @@ def _embed(
     progress: Progress | None = None,
 ) -> Tensor:
     reading: Reading = EMBEDDING, "auto"
-    return dataset_features(model, images, [reading], batch_size=batch_size, cache=cache, progress=progress)[
-        reading
-    ]
+    found = dataset_features(model, images, [reading], batch_size=batch_size, cache=cache, progress=progress)
+    return found[reading]

@@ -5,13 +5,13 @@ from dcorlab.base.errors import InputError
 from dcorlab.features.sources import Rows
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.inputs import open_models
-from dcorlab.jobs.targets import Targets
+from dcorlab.jobs.targets import SpecTargets
 from dcorlab.results import Report
 from dcorlab.specs.gradcam import GradcamSpec
 
 
 def run(spec: GradcamSpec, context: JobContext) -> Report:
-    targets = Targets.open(spec.targets, context)
+    targets = SpecTargets.open(spec.targets, context)
     model, *removed = open_models(spec, context, spec.label)
     images = model.samples
     if "image" not in images.modalities:

@@ -6,14 +6,14 @@ from dcorlab.analysis.paired import Paired
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.inputs import open_models
 from dcorlab.jobs.kinds.extract import Needs, take_parts
-from dcorlab.jobs.targets import Targets
+from dcorlab.jobs.targets import SpecTargets
 from dcorlab.models.modules import EMBEDDING
 from dcorlab.results import Report
 from dcorlab.specs.information import InformationSpec
 
 
 def run(spec: InformationSpec, context: JobContext) -> Report:
-    opened = [Targets.open(name, context) for name in dict.fromkeys([spec.targets, *spec.other_targets])]
+    opened = [SpecTargets.open(name, context) for name in dict.fromkeys([spec.targets, *spec.other_targets])]
     x, y, *others = models = take_parts(spec, context, open_models(spec, context, spec.label))
     targets, *other_targets = (each.source(x.samples, spec.label) for each in opened)
     return measure_information(
@@ -38,6 +38,6 @@ def run(spec: InformationSpec, context: JobContext) -> Report:
 
 def needs(spec: InformationSpec, context: JobContext) -> Needs:
     paired = Paired.of(open_models(spec, context, spec.label))
-    source = Targets.open(spec.targets, context).source(paired.samples, spec.label)
+    source = SpecTargets.open(spec.targets, context).source(paired.samples, spec.label)
     chosen = choose_samples(paired, source, spec.label, spec.samples, spec.seed)
     return Needs(chosen.models, [[EMBEDDING]] * len(spec.models), spec.pooling)

@@ -19,11 +19,11 @@ from dcorlab.specs.robustness import RobustnessSpec
 from dcorlab.training.distributed import is_main_rank
 from dcorlab.training.encoder import encode, view_of
 from dcorlab.training.loop import History
-from dcorlab.training.recipes.ensemble import AlternatingEnsemble, BlockEnsemble, BlockSettings, Ensemble
+from dcorlab.training.recipes.ensemble import AlternatingEnsemble, BlockEnsemble, Ensemble
 from dcorlab.training.reports.attacked import Lineup, attack_all, epsilon_scale
 from dcorlab.training.reports.common import UNTRAINED
 from dcorlab.training.reports.curves import training_curves
-from dcorlab.training.reports.ensemble import report
+from dcorlab.training.reports.ensemble import robustness_report
 
 _MIN_HELD_OUT = 5
 _WATCHED_IMAGES = 500
@@ -50,7 +50,7 @@ def run(spec: RobustnessSpec, context: JobContext) -> Report:
     for name, features in found.features.items():
         trainer.keep_features(name, features, held_out)
     context.stage("Measuring dependence", 0.98, 1)
-    outcome = report(spec, found)
+    outcome = robustness_report(spec, found)
     outcome.results.update(extra)
     return outcome
 
@@ -69,9 +69,13 @@ def _train(
 
     ensemble: Ensemble
     if spec.optimizer == "bsg":
-        total_steps = spec.epochs * len(batches) if spec.bsg_step == "fixed" else None
-        settings = BlockSettings(spec.learning_rate, total_steps, spec.weight_decay, spec.bsg_penalty)
-        ensemble = BlockEnsemble(members, column, spec.dcor_weight, settings, watched)
+        ensemble = BlockEnsemble(
+            *(members, column, spec.dcor_weight, watched),
+            lr=spec.learning_rate,
+            total_steps=spec.epochs * len(batches) if spec.bsg_step == "fixed" else None,
+            weight_decay=spec.weight_decay,
+            penalty=spec.bsg_penalty,
+        )
         history = trainer.fit(ensemble, batches, span=(0, _TRAINED))
         ensemble.load_average(batches)
         caption = (

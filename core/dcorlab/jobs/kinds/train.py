@@ -20,7 +20,7 @@ from dcorlab.training.encoder import feature_width, projection_head, set_input_s
 from dcorlab.training.recipes.embedding import EmbeddingObjective, adversary_of, task_of
 from dcorlab.training.reports.common import CONTROL, TRAINED, UNTRAINED
 from dcorlab.training.reports.dependence import Watcher
-from dcorlab.training.reports.embedding import report
+from dcorlab.training.reports.embedding import train_report
 
 
 def run(spec: TrainSpec, context: JobContext) -> Report:
@@ -68,7 +68,7 @@ def run(spec: TrainSpec, context: JobContext) -> Report:
         trainer.export(encoders[CONTROL], "control/encoder.safetensors", training, classes)
     trainer.describe(backbone, size)
     context.stage("Evaluating", 0.93, 1.0)
-    found, features = report(watcher, encoders | {UNTRAINED: untrained}, batches, histories, label)
+    found, features = train_report(watcher, encoders | {UNTRAINED: untrained}, batches, histories, label)
     trainer.keep_features("encoder", features, held_out)
     return found
 

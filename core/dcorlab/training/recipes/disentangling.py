@@ -15,6 +15,7 @@ from dcorlab.training.distributed import gather
 from dcorlab.training.objective import Clock, Objective
 from dcorlab.training.optimizers import Optimization
 
+STORED_CLASSIFIER = "judge"  # what stored checkpoints call a classifier that trains alone
 _MOST_NOISE = 0.15
 
 
@@ -152,21 +153,22 @@ class Disentangling(Objective):
         return {name: term for name, (_, term) in terms.items()}
 
 
-class Judging(Objective):
+class ClassifierTraining(Objective):
     """Trains an attribute classifier alone, on real images, each batch changed by `augment`."""
 
     def __init__(
         self,
-        judge: AttributeClassifier,
+        classifier: AttributeClassifier,
         optimization: Optimization,
         augment: Callable[[Tensor], Tensor] = lambda images: images,
     ) -> None:
         super().__init__()
-        self.judge, self._augment = judge, augment
-        self.player = self.add_player("judge", judge, optimization)
+        self._attributes, self._augment = classifier.attributes, augment
+        self.add_module(STORED_CLASSIFIER, classifier)
+        self.player = self.add_player(STORED_CLASSIFIER, classifier, optimization)
 
     def step(self, batch: ImageBatch, clock: Clock) -> Mapping[str, Tensor]:
         logits = self.player(self._augment(batch.images))
-        loss = label_loss(logits, attribute_labels(batch, self.judge.attributes))
+        loss = label_loss(logits, attribute_labels(batch, self._attributes))
         self.player.descend(loss, clock)
         return {"attribute cross-entropy": loss}

@@ -5,7 +5,6 @@ The ensemble trains beside its control, which starts from the same weights and s
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
@@ -167,16 +166,6 @@ class AlternatingEnsemble(Ensemble):
         return values
 
 
-@dataclass(frozen=True)
-class BlockSettings:
-    """As `BlockStochasticGradient` and `constrained_covariance` take them."""
-
-    lr: float
-    total_steps: int | None
-    weight_decay: float = 0.0
-    penalty: float = 1.0
-
-
 class BlockEnsemble(Ensemble):
     """Each model is a block of block stochastic gradient, and all of them step on every batch, in float32."""
 
@@ -185,18 +174,19 @@ class BlockEnsemble(Ensemble):
         members: Sequence[PixelClassifier],
         column: str,
         weight: float,
-        settings: BlockSettings,
-        watched: Iterable[ImageBatch] = (),
+        watched: Iterable[ImageBatch],
+        *,
+        lr: float,
+        total_steps: int | None,
+        weight_decay: float,
+        penalty: float,
     ) -> None:
         super().__init__(members, deepcopy(members), column, weight, watched)
-        self._penalty = settings.penalty
+        self._penalty = penalty
         self._arms = {"model": self.members, "control": self.controls}
         self._optimizers = {
             arm: BlockStochasticGradient(
-                [model.parameters() for model in models],
-                settings.lr,
-                settings.total_steps,
-                settings.weight_decay,
+                [model.parameters() for model in models], lr, total_steps, weight_decay
             )
             for arm, models in self._arms.items()
         }

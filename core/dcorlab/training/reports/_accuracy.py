@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dcorlab.analysis.neighbors.search import knn_predict
 from dcorlab.analysis.probe import linear_probe
-from dcorlab.analysis.shares import share, share_difference
+from dcorlab.analysis.shares import commonest_share, share, share_difference
 from dcorlab.data.samples import Samples
 from dcorlab.results import Bars, Cell, Measurement, Table
 from dcorlab.training.reports.common import TRAINED, UNTRAINED
@@ -55,10 +55,9 @@ class Accuracies:
         rows: list[list[Cell]] = []
         for name in self._knn[TRAINED]:
             truth, scores = self.held_out.labels[name].codes, (self._knn, self._probe)
-            commonest = float(np.bincount(truth[truth >= 0]).max() / (truth >= 0).sum())
             trained = [self._share(hits, TRAINED, name) for hits in scores]
             untrained = [self._share(hits, UNTRAINED, name).value for hits in scores]
-            rows.append([name, name == trained_on, *trained, commonest, *untrained])
+            rows.append([name, name == trained_on, *trained, commonest_share(truth[truth >= 0]), *untrained])
         return Table(
             title="Accuracy on each label",
             caption="High accuracy on a label that was not trained on means that the backbone kept it. "

@@ -17,6 +17,10 @@ _COLLAPSED, _DILUTED, _ABOUT_THE_LABEL = 0.99, 0.7, 0.5
 _FEWEST_DIMENSIONS = 8  # in fewer, one large axis is nothing unusual
 
 
+def random_rows(available: int, wanted: int | None, seed: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(seed).permutation(available)[:wanted])
+
+
 def picture(
     files: dict[str, bytes],
     path: str,

@@ -17,16 +17,12 @@ from dcorlab.stats.moments import live_dimensions, mean_absolute_pearson, pearso
 from dcorlab.training.batches import Batches
 from dcorlab.training.encoder import encode_finite
 from dcorlab.training.loop import History
-from dcorlab.training.reports.common import TRAINED
+from dcorlab.training.reports.common import TRAINED, random_rows
 
 BACKBONE, HEAD = "backbone", "projection head"
 
 _HEATMAP_DIMENSIONS = 64
 _HELD_OUT_ERROR = "held-out/reconstruction_error"
-
-
-def random_rows(available: int, wanted: int, seed: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(seed).permutation(available)[:wanted])
 
 
 def has_head(encoder: Encoder) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dcorlab.analysis.edits import AttributeFindings, Readings, measure_attributes, read_edits
+from dcorlab.analysis.edits import AttributeFindings, EditOutcomes, measure_attributes, read_edits
 from dcorlab.nn.disentangler import AttributeClassifier, Disentangler
 from dcorlab.results import Bars, Cell, Gallery, GalleryRow, Measurement, Report, Result, Table, Text
 from dcorlab.results.wording import listed
@@ -20,14 +20,17 @@ from dcorlab.training.reports.wording import ONE_SEED, effect_on
 _SHOWN_VALUES, _SHOWN_IMAGES = 12, 6
 
 
-def report(
-    models: Mapping[str, Disentangler], judge: AttributeClassifier, batches: Batches, spec: DisentangleSpec
+def disentangle_report(
+    models: Mapping[str, Disentangler],
+    classifier: AttributeClassifier,
+    batches: Batches,
+    spec: DisentangleSpec,
 ) -> tuple[Report, dict[str, Tensor]]:
     """Of `models`: the trained one, the control, and the untrained one. With the first two's residuals."""
-    held_out, readings = batches.images, dict[str, Readings]()
+    held_out, readings = batches.images, dict[str, EditOutcomes]()
     for arm, model in models.items():
         pairs = ((batch.images, attribute_labels(batch, held_out.labels)) for batch in batches.in_order())
-        readings[arm] = read_edits(model.eval(), judge, pairs, spec.seed)
+        readings[arm] = read_edits(model.eval(), classifier, pairs, spec.seed)
     attributes = measure_attributes(held_out, readings, spec.seed)
 
     summary: dict[str, Any] = {"classifier_accuracy": {each.name: each.real.value for each in attributes}}
@@ -65,12 +68,12 @@ def verdict(
         caption += " The control has neither of the two. For the edit loss alone, set 'dcor_weight: 0'."
     elif spec.edit_weight:
         method = "The edit loss"
-    if judged := [each for each in attributes if each.edits]:
-        gains = {each.name: _gain(each) for each in judged}
+    if scored := [each for each in attributes if each.edits]:
+        gains = {each.name: _gain(each) for each in scored}
         rates = "; ".join(
             f"{each.name} {each.edits[TRAINED].succeeded.percent}, against "
             f"{each.edits[CONTROL].succeeded.value:.1%} in the control"
-            for each in judged
+            for each in scored
         )
         lines += [
             f"{method} {effect_on('the success of edits', gains)}.",

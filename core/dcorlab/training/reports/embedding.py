@@ -19,7 +19,7 @@ from dcorlab.training.batches import Batches
 from dcorlab.training.encoder import encode_finite
 from dcorlab.training.loop import History
 from dcorlab.training.reports._accuracy import Accuracies
-from dcorlab.training.reports.common import CONTROL, TRAINED, UNTRAINED, embedding_warnings
+from dcorlab.training.reports.common import CONTROL, TRAINED, UNTRAINED, embedding_warnings, random_rows
 from dcorlab.training.reports.curves import training_curves
 from dcorlab.training.reports.dependence import (
     BACKBONE,
@@ -30,7 +30,6 @@ from dcorlab.training.reports.dependence import (
     correlation_matrix,
     dependence_table,
     has_head,
-    random_rows,
 )
 from dcorlab.training.reports.wording import ONE_SEED, effect_on
 
@@ -38,7 +37,7 @@ from dcorlab.training.reports.wording import ONE_SEED, effect_on
 _CONVERGED_ERROR, _DEPENDENT = 0.9, 0.05
 
 
-def report(
+def train_report(
     watcher: Watcher,
     encoders: Mapping[str, Encoder],
     training: Batches,

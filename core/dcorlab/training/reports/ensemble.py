@@ -18,7 +18,7 @@ from dcorlab.training.reports.wording import ONE_SEED, change_in_words
 _TRANSFER_ONLY = "This measures transfer only: an attacker who has a model itself gets its direct accuracy."
 
 
-def report(spec: RobustnessSpec, found: AttackFindings) -> Report:
+def robustness_report(spec: RobustnessSpec, found: AttackFindings) -> Report:
     lineup, method = found.lineup, _attack_method(spec, found)
     dependence, dcor_sq = _dependence(found)
     results: dict[str, Result] = {"verdict": _verdict(spec, found, dcor_sq)}

@@ -30,7 +30,7 @@ class StageComparison:
     differences: dict[str, dict[str, Measurement]]  # by rival, then by summary key
 
 
-def report(
+def finetune_report(
     evaluation: Evaluation,
     stages: Mapping[str, Stage],
     histories: Mapping[str, History],

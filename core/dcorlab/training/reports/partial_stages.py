@@ -24,6 +24,7 @@ from dcorlab.stats import Estimate
 
 _REFERENCES = 256
 _MAP_BATCH = 8
+_FIGURES = ("x", "y", "x_given_y", "y_given_x", "x_given_itself")
 
 Embed = Callable[[Backbone, Samples], Tensor]
 
@@ -65,23 +66,13 @@ class Evaluation:
         spec, x = self.spec, classifier.eval().backbone
         assert classifier.head
         features, codes = embed(x, self.held_out).to(x.device), self.held_out.column(self.label).codes
-        found = estimate_information(
-            [features, self.y_held_out.to(x.device)],
-            self.vectors[codes],
-            semi=spec.semi,
-            seed=spec.seed,
-            groups=self.groups,
-        )
-        estimates = {
-            "x": found.alone[0],
-            "y": found.alone[1],
-            "x_given_y": found.given[0, 1],
-            "y_given_x": found.given[1, 0],
-            "x_given_itself": found.given_itself[0],
-        }
+        pair = [features, self.y_held_out.to(x.device)]
+        estimates = estimate_information(
+            pair, self.vectors[codes], semi=spec.semi, seed=spec.seed, groups=self.groups
+        ).of_pair(0, 1)
         correct = classifier.head(features).argmax(dim=1).cpu() == torch.tensor(codes)
         figures = {"accuracy": share(correct, self.groups)}
-        figures |= {name: Measurement.of(estimate) for name, estimate in estimates.items()}
+        figures |= {name: Measurement.of(estimates[name]) for name in _FIGURES}
         maps = self.maps(x, embed(x, self.references), partial=True) if spec.images else ([], [])
         return Stage(features, correct, estimates, figures, *maps)
 
