@@ -1,8 +1,8 @@
-"""Requirements on the figures of a summary, such as `drop_in_recall>=0.9`."""
+"""Requirements on the figures of a diff's summary, such as `drop_in_recall>=0.9`."""
 
 import operator
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ _TESTS = {">=": operator.ge, "<=": operator.le, "==": operator.eq, ">": operator
 _FORM = re.compile(r"\s*([\w.]+)\s*(>=|<=|==|>|<)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
 
 # Each of these has the ends of its interval in the summary too, as `intervals.NAME.low` and `.high`.
-DIFF_ESTIMATES = (
+_ESTIMATES = (
     "similarity",
     "cosine",
     "neighbors_kept",
@@ -21,14 +21,14 @@ DIFF_ESTIMATES = (
     "knn_change",
     "probe_change",
 )
-DIFF_FIGURES = (
-    *DIFF_ESTIMATES,
+_FIGURES = (
+    *_ESTIMATES,
     "changed_layers",
     "damaged_slices",
     "n",
     "k",
     "queries",
-    *(f"intervals.{name}.{end}" for name in DIFF_ESTIMATES for end in ("low", "high")),
+    *(f"intervals.{name}.{end}" for name in _ESTIMATES for end in ("low", "high")),
 )
 
 
@@ -39,13 +39,13 @@ class Requirement:
     bound: float
 
     @classmethod
-    def parse(cls, text: str, figures: Collection[str] = DIFF_FIGURES) -> Self:
+    def parse(cls, text: str) -> Self:
         if not (match := _FORM.fullmatch(text)):
             raise InputError(
                 f"A requirement is a figure, a sign and a number, as in 'cosine>=0.99', not {text!r}."
             )
-        if match[1] not in figures:
-            raise InputError(f"There is no figure {match[1]!r} to require.{did_you_mean(match[1], figures)}")
+        if match[1] not in _FIGURES:
+            raise InputError(f"There is no figure {match[1]!r} to require.{did_you_mean(match[1], _FIGURES)}")
         return cls(match[1], match[2], float(match[3]))
 
     def value_in(self, summary: Mapping[str, Any]) -> float | None:

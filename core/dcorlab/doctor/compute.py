@@ -101,8 +101,6 @@ def _network_paths(device: torch.device) -> list[FastPath]:
             "feature extraction",
             lambda: extract_features(model, images.split(32), ["3"], "mean")["3"],
             lambda: exact_model(images.double()).mean((2, 3)).detach(),
-            1e-5,
-            True,
         ),
-        FastPath("dependence networks", lambda: networks(embeddings.to(device)), each_predictor, 1e-5, True),
+        FastPath("dependence networks", lambda: networks(embeddings.to(device)), each_predictor),
     ]
