@@ -172,7 +172,10 @@ class Paired:
         return report
 
 
-def model_names(names: Sequence[str] | str | None, count: int) -> list[str]:
+def model_names(names: Sequence[str] | str | None, count: int, own: Sequence[str] = ()) -> list[str]:
+    """By default the models' `own`, if those tell them apart."""
+    if names is None and len(set(own) - {""}) == count:
+        return list(own)
     if names is None:
         return ["model"] if count == 1 else [f"model {number + 1}" for number in range(count)]
     given = [names] if isinstance(names, str) else [str(name) for name in names]
@@ -182,9 +185,9 @@ def model_names(names: Sequence[str] | str | None, count: int) -> list[str]:
 
 
 def names_of(features: Sequence[Features], names: Sequence[str] | str | None) -> list[str]:
-    """By default those that a job or `extract_features` gave them, if they tell the models apart."""
+    """By default those that a job or `extract_features` gave them."""
     own = [each.name if isinstance(each, ModelFeatures) else _noted(each, "name", "") for each in features]
-    return model_names(names or (own if all(own) and len(set(own)) == len(own) else None), len(own))
+    return model_names(names or None, len(own), own)
 
 
 def groups_of(features: Sequence[Features], groups: Any) -> Any:

@@ -127,6 +127,11 @@ def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
+def in_blocks(block: int) -> str:
+    """For "What was read": how dCor² was taken from many rows."""
+    return f"from shuffled blocks of {block:,} rows; 'exact' uses every pair"
+
+
 def provenance(result: ResultData) -> str:
     """What a figure or table must say of itself: its models, its measure and n."""
     method = result.method

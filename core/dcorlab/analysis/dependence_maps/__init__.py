@@ -92,7 +92,8 @@ def dependence_maps(
         raise InputError(
             f"model must be a torch module, not {type(model).__name__}. For a name, use dcorlab.run."
         )
-    names = _names(names, networks, 1 + (given is not None))
+    own = [*(network.name for network in networks), "the given features"][: 1 + (given is not None)]
+    names = model_names(names, len(own), own)
     removed = {names[-1]: given} if len(networks) < len(names) else {}
     everyone, vectors = labelled_images(images, targets, labels, groups, removed)
     wanted = [np.atleast_1d(each).astype(str).tolist() for each in (classes, ids)]
@@ -128,10 +129,3 @@ def _is_network(given: Any) -> bool:
 
 def _as_network(given: Any) -> Backbone | ModelFeatures:
     return given if isinstance(given, ModelFeatures) else as_backbone(given)
-
-
-def _names(
-    names: Sequence[str] | str | None, networks: Sequence[Backbone | ModelFeatures], count: int
-) -> list[str]:
-    own = [*(network.name for network in networks), "the given features"][:count]
-    return model_names(own if names is None and len(set(own)) == count else names, count)

@@ -16,7 +16,7 @@ _SECTION = "Classes and samples"
 
 def driver_results(findings: Findings) -> tuple[dict[str, Result], dict[str, bytes]]:
     """The results, and the gallery's files."""
-    samples, x, y = findings.paired.samples, findings.contest.x, findings.contest.y
+    samples, x, y = findings.paired.samples, findings.compared.x, findings.compared.y
     pair = [findings.names.index(x), findings.names.index(y)]
     method = {name: value for name, value in method_of(findings, [x, y]).items() if name != "intervals"}
     about = f"A positive difference favours {x}, and a negative one {y}."

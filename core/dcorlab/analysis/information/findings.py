@@ -43,7 +43,7 @@ class ModelFigures(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Contest:
+class ProbeComparison:
     """The probes of two models."""
 
     x: str
@@ -83,7 +83,7 @@ class Findings:
     ranking: list[str]  # all models, by dCor²
     names: list[str]  # the models that `information` covers, in the order given
     information: Information
-    contests: list[Contest]  # the first two models', and the leading two's if they are others
+    compared_pairs: list[ProbeComparison]  # the first two models', and the leading two's if they are others
     partners: Mapping[str, Partner]
     failed: Mapping[str, str]
     unchecked: Sequence[str]  # why a check of the ranking could not be made
@@ -93,9 +93,9 @@ class Findings:
         return min(len(self.paired), self.settings.probe_samples)
 
     @property
-    def contest(self) -> Contest:
+    def compared(self) -> ProbeComparison:
         """The pair that the verdict and its tables are about."""
-        return self.contests[-1]
+        return self.compared_pairs[-1]
 
     def alone(self, name: str) -> Estimate:
         return self.information.alone[self.names.index(name)]
@@ -108,8 +108,8 @@ class Findings:
         """At Bonferroni's level, so that the intervals of all pairs hold together."""
         return Measurement.of(first - second, 1 - 0.05 / comb(len(self.ranking), 2))
 
-    def figures(self, contest: Contest) -> dict[str, Measurement]:
-        estimates = self.information.of_pair(self.names.index(contest.x), self.names.index(contest.y))
+    def figures(self, compared: ProbeComparison) -> dict[str, Measurement]:
+        estimates = self.information.of_pair(self.names.index(compared.x), self.names.index(compared.y))
         return {name: Measurement.of(estimate) for name, estimate in estimates.items()}
 
     @cached_property

@@ -41,12 +41,12 @@ class ProgressPlan:
         return steps(self._take(sum(self._each())), self._each())
 
     def comparing(self) -> Progress:
-        now, self.progress = steps(self.progress, [self._together(), self._contests()])
+        now, self.progress = steps(self.progress, [self._together(), self._pair_probes()])
         return now
 
     def _take(self, seconds: float) -> Progress:
         each_model = sum(self._unread.values()) + self._unmeasured * sum(self._each())
-        later = each_model + self._together() + self._contests()
+        later = each_model + self._together() + self._pair_probes()
         now, self.progress = steps(self.progress, [seconds, later])
         return now
 
@@ -61,5 +61,5 @@ class ProgressPlan:
     def _together(self) -> float:
         return self._streaming + 3.5 * min(self._count, DETAILED_MODELS) * self._sweep()
 
-    def _contests(self) -> float:
+    def _pair_probes(self) -> float:
         return 2.5 * probing_cost(*self._probed, 2 * self._width) + probing_cost(*self._probed, self._width)

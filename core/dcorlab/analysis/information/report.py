@@ -11,6 +11,7 @@ from dcorlab.analysis.information.drivers import driver_results
 from dcorlab.analysis.information.findings import HOLDS, Findings
 from dcorlab.analysis.information.verdict import verdict_lines
 from dcorlab.results import Measurement, Report, Result, Text
+from dcorlab.results.wording import in_blocks
 
 
 def information_report(findings: Findings) -> Report:
@@ -42,7 +43,7 @@ def _target_facts(findings: Findings) -> dict[str, str]:
     facts = {"read as": quantity if target.classes is None else f"{target.classes.max() + 1:,} classes"}
     facts["vectors"] = target.name
     if findings.block:
-        facts["dCor²"] = f"from shuffled blocks of {findings.block:,} rows; 'exact' uses every pair"
+        facts["dCor²"] = in_blocks(findings.block)
     if findings.probed < n:
         facts["probes"] = f"on {findings.probed:,} of the {n:,} samples, evenly from any classes"
     return facts
@@ -61,14 +62,14 @@ def _warnings(findings: Findings) -> Iterator[str]:
 
 def _summary(findings: Findings, verdict: str) -> dict[str, Any]:
     """Its `x` and `y` are the first two models."""
-    contest = findings.contests[0]
-    figures = findings.figures(contest)
+    compared = findings.compared_pairs[0]
+    figures = findings.figures(compared)
     scores = {
-        "x": contest.alone[contest.x],
-        "y": contest.alone[contest.y],
-        "both": contest.both,
-        "x_adds_to_y": Measurement(*contest.gains[contest.x].score),
-        "y_adds_to_x": Measurement(*contest.gains[contest.y].score),
+        "x": compared.alone[compared.x],
+        "y": compared.alone[compared.y],
+        "both": compared.both,
+        "x_adds_to_y": Measurement(*compared.gains[compared.x].score),
+        "y_adds_to_x": Measurement(*compared.gains[compared.y].score),
     }
     outcomes = [check.outcome for check in findings.checks[1:]]
     summary: dict[str, Any] = {name: figure.value for name, figure in figures.items()}
@@ -76,7 +77,7 @@ def _summary(findings: Findings, verdict: str) -> dict[str, Any]:
         "intervals": {name: [figure.low, figure.high] for name, figure in figures.items()},
         "probes": {name: {"value": s.value, "interval": [s.low, s.high]} for name, s in scores.items()},
         "probe_metric": findings.metric,
-        "adds_information": [name for name, gain in contest.gains.items() if gain.clear],
+        "adds_information": [name for name, gain in compared.gains.items() if gain.clear],
         "ranking": findings.ranking,
         "ranking_holds": all(outcome == HOLDS for outcome in outcomes) if outcomes else None,
         "verdict": verdict,

@@ -14,10 +14,10 @@ from dcorlab.analysis.failures import check_enough_left
 from dcorlab.analysis.information.estimates import Information, estimate_in_batches, estimate_information
 from dcorlab.analysis.information.findings import (
     DETAILED_MODELS,
-    Contest,
     Findings,
     InformationSettings,
     ModelFigures,
+    ProbeComparison,
 )
 from dcorlab.analysis.information.partners import Partners
 from dcorlab.analysis.information.plan import ProgressPlan
@@ -75,7 +75,9 @@ def investigate(
         ranking = _ranked(alone)
         pairs = dict.fromkeys([tuple(names[:2]), tuple(sorted(ranking[:2], key=names.index))])
         parts = zip(pairs, steps(plan.progress, [1] * len(pairs)), strict=True)
-        contests = [_contest(reader, probes, partners, x, y, advance) for (x, y), advance in parts]
+        compared_pairs = [
+            _compare_probes(reader, probes, partners, x, y, advance) for (x, y), advance in parts
+        ]
         best = partners.most_useful() if len(scores) > 2 else {}
     progress(1.0)
     return Findings(
@@ -88,7 +90,7 @@ def investigate(
         ranking=ranking,
         names=names,
         information=information,
-        contests=contests,
+        compared_pairs=compared_pairs,
         partners=best,
         failed=reader.failed,
         unchecked=reader.unchecked,
@@ -159,9 +161,9 @@ def _checks(
         yield from (((next(iter(poolings)), each.name), found[0, at]) for at, each in enumerate(targets))
 
 
-def _contest(
+def _compare_probes(
     reader: ModelReadings, probes: Probes, partners: Partners, x: str, y: str, progress: Progress
-) -> Contest:
+) -> ProbeComparison:
     first, second = (
         probes.probe(loaded(reader.features(name), reader.probe_rows), partners.fit(name)) for name in (x, y)
     )
@@ -174,4 +176,4 @@ def _contest(
     of_x, of_y = gains[y].baseline, gains[x].baseline
     alone = {x: Measurement(*probes.score(of_x)), y: Measurement(*probes.score(of_y))}
     lead = Measurement(*probes.difference(probes.merits(of_x) - probes.merits(of_y)))
-    return Contest(x, y, alone, Measurement(*probes.score(both)), lead, gains)
+    return ProbeComparison(x, y, alone, Measurement(*probes.score(both)), lead, gains)

@@ -30,16 +30,16 @@ def method_of(findings: Findings, models: Sequence[str]) -> dict[str, Cell]:
 
 
 def probes(findings: Findings) -> Table:
-    contest = findings.contest
-    rows: list[list[Cell]] = [[f"{name} alone", score] for name, score in contest.alone.items()]
-    rows.append(["both together", contest.both])
+    compared = findings.compared
+    rows: list[list[Cell]] = [[f"{name} alone", score] for name, score in compared.alone.items()]
+    rows.append(["both together", compared.both])
     rows += [
-        [f"{name} adds to {contest.other(name)}", Measurement(*gain.score)]
-        for name, gain in contest.gains.items()
+        [f"{name} adds to {compared.other(name)}", Measurement(*gain.score)]
+        for name, gain in compared.gains.items()
     ]
-    plain = {name: findings.measured[name].score for name in contest.alone}
-    helped = [name for name in plain if plain[name] != contest.alone[name]]
-    rows += [[f"{name} alone, without rebuilding {contest.other(name)}", plain[name]] for name in helped]
+    plain = {name: findings.measured[name].score for name in compared.alone}
+    helped = [name for name in plain if plain[name] != compared.alone[name]]
+    rows += [[f"{name} alone, without rebuilding {compared.other(name)}", plain[name]] for name in helped]
     rebuilding = (
         " A model's own probe may first rebuild the other's features from it, so a copy adds nothing."
     )
@@ -47,7 +47,7 @@ def probes(findings: Findings) -> Table:
         title=f"Held-out {findings.metric} of probes",
         caption="What a model adds is the score of both together minus that of the other alone."
         + rebuilding * bool(helped),
-        method=_probe_method(findings, list(contest.gains)),
+        method=_probe_method(findings, list(compared.gains)),
         columns=["quantity", "value"],
         rows=rows,
         bars=Bars(label="quantity", value="value"),
@@ -55,8 +55,8 @@ def probes(findings: Findings) -> Table:
 
 
 def headline(findings: Findings) -> Table:
-    contest, noun = findings.contest, findings.target.noun
-    x, y, figures = contest.x, contest.y, findings.figures(contest)
+    compared, noun = findings.compared, findings.target.noun
+    x, y, figures = compared.x, compared.y, findings.figures(compared)
     quantities = {
         "x": x,
         "y": y,

@@ -20,17 +20,17 @@ def verdict_lines(findings: Findings) -> list[str]:
 
 
 def _on_the_pair(findings: Findings) -> list[str]:
-    contest, noun = findings.contest, findings.target.noun
+    compared, noun = findings.compared, findings.target.noun
     metric = f"held-out {findings.metric}"
-    gains = {name: Measurement(*gain.score) for name, gain in contest.gains.items()}
-    first, second = sorted(gains, key=lambda name: (not contest.gains[name].clear, -gains[name].value))
+    gains = {name: Measurement(*gain.score) for name, gain in compared.gains.items()}
+    first, second = sorted(gains, key=lambda name: (not compared.gains[name].clear, -gains[name].value))
     adds, added = gains[first].points, gains[second].points
     closer, other = findings.ranking[:2]
     gap = findings.gap(findings.alone(closer), findings.alone(other))
     higher = f"dCor² with the {noun} is higher for {closer}, by {gap}"
 
-    if not contest.gains[first].clear:
-        if all(gain.copy for gain in contest.gains.values()):
+    if not compared.gains[first].clear:
+        if all(gain.copy for gain in compared.gains.values()):
             evidence = "On these samples each is an invertible copy of the other."
         elif gains[first].sign == 1:
             evidence = (
@@ -49,8 +49,8 @@ def _on_the_pair(findings: Findings) -> list[str]:
             evidence,
         ]
 
-    lead = contest.lead.sign * (1 if first == contest.x else -1)
-    mutual = contest.gains[second].clear
+    lead = compared.lead.sign * (1 if first == compared.x else -1)
+    mutual = compared.gains[second].clear
     if mutual and lead != 1:
         sentences = [
             f"{first} and {second} each know something about the {noun} that the other does not: adding "

@@ -8,6 +8,7 @@ from dcorlab.analysis.redundancy.findings import LiveDimensions, Redundancy
 from dcorlab.analysis.redundancy.pairs import CHANCE, COPY, DEPENDENT, NEAR_COPY, Pair
 from dcorlab.results import Cell, Matrix, Measurement, Report, Result, Table, Text
 from dcorlab.results.measurement import value_of
+from dcorlab.results.wording import in_blocks
 from dcorlab.stats.moments import SAMPLES_TO_CALL_DEAD
 
 _NAMED = 4  # dimensions of each kind in a verdict
@@ -229,9 +230,7 @@ def _culprits(found: Redundancy) -> list[list[Cell]]:
 def _shortcuts(found: Redundancy, dependence: LiveDimensions) -> dict[str, str]:
     facts, errors = {}, dependence.errors
     if found.block:
-        facts["dCor² of each dimension"] = (
-            f"from shuffled blocks of {found.block:,} rows; 'exact' uses every pair"
-        )
+        facts["dCor² of each dimension"] = in_blocks(found.block)
         facts["pairs, heatmap and held-out errors"] = f"from a random {dependence.sampled:,} of the rows"
     if errors is None:
         facts["held-out errors"] = f"left out, since they need {MIN_ROWS} independent samples"
@@ -249,9 +248,8 @@ def _heatmap(found: Redundancy, dependence: LiveDimensions, method: Mapping[str,
     values, low, high = (
         part.round(decimals=7).tolist() for part in (heatmap.correlations, *heatmap.interval)
     )
-    part = f" These are the {len(names)} of {len(dimensions):,} that vary most." * (
-        len(names) < len(dimensions)
-    )
+    part = f" These are the {len(names)} of {len(dimensions):,} that vary most."
+    part *= len(names) < len(dimensions)
     return Matrix(
         title="Pearson correlation between dimensions",
         caption=f"Straight-line relations between pairs only: a blank map does not show independence.{part}",
