@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
+from threading import Lock
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -26,19 +27,23 @@ class OpenFile:
         stream.flush()
         self.name = name
         self.limits = limits
-        self._descriptor = os.dup(stream.fileno())
-        weakref.finalize(self, os.close, self._descriptor)
+        self._file, self._lock = os.fdopen(os.dup(stream.fileno()), "rb", buffering=512), Lock()
+        weakref.finalize(self, self._file.close)
         self._version = self._current_version()
 
-    def read(self, starts: np.ndarray, size: int) -> bytearray:
+    def read(self, starts: np.ndarray, size: int) -> np.ndarray:
         """`size` bytes from each of `starts`. A memory map would keep megabytes around each row."""
-        content = bytearray().join([os.pread(self._descriptor, size, start) for start in starts.tolist()])
+        content = np.empty((len(starts), size), np.uint8)
+        with self._lock:
+            for start, part in zip(starts.tolist(), content, strict=True):
+                self._file.seek(start)
+                self._file.readinto(part)
         if self._current_version() != self._version:
             raise InputError(f"{self.name} changed while it was in use. Run the job again.")
         return content
 
     def _current_version(self) -> tuple[int, int]:
-        status = os.fstat(self._descriptor)
+        status = os.fstat(self._file.fileno())
         return status.st_size, status.st_mtime_ns
 
 
