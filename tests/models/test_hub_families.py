@@ -69,7 +69,9 @@ class Pictures:
         return Image.fromarray(np.random.default_rng(position).integers(256, size=shape, dtype=np.uint8))
 
 
-PICTURES = Samples("pictures", tuple("abcd"), {}, np.zeros(4, bool), Pictures(), np.arange(4))
+PICTURES = Samples(
+    "pictures", ids=tuple("abcd"), held_out=np.zeros(4, bool), source=Pictures(), positions=np.arange(4)
+)
 HIERA = {"image_size": [64, 64], "embed_dim": 8, "depths": [1] * 4, "num_heads": [1] * 4}
 MOBILE = {"hidden_sizes": [8] * 3, "neck_hidden_sizes": [8] * 7, "initializer_range": 0.3}
 SAVED = {

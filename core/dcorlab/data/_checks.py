@@ -12,8 +12,7 @@ from typing import IO, Any, NamedTuple
 from pydantic_core import from_json, to_json
 
 from dcorlab.base.atomic import replacing
-from dcorlab.data.files import as_text
-from dcorlab.data.images.decoding import cause_of
+from dcorlab.data.files import as_text, cause_of, key_of
 from dcorlab.data.limits import LimitError, Limits
 
 DIGEST_LENGTH = 24
@@ -73,8 +72,7 @@ def check_files(
 
 
 def record_of(folder: Path, cache_dir: Path) -> Path:
-    key = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:32]
-    return cache_dir / "image-checks" / f"{key}-v3.json"
+    return cache_dir / "image-checks" / f"{key_of(folder)}-v3.json"
 
 
 def _check(folder: Path, file: str, stamp: str, measure: Measure, limits: Limits) -> FileCheck:

@@ -5,6 +5,7 @@ import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from io import BufferedReader, FileIO
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -27,7 +28,7 @@ class OpenFile:
         stream.flush()
         self.name = name
         self.limits = limits
-        self._file, self._lock = os.fdopen(os.dup(stream.fileno()), "rb", buffering=512), Lock()
+        self._file, self._lock = BufferedReader(FileIO(os.dup(stream.fileno())), 512), Lock()
         weakref.finalize(self, self._file.close)
         self._version = self._current_version()
 
@@ -37,7 +38,7 @@ class OpenFile:
         with self._lock:
             for start, part in zip(starts.tolist(), content, strict=True):
                 self._file.seek(start)
-                self._file.readinto(part)
+                self._file.readinto(part.data)
         if self._current_version() != self._version:
             raise InputError(f"{self.name} changed while it was in use. Run the job again.")
         return content

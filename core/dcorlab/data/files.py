@@ -55,6 +55,11 @@ def is_within(path: str | Path, roots: Sequence[Path]) -> bool:
     return any(real.is_relative_to(os.path.realpath(root)) for root in roots)
 
 
+def key_of(path: Path) -> str:
+    """A name for what the cache keeps of a file or a folder."""
+    return hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:32]
+
+
 def version_of(files: Sequence[Path]) -> str:
     """A name that changes when one of the files is written to or replaced."""
     stamps = [(file.resolve(), file.stat()) for file in files]
@@ -64,16 +69,19 @@ def version_of(files: Sequence[Path]) -> str:
     return hashlib.sha256(version.encode()).hexdigest()[:32]
 
 
+def cause_of(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error).rstrip(".") or "damaged"
+
+
 @contextmanager
 def refusing_damage(path: Path, name: str) -> Iterator[None]:
-    """Each format's library has errors of its own for a damaged file."""
+    """The formats' libraries raise nearly every type of error on a damaged file."""
     try:
         yield
     except (InputError, MemoryError):
         raise
     except Exception as error:
-        cause = getattr(error, "strerror", None) or str(error).replace(str(path), name)[:200].rstrip(".")
-        raise InputError(f"Cannot read {name} as a {path.suffix.lower()} file: {cause}.") from error
+        raise InputError(f"Cannot read {name}: {cause_of(error).replace(str(path), name)[:200]}.") from error
 
 
 @contextmanager

@@ -138,15 +138,13 @@ def _media_samples(
         notes.warnings.append(f"There is no text for {counted(len(blank), noun)}: {some_of(blank)}.")
     columns = choose_labels(layout, ids, kept, own_split, notes)
     samples = Samples(
-        name=notes.name,
         ids=tuple(ids[at] for at in kept),
         held_out=np.zeros(len(kept), bool),
-        source=None,
         positions=np.arange(len(kept)),
         unreadable=tuple(unreadable),
         layout=layout.name,
         texts=texts,
-        **columns.as_fields(),
+        **vars(columns),
     )
     samples = with_own_split(samples, own_split, layout.split_source, notes)
 

@@ -16,8 +16,8 @@ from dcorlab.base.errors import InputError
 from dcorlab.data._checks import DIGEST_LENGTH
 from dcorlab.data._wording import quoted
 from dcorlab.data.audio import SOUND_SUFFIXES, read_sound
-from dcorlab.data.files import as_text, wrapping_folder
-from dcorlab.data.images.decoding import IMAGE_SUFFIXES, cause_of, decode, starts_like_an_image
+from dcorlab.data.files import as_text, refusing_damage, wrapping_folder
+from dcorlab.data.images.decoding import IMAGE_SUFFIXES, decode, starts_like_an_image
 from dcorlab.data.images.levels import WHOLE_RANGE, Window
 
 _NEVER_IMAGES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".cls", ".xml", ".mat")
@@ -79,15 +79,11 @@ class MediaFiles:
     @contextmanager
     def _content(self, position: int) -> Iterator[BytesIO]:
         """The very bytes that `version` stands for, so that no cache files new ones under the old name."""
-        try:
-            content = self.path(position).read_bytes()
+        with refusing_damage(path := self.path(position), repr(as_text(self.files[position]))):
+            content = path.read_bytes()
             if not hashlib.sha256(content).hexdigest().startswith(self.digests[position][:DIGEST_LENGTH]):
                 raise ValueError("it has changed since the dataset was opened. Run the job again")
             yield BytesIO(content)
-        except MemoryError:
-            raise
-        except Exception as error:  # decoders raise nearly every type on damaged files
-            raise InputError(f"Cannot read {as_text(self.files[position])!r}: {cause_of(error)}.") from error
 
 
 @dataclass(frozen=True)

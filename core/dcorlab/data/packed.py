@@ -4,7 +4,6 @@ They are written out once, into the cache, and from there are checked and read l
 """
 
 import hashlib
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +17,7 @@ from dcorlab.base.home import default_home
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted, some_of
 from dcorlab.data.archives import made_once, unpack_several
-from dcorlab.data.files import as_text, list_files, refusing_damage, version_of
+from dcorlab.data.files import as_text, key_of, list_files, refusing_damage, version_of
 from dcorlab.data.labels.layouts import FileLayout, folder_layout
 from dcorlab.data.labels.sidecars import add_sidecars
 from dcorlab.data.labels.tables import caption_titles
@@ -55,8 +54,7 @@ def extract(listing: Listing, home: Path, notes: Notes) -> tuple[Listing, FileLa
 
 def extracted_folder(dataset: Path, cache_dir: Path | None) -> Path:
     """Where the cache keeps each version of what was extracted from a dataset's files."""
-    key = hashlib.sha256(os.fsencode(dataset.resolve())).hexdigest()[:32]
-    return (cache_dir or default_home() / "cache") / "extracted" / key
+    return (cache_dir or default_home() / "cache") / "extracted" / key_of(dataset)
 
 
 def _from_shards(folder: Path, shards: Sequence[str], home: Path, notes: Notes) -> tuple[Listing, FileLayout]:
@@ -117,9 +115,8 @@ def _from_tables(
             (draft / places[file]).mkdir(exist_ok=True)
             for content, suffix in _contents(folder, file, columns[file]):
                 notes.limits.check("unpacked_bytes", size := size + len(content), notes.name)
-                (draft / places[file] / f"{rows[places[file]]:0{len(str(count))}}{suffix}").write_bytes(
-                    content
-                )
+                name = f"{rows[places[file]]:0{len(str(count))}}{suffix}"
+                (draft / places[file] / name).write_bytes(content)
                 rows[places[file]] += 1
 
     choice = hashlib.sha256(ascii(list(columns.values())).encode()).hexdigest()[:8]
@@ -166,8 +163,6 @@ def _contents(folder: Path, file: str, column: str) -> Iterator[tuple[bytes, str
                         f"{as_text(file)} holds only the path {quoted(path)}, and not the file. "
                         "Save the dataset with save_to_disk, which puts the files inside."
                     )
-                unnamed = ".wav" if _SOUND_START.match(content or b"") else ".png"
-                yield (
-                    content or b"",
-                    f".{path.rpartition('.')[2].lower()}" if has_media_suffix(path) else unnamed,
-                )
+                if not has_media_suffix(path):
+                    path = ".wav" if _SOUND_START.match(content or b"") else ".png"
+                yield content or b"", f".{path.rpartition('.')[2].lower()}"

@@ -3,8 +3,8 @@
 from io import BytesIO
 from pathlib import Path
 
-from dcorlab.base.errors import InputError
 from dcorlab.data.audio import read_sound
+from dcorlab.data.files import refusing_damage
 from dcorlab.data.images.decoding import read_image, thumbnail
 from dcorlab.data.media import ImageFiles, MediaFiles
 from dcorlab.data.samples import Samples
@@ -27,12 +27,10 @@ def wav_of(samples: Samples, index: int, seconds: float = 30) -> bytes:
     """The sound's first `seconds`, as a mono 16-bit WAV."""
     import soundfile
 
-    file = file_of(samples, index) if samples.sounds else None
-    try:
-        values, rate = read_sound(file, seconds) if file else samples.sound(index)
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"Cannot read the sound {samples.ids[index]!r}: {error}") from error
+    if samples.sounds and (file := file_of(samples, index)):
+        with refusing_damage(file, f"the sound {samples.ids[index]!r}"):
+            values, rate = read_sound(file, seconds)
+    else:
+        values, rate = samples.sound(index)
     soundfile.write(encoded := BytesIO(), values[: int(seconds * rate)], rate, "PCM_16", format="WAV")
     return encoded.getvalue()

@@ -9,13 +9,14 @@ from typing import Any, Literal, Protocol, Self, TypeVar
 import numpy as np
 from PIL import Image
 
-from dcorlab.base.errors import InputError, did_you_mean
+from dcorlab.base.errors import InputError
 from dcorlab.data import splits
-from dcorlab.data._wording import counted, quoted, some_of
+from dcorlab.data._notes import plain
+from dcorlab.data._wording import counted, some_of
+from dcorlab.data.columns import UNLABELLED, Columns, LabelColumn
 
 Modality = Literal["image", "text", "sound"]
 
-UNLABELLED = -1
 MIN_SAMPLES = 4  # the unbiased estimator divides by n - 3
 _FEWEST_UNSEEN = 20
 _Content_co = TypeVar("_Content_co", covariant=True)
@@ -30,31 +31,6 @@ class Source(Protocol[_Content_co]):
 
     def version(self, position: int) -> str:
         """A string that changes whenever that content may have."""
-
-
-@dataclass(frozen=True, eq=False)
-class LabelColumn:
-    classes: tuple[str, ...]
-    codes: np.ndarray  # [n] int64 positions in `classes`, or UNLABELLED
-
-    def class_of(self, index: int) -> str | None:
-        return None if self.codes[index] == UNLABELLED else self.classes[self.codes[index]]
-
-    def select(self, rows: np.ndarray) -> Self:
-        return replace(self, codes=self.codes[rows])
-
-    def without_placeholder(self, held_out: np.ndarray) -> Self:
-        """Where the class -1 is found among held-out samples alone, it marks a hidden label."""
-        code = self.classes.index("-1") if "-1" in self.classes else None
-        if code is None or (self.codes[~held_out] == code).any():
-            return self
-        codes = np.where(self.codes == code, UNLABELLED, self.codes - (self.codes > code))
-        return replace(self, classes=self.classes[:code] + self.classes[code + 1 :], codes=codes)
-
-    def describe(self) -> str:
-        unlabelled = int(np.sum(self.codes == UNLABELLED))
-        rest = f"; {unlabelled:,} unlabelled" if unlabelled else ""
-        return f"{len(self.classes):,} class{'es' * (len(self.classes) != 1)}: {some_of(self.classes)}{rest}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,27 +53,19 @@ class Ids(Sequence[str]):
         return str(self.source[int(self.rows[index])])
 
 
-@dataclass(frozen=True, eq=False)
-class Samples:
-    name: str
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Samples(Columns):
     ids: Sequence[str]
-    labels: Mapping[str, LabelColumn]  # columns of classes; the first is the default
     held_out: np.ndarray  # [n] bool
-    source: Source[Image.Image] | None
     positions: np.ndarray  # [n] each sample's position in `source`, `texts` and `sounds`
     warnings: tuple[str, ...] = ()
     unreadable: tuple[str, ...] = ()  # ids of the samples that were left out
     layout: str = "built in"
     split_source: str = "built in"
+    source: Source[Image.Image] | None = None
     texts: Sequence[str] | None = None
     sounds: Source[tuple[np.ndarray, int]] | None = None
-    other_columns: Mapping[str, LabelColumn] = field(default_factory=dict)  # no labels, but may be groups
     notes: Mapping[str, str] = field(default_factory=dict)  # the rest of `facts`
-    quantities: Mapping[str, np.ndarray] = field(default_factory=dict)  # [n] floats; NaN is unlabelled
-    other_quantities: Mapping[str, np.ndarray] = field(default_factory=dict)  # these are no labels
-    unsettled: Mapping[str, str] = field(default_factory=dict)  # why a column cannot be a label yet
-    has_default_label: bool = True  # false if the label must be named
-    default_label: str | None = None  # where that is not the first column
     groups: np.ndarray | None = None  # [n] codes from 0, equal for samples that are not independent
     seen: np.ndarray | None = None  # [n] bool: what a model was trained on
 
@@ -108,16 +76,14 @@ class Samples:
         ids: Sequence[str],
         labels: Mapping[str, LabelColumn],
         held_out: np.ndarray | None = None,
-        split_source: str = "as given",
     ) -> Self:
         """Rows of embeddings, which hold no picture or sound. By default a random 20% is held out."""
+        split_source = splits.SEEDED_SPLIT if held_out is None else "as given"
         if held_out is None:
-            held_out, split_source = splits.seeded_split(class_codes(len(ids), labels)), splits.SEEDED_SPLIT
+            held_out = splits.seeded_split(_first_codes(len(ids), labels))
         labels = {name: column.without_placeholder(held_out) for name, column in labels.items()}
-        positions = np.arange(len(ids))
-        return cls(
-            name, ids, labels, held_out, None, positions, layout="embeddings", split_source=split_source
-        )
+        samples = cls(name, labels, ids=ids, held_out=held_out, positions=np.arange(len(ids)))
+        return replace(samples, layout="embeddings", split_source=split_source)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -187,19 +153,10 @@ class Samples:
         facts = {
             "samples": f"{len(self):,} ({' with '.join(self.modalities) or 'rows of embeddings'})",
             "layout": self.layout,
-            **describe_columns(self.labels, self.other_columns),
-            **({"quantities": some_of(list(self.quantities), 10)} if self.quantities else {}),
+            **super().facts,
             "split": f"{len(self) - held_out:,} to train on, {held_out:,} held out ({self.split_source})",
         }
         return facts | dict(self.notes)
-
-    def any_column(self, name: str) -> LabelColumn | np.ndarray:
-        """The classes or the quantity of a column, which need not be a label."""
-        columns: dict[str, LabelColumn | np.ndarray] = {**self.labels, **self.other_columns}
-        columns |= {**self.quantities, **self.other_quantities}
-        if (key := name if name in columns else " ".join(name.lower().split())) not in columns:
-            raise InputError(f"{self.name} has no column {name!r}.{did_you_mean(name, columns)}")
-        return columns[key]
 
     def group_codes(self, column: str) -> np.ndarray:
         """[n] int64 codes from 0, in the order of that column's values. It need not be a label column."""
@@ -212,9 +169,8 @@ class Samples:
                 f"{some_of(blank)}. Fill in every cell."
             )
         if isinstance(found, LabelColumn) and all(map(str.isdecimal, found.classes)):
-            values = (
-                np.array(found.classes, dtype=float).argsort(kind="stable").argsort()[values]
-            )  # 2 before 10
+            ranks = np.array(found.classes, dtype=float).argsort(kind="stable").argsort()  # 2 before 10
+            values = ranks[values]
         return np.unique(values, return_inverse=True)[1].astype(np.int64)
 
     @property
@@ -222,51 +178,12 @@ class Samples:
         """How many of the samples are independent."""
         return len(self) if self.groups is None else int(self.groups.max()) + 1
 
-    def target(self, name: str | None = None) -> LabelColumn | np.ndarray:
-        """The classes or the quantity of the label column `name`, or of the default one."""
-        name = self.column_name(name)
-        return self.labels[name] if name in self.labels else self.quantities[name]
-
-    def column(self, name: str | None = None) -> LabelColumn:
-        """As `target`, where it must be classes."""
-        if not isinstance(target := self.target(name), LabelColumn):
-            raise InputError(
-                f"In {self.name}, {self.column_name(name)!r} holds measurements, and here the labels must be "
-                "classes. Name another 'label', or cut it into ranges."
-            )
-        return target
-
-    def column_name(self, name: str | None = None) -> str:
-        """The key in `labels` or `quantities` that a user's `name` means, or the default one."""
-        known = [*self.labels, *self.quantities, *self.unsettled]
-        if name is not None and name not in known:
-            name = name.lower()  # tables' column names are kept in lower case
-        if name in self.other_columns and name not in known:
-            raise InputError(
-                f"In {self.name}, {name!r} is no label column until the reading option 'labels' names it."
-            )
-        if not known:
-            advice = "Use class folders or add a label table" if self.modalities else "Add a label column"
-            raise InputError(f"{self.name} has no labels. {advice}.")
-        if name is None and not self.has_default_label:
-            raise InputError(
-                f"{self.name} has the columns {some_of(known, 10)}. "
-                "Say which to use in 'label', or in the reading option 'labels'."
-            )
-        if name is None:
-            name = self.default_label if self.default_label in known else known[0]
-        if name not in known:
-            raise InputError(f"{self.name} has no label column {name!r}.{did_you_mean(name, known)}")
-        if name in self.unsettled:
-            raise InputError(self.unsettled[name])
-        return name
-
     def strata(self, label: str | None = None) -> np.ndarray:
         """The [n] classes that a draw is even over. Without classes, all samples are in one."""
         name = self.default_label if label is None else self.column_name(label)
         if name is not None and name in self.labels:
             return self.labels[name].codes
-        return class_codes(len(self), self.labels if name is None and self.has_default_label else {})
+        return _first_codes(len(self), self.labels if name is None and self.has_default_label else {})
 
     def select(self, indices: Sequence[int] | np.ndarray) -> Self:
         rows = np.asarray(indices, dtype=np.int64)
@@ -300,7 +217,7 @@ class Samples:
         """With the groups that `column` names. It stays a label only if it is the `label` too."""
         if column is None:
             return self
-        samples, key = self, " ".join(column.lower().split())
+        samples, key = self, plain(column)
         if key in self.labels and key != (label or "").lower():
             labels = dict(self.labels)
             others = {**self.other_columns, key: labels.pop(key)}
@@ -333,7 +250,7 @@ class Samples:
 
     def split_again(self) -> Self:
         """With a random 20% of these samples held out, or of their groups."""
-        codes = class_codes(len(self), self.labels)
+        codes = _first_codes(len(self), self.labels)
         if self.groups is None:
             return replace(self, held_out=splits.seeded_split(codes), split_source=splits.SEEDED_SPLIT)
         held_out = splits.seeded_group_split(codes, self.groups)
@@ -364,13 +281,6 @@ class Samples:
         return InputError(f"{self.name} holds {held}, not {_PLURALS[modality]}.{advice}")
 
 
-def describe_columns(labels: Mapping[str, LabelColumn], others: Mapping[str, LabelColumn]) -> dict[str, str]:
-    described = [f"{quoted(name)} ({column.describe()})" for name, column in list(labels.items())[:10]]
-    rest = f" and {len(labels) - 10:,} more" if len(labels) > 10 else ""
-    facts = {"labels": ", ".join(described) + rest or "none"}
-    return facts | ({"other columns": some_of(list(others), 10)} if others else {})
-
-
-def class_codes(count: int, labels: Mapping[str, LabelColumn]) -> np.ndarray:
+def _first_codes(count: int, labels: Mapping[str, LabelColumn]) -> np.ndarray:
     """The classes of the first column; all 0 if there is none."""
     return next(iter(labels.values())).codes if labels else np.zeros(count, dtype=np.int64)

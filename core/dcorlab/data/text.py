@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import cast
 
@@ -83,17 +84,16 @@ def _samples(frames: dict[str, pd.DataFrame], notes: Notes) -> Samples:
         notes.facts["order"] = "by the tables' names, and not with the training samples first"
     table = sort_columns(rest, notes, own_split)
     if title:  # as groups, ids declare the samples independent
-        table.other_columns[title] = LabelColumn(cast(tuple[str, ...], ids), np.arange(len(kept)))
+        column = LabelColumn(cast(tuple[str, ...], ids), np.arange(len(kept)))
+        table = replace(table, other_columns={**table.other_columns, title: column})
     samples = Samples(
-        name=notes.name,
         ids=ids,
         held_out=np.zeros(len(kept), bool),
-        source=None,
         positions=kept,
         unreadable=tuple(Ids(source, blank)),
         layout="text table",
         texts=texts,
-        **table.as_fields(),
+        **vars(table.with_default(table.default_label)),
     )
     return with_own_split(samples, own_split, "as the tables say", notes)
 

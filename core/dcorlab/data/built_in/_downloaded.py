@@ -62,6 +62,5 @@ def open_downloaded(name: str, cache_dir: Path) -> Samples | None:
         held_out=positions >= training,
         source=_PixelArray(folder / PIXELS, index["digest"]),
         positions=positions,
-        layout="built in",
         split_source="held out: test",
     )

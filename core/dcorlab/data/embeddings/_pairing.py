@@ -12,7 +12,6 @@ from dcorlab.data.embeddings._ids import counts_rows
 from dcorlab.data.embeddings._record import Embeddings
 from dcorlab.data.files import as_text
 from dcorlab.data.labels.classes import LABEL_NAMES, LONGEST_ID, disagreements
-from dcorlab.data.labels.columns import Columns
 from dcorlab.data.labels.names import AMBIGUOUS, NOT_FOUND, ImageFinder
 from dcorlab.data.labels.own_split import suits_the_labels
 from dcorlab.data.samples import Ids, LabelColumn, Samples
@@ -60,13 +59,14 @@ def align(files: Sequence[Embeddings], dataset: Samples | None = None) -> Aligne
     warnings: list[str] = []
     is_unsure = not all(has_ids) or any(map(_is_only_counted, files))
     is_counted = is_unsure or any(counts_rows(each.ids or ()) for each in (lead, *files))
-    columns = Columns.of(dataset) if dataset is not None else Columns()
+    names = [file.name for file in files]
+    name = names[0] if len(names) == 1 else f"the join of {some_of(names)}"
+    samples = dataset or Samples.of_rows(
+        name, lead.ids or Ids.counting(len(lead)), {}, np.zeros(len(lead), bool)
+    )
     for file, order in pairs:
-        _add_columns(columns, file, order, is_unsure, is_counted, warnings)
-    if dataset is None:
-        samples = _joined_samples(lead, columns, pairs)
-    else:
-        samples = replace(dataset, **columns.as_fields())
+        samples = _with_columns(samples, file, order, is_unsure, is_counted, warnings)
+    samples = samples if dataset else _with_split(samples, pairs)
 
     facts = [file.facts for file in files]
     for (file, order), by_id, known in zip(pairs, has_ids, facts, strict=True):
@@ -78,34 +78,31 @@ def align(files: Sequence[Embeddings], dataset: Samples | None = None) -> Aligne
     return Aligned(samples, pairs, facts, tuple(warnings))
 
 
-def _joined_samples(lead: _Lead, columns: Columns, pairs: Sequence[tuple[Embeddings, np.ndarray]]) -> Samples:
-    names = [file.name for file, _ in pairs]
-    name = names[0] if len(names) == 1 else f"the join of {some_of(names)}"
-    undivided = Samples.of_rows(name, lead.ids or Ids.counting(len(lead)), {}, np.zeros(len(lead), bool))
-    samples = replace(undivided, **columns.as_fields())
+def _with_split(samples: Samples, pairs: Sequence[tuple[Embeddings, np.ndarray]]) -> Samples:
     for file, order in pairs:
         if file.held_out is not None and suits_the_labels(file.held_out[order], samples):
             return replace(samples, held_out=file.held_out[order], split_source=f"as {file.name} says")
     return samples.split_again()
 
 
-def _add_columns(
-    columns: Columns,
+def _with_columns(
+    samples: Samples,
     file: Embeddings,
     order: np.ndarray,
     is_unsure: bool,
     is_counted: bool,
     warnings: list[str],
-) -> None:
+) -> Samples:
     """Those that are new. Where the ids prove nothing, one that is already there must agree."""
-    earlier = columns.other_columns | columns.labels
+    labels, others, quantities = dict(samples.labels), dict(samples.other_columns), dict(samples.quantities)
+    earlier = others | labels
     for title, column in {**file.other_columns, **file.labels}.items():
         column = column.select(order)
         if is_counted and (rival := _reordered(title, column, earlier)):
             raise _out_of_order(file, title, disagreements(rival, column))
         if title not in file.labels:
-            columns.other_columns.setdefault(title, column)
-        elif (first := columns.labels.setdefault(title, column)) is not column and (
+            others.setdefault(title, column)
+        elif (first := labels.setdefault(title, column)) is not column and (
             count := disagreements(first, column)
         ):
             if is_unsure and not set(first.classes).isdisjoint(column.classes):
@@ -114,14 +111,17 @@ def _add_columns(
                 f"In {counted(count, 'row')}, {file.name} has another {quoted(title)}, which is not used."
             )
     for title, values in file.table.quantities.items():
-        known = columns.quantities.setdefault(title, values[order])
+        known = quantities.setdefault(title, values[order])
         differs = ~np.isclose(known, values[order], equal_nan=True)
         if is_counted and differs.any() and np.allclose(np.sort(known), np.sort(values), equal_nan=True):
             raise _out_of_order(file, title, int(differs.sum()))
-    settled = {*columns.labels, *columns.quantities}
-    unsettled = file.table.unsettled | columns.unsettled
-    columns.unsettled = {title: question for title, question in unsettled.items() if title not in settled}
-    columns.default_label = columns.default_label or file.table.default_label
+    asked = {**file.table.unsettled, **samples.unsettled}
+    unsettled = {title: question for title, question in asked.items() if title not in (*labels, *quantities)}
+    default = samples.default_label or next(iter(samples.titles if samples.has_default_label else ()), None)
+    samples = replace(
+        samples, labels=labels, other_columns=others, quantities=quantities, unsettled=unsettled
+    )
+    return samples.with_default(default or file.table.default_label)
 
 
 def _is_only_counted(each: _Lead) -> bool:

@@ -8,9 +8,8 @@ import numpy as np
 from xxhash import xxh3_128
 
 from dcorlab.data._wording import some_of
+from dcorlab.data.columns import Columns, LabelColumn
 from dcorlab.data.disk_arrays import AnyArray, blocks_of
-from dcorlab.data.labels.columns import Columns
-from dcorlab.data.samples import LabelColumn, describe_columns
 from dcorlab.specs.reading import NO_OPTIONS, ReadOptions
 
 
@@ -19,7 +18,7 @@ class Embeddings:
     name: str
     values: AnyArray  # [n, d], float32 or float64, all finite; on disk unless it is small
     ids: tuple[str, ...] | None = None
-    table: Columns = field(default_factory=Columns)
+    table: Columns = field(default_factory=lambda: Columns(""))
     held_out: np.ndarray | None = None
     columns: tuple[str, ...] | None = None  # the file's own names for the d dimensions
     named_layers: Mapping[str, AnyArray] = field(default_factory=dict)  # if the file holds several
@@ -64,7 +63,4 @@ class Embeddings:
         facts = {"rows": f"{len(self):,}", "dimensions": f"{self.values.shape[1]:,}{names}"}
         if self.named_layers:
             facts["layers"] = some_of(list(self.named_layers), 30)
-        facts |= describe_columns(self.labels, self.other_columns)
-        if self.table.quantities:
-            facts["quantities"] = some_of(list(self.table.quantities), 10)
-        return facts | dict(self.notes)
+        return facts | self.table.facts | dict(self.notes)

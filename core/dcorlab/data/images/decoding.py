@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from dcorlab.base.errors import InputError
+from dcorlab.data.files import refusing_damage
 from dcorlab.data.images.levels import Decoded, Window, used_range, window_for
 from dcorlab.data.limits import Limits, current_limits
 
@@ -40,10 +40,8 @@ def starts_like_an_image(path: Path) -> bool:
 
 def read_image(path: Path, at_least: int | None = None, window: Window | None = None) -> Image.Image:
     """As `decode`, with an error for the user."""
-    try:
+    with refusing_damage(path, f"the image {path.name!r}"):
         return decode(path, at_least, window)
-    except Exception as error:  # decoders raise nearly every type on damaged files
-        raise InputError(f"Cannot read the image {path.name!r}: {cause_of(error)}.") from error
 
 
 def decode(file: Path | IO[bytes], at_least: int | None = None, window: Window | None = None) -> Image.Image:
@@ -77,12 +75,6 @@ def central_part(image: Image.Image) -> Image.Image:
     return image.crop((left, top, image.width - left, image.height - top))
 
 
-def cause_of(error: Exception) -> str:
-    if isinstance(error, UnidentifiedImageError):
-        return "damaged, or not in a supported format"
-    return getattr(error, "strerror", None) or str(error).rstrip(".") or "damaged"
-
-
 def thumbnail(image: Image.Image, size: int) -> bytes:
     """A JPEG whose longer side is `size`. Small images are enlarged without blurring."""
     resampling = Image.Resampling.NEAREST if max(image.size) < size else Image.Resampling.BICUBIC
@@ -95,7 +87,10 @@ def thumbnail(image: Image.Image, size: int) -> bytes:
 def _open(file: Path | IO[bytes]) -> ImageFile.ImageFile:
     """Read the header alone. The content decides the format, not the name."""
     Image.init()
-    return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+    try:
+        return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+    except UnidentifiedImageError as error:
+        raise ValueError("damaged, or not in a supported format") from error
 
 
 @contextmanager

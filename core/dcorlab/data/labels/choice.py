@@ -1,15 +1,16 @@
 """Which of a dataset's folders and columns are its labels, and which comes first."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import some_of
+from dcorlab.data.columns import Columns, LabelColumn
 from dcorlab.data.labels.classes import LABEL_NAMES, disagreements, exact_column, merged_column
-from dcorlab.data.labels.columns import Columns, sort_columns
+from dcorlab.data.labels.columns import sort_columns
 from dcorlab.data.labels.layouts import PART, FileLayout, has_two_levels
-from dcorlab.data.samples import LabelColumn
 
 
 def choose_labels(
@@ -18,39 +19,39 @@ def choose_labels(
     """The columns of the files `kept`. `held_out` is their own split, if they have one."""
     cells = {title: [texts[at] for at in kept] for title, texts in layout.columns.items()}
     columns = sort_columns(cells, notes, held_out)
+    labels, others, default = dict(columns.labels), dict(columns.other_columns), columns.default_label
     if layout.subfolders:
-        columns.other_columns.setdefault("subfolder", exact_column([layout.subfolders[at] for at in kept]))
+        others.setdefault("subfolder", exact_column([layout.subfolders[at] for at in kept]))
     if layout.folders:
         folders = _folder_column(layout.folders, ids, kept, notes)
         if columns.titles and (len(folders.classes) < 2 or all(map(PART.fullmatch, folders.classes))):
-            columns.other_columns.setdefault("folder", folders)
+            others.setdefault("folder", folders)
             layout.name = "label table"
         else:
-            _add_class_folders(columns, "folder" if "class" in cells else "class", folders, layout, notes)
-    for title in notes.named("labels", columns.other_columns.keys() - set(columns.titles)):
-        columns.labels[title] = columns.other_columns.pop(title)
-    stated = notes.label_titles(columns.titles)
-    columns.default_label = next(iter(stated), layout.default_label or columns.default_label)
-    return columns
+            labels = {(name := "folder" if "class" in cells else "class"): folders} | labels
+            if default in LABEL_NAMES and default not in layout.doubtful:
+                default = _unless_contradicted(default, labels, folders, notes)
+            elif has_two_levels(layout):
+                labels["subfolder"], default = others.pop("subfolder"), None
+                notes.note("no default label", "either level of folders could hold the classes")
+            else:
+                default = name
+    for title in notes.named("labels", others.keys() - {*columns.titles, *labels}):
+        labels[title] = others.pop(title)
+    columns = replace(columns, labels=labels, other_columns=others)
+    return columns.with_default(
+        next(iter(notes.label_titles(columns.titles)), layout.default_label or default)
+    )
 
 
-def _add_class_folders(
-    columns: Columns, name: str, folders: LabelColumn, layout: FileLayout, notes: Notes
-) -> None:
-    """They are the default label, unless a table has one. Where two could be, there is none."""
-    tabled = columns.default_label
-    columns.labels = {name: folders} | columns.labels
-    if tabled in LABEL_NAMES and tabled not in layout.doubtful:
-        rival = None if notes.options.table else columns.labels.get(tabled)
-        if rival and (count := disagreements(folders, rival)):
-            columns.default_label = None
-            notes.note("no default label", f"{tabled!r} and the class folders differ for {count:,} samples")
-    elif has_two_levels(layout):
-        columns.labels["subfolder"] = columns.other_columns.pop("subfolder")
-        columns.default_label = None
-        notes.note("no default label", "either level of folders could hold the classes")
-    else:
-        columns.default_label = name
+def _unless_contradicted(
+    title: str, labels: dict[str, LabelColumn], folders: LabelColumn, notes: Notes
+) -> str | None:
+    """A table's label displaces the class folders if they agree, or if an option names the table."""
+    if title in labels and not notes.options.table and (count := disagreements(folders, labels[title])):
+        notes.note("no default label", f"{title!r} and the class folders differ for {count:,} samples")
+        return None
+    return title
 
 
 def _folder_column(

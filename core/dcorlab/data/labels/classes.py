@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dcorlab.data._wording import shortened
-from dcorlab.data.samples import UNLABELLED, LabelColumn
+from dcorlab.data.columns import UNLABELLED, LabelColumn
 from dcorlab.data.tables.table import TEXT
 
 LABEL_NAMES = ("label", "labels", "class", "category", "target")

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from decimal import Decimal
-from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,9 +11,9 @@ import pandas as pd
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted, some_of
+from dcorlab.data.columns import UNLABELLED, Columns, LabelColumn
 from dcorlab.data.labels.classes import LABEL_NAMES, NUMBER, exact_column, merged_column
 from dcorlab.data.labels.own_split import SPLIT_NAMES
-from dcorlab.data.samples import UNLABELLED, LabelColumn, Samples
 from dcorlab.data.tables.table import TEXT, with_decimal_points
 
 _FEW_CLASSES = 20
@@ -27,71 +26,40 @@ _CLASS_NAME = re.compile(r".*(class|categor|cluster|identity).*")
 _CODE_NAME = re.compile(r".*(label|target).*|y")
 
 
-@dataclass
-class Columns:
-    """What is known of each sample beside its content, under the names that `Samples` gives it."""
-
-    labels: dict[str, LabelColumn] = field(default_factory=dict)
-    quantities: dict[str, np.ndarray] = field(default_factory=dict)
-    unsettled: dict[str, str] = field(default_factory=dict)  # the question to ask before one is a label
-    other_columns: dict[str, LabelColumn] = field(default_factory=dict)  # no labels, but may be groups
-    default_label: str | None = None
-
-    @classmethod
-    def of(cls, samples: Samples) -> Self:
-        columns = cls(
-            dict(samples.labels),
-            dict(samples.quantities),
-            dict(samples.unsettled),
-            dict(samples.other_columns),
-        )
-        if samples.has_default_label:
-            columns.default_label = samples.default_label or next(iter(columns.titles), None)
-        return columns
-
-    @property
-    def titles(self) -> list[str]:
-        """Those that a label may come from."""
-        return [*self.labels, *self.quantities, *self.unsettled]
-
-    def as_fields(self) -> dict[str, Any]:
-        """Keywords for `Samples`."""
-        labels = dict(sorted(self.labels.items(), key=lambda item: item[0] != self.default_label))
-        return vars(self) | {"labels": labels, "has_default_label": self.default_label is not None}
-
-
 def sort_columns(
     cells: Mapping[str, Sequence[str]], notes: Notes, held_out: np.ndarray | None = None
 ) -> Columns:
     """`held_out` is the file's own split, if it has one."""
-    columns = Columns()
+    labels, quantities, unsettled, others = {}, {}, {}, {}
     as_classes, as_quantities = notes.named("labels", cells), notes.named("quantities", cells)
     for title, texts in cells.items():
         exact = exact_column(texts)
         numbers = _numbers(exact.classes)
         if title in as_quantities:
-            columns.quantities[title] = _quantity(title, exact, numbers, notes)
+            quantities[title] = _quantity(title, exact, numbers, notes)
         elif declared := notes.declared_classes.get(title):
-            columns.labels[title] = _recoded(exact, declared)
+            labels[title] = _recoded(exact, declared)
         elif numbers is not None and _are_measurements(exact, numbers):
-            columns.quantities[title] = _quantity(title, exact, numbers, notes)
+            quantities[title] = _quantity(title, exact, numbers, notes)
             if _repeats(exact):
-                columns.other_columns[title] = exact
+                others[title] = exact
         elif title in as_classes:
-            columns.labels[title] = _classes(title, exact, numbers is not None, held_out, notes)
+            labels[title] = _classes(title, exact, numbers is not None, held_out, notes)
         elif question := _question(title, exact, numbers):
-            columns.other_columns[title] = exact
-            columns.unsettled[title] = f"In {notes.name}, {quoted(title)} holds {question}."
+            others[title] = exact
+            unsettled[title] = f"In {notes.name}, {quoted(title)} holds {question}."
         elif _identifies(title, exact):
-            columns.other_columns[title] = exact
+            others[title] = exact
         else:
-            columns.labels[title] = _classes(title, exact, numbers is not None, held_out, notes)
-    empty = [title for title, column in columns.labels.items() if not column.classes]
-    notes.leave_out(empty, "empty")
-    columns.labels = {title: column for title, column in columns.labels.items() if title not in empty}
-    _add_one_hot_label(columns, cells, notes)
-    columns.default_label = _default(columns, notes)
-    return columns
+            labels[title] = _classes(title, exact, numbers is not None, held_out, notes)
+    notes.leave_out([title for title, column in labels.items() if not column.classes], "empty")
+    labels = {title: column for title, column in labels.items() if column.classes}
+    flags = {title: column.codes for title, column in labels.items() if column.classes == ("0", "1")}
+    if len(flags) == len(labels) > 2 and "label" not in cells and np.all(sum(flags.values()) == 1):
+        labels["label"] = LabelColumn(tuple(flags), np.argmax(list(flags.values()), axis=0))
+        notes.facts["one-hot"] = f"'label' is made of {some_of(list(flags))}"
+    columns = Columns(notes.name, labels, quantities, unsettled, others)
+    return replace(columns, default_label=_default(columns, notes))
 
 
 def _default(columns: Columns, notes: Notes) -> str | None:
@@ -206,10 +174,3 @@ def _recoded(exact: LabelColumn, classes: Sequence[str]) -> LabelColumn:
     known = {str(code): code for code in range(len(classes))}
     codes = np.array([known.get(text, UNLABELLED) for text in (*exact.classes, "")])[exact.codes]
     return LabelColumn(tuple(classes) if codes.max() >= 0 else (), codes)
-
-
-def _add_one_hot_label(columns: Columns, titles: Collection[str], notes: Notes) -> None:
-    flags = {title: column.codes for title, column in columns.labels.items() if column.classes == ("0", "1")}
-    if len(flags) == len(columns.labels) > 2 and "label" not in titles and np.all(sum(flags.values()) == 1):
-        columns.labels["label"] = LabelColumn(tuple(flags), np.argmax(list(flags.values()), axis=0))
-        notes.facts["one-hot"] = f"'label' is made of {some_of(list(flags))}"

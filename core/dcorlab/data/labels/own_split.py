@@ -8,8 +8,9 @@ import numpy as np
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes
 from dcorlab.data._wording import quoted, some_of
+from dcorlab.data.columns import UNLABELLED
 from dcorlab.data.labels.classes import exact_column, word_of
-from dcorlab.data.samples import UNLABELLED, Samples
+from dcorlab.data.samples import Samples
 from dcorlab.data.split_words import HELD_OUT_WORDS, TRAINING_WORDS
 from dcorlab.data.splits import is_usable_split
 from dcorlab.specs.reading import NONE
