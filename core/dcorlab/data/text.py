@@ -76,9 +76,9 @@ def _samples(frames: dict[str, pd.DataFrame], notes: Notes) -> Samples:
         notes.leave_out(places, "no text")
         notes.warnings.append(f"Left out {counted(len(places), 'row')} with no text: {some_of(places)}.")
 
-    title = _id_title(rest := whole[has_text], notes)
+    title = _id_title(rest := whole.drop(columns=_TEXT)[has_text], notes)
     source = range(len(whole)) if title is None else short_ids(whole[title]).array
-    ids, rest = Ids(source, kept), rest.drop(columns=["", title, _TEXT], errors="ignore")
+    ids, rest = Ids(source, kept), rest.drop(columns=["", title], errors="ignore")
     own_split = take_split(rest, notes)
     if own_split is not None and len(frames) > 1 and np.any(own_split[:-1] > own_split[1:]):
         notes.facts["order"] = "by the tables' names, and not with the training samples first"
@@ -121,9 +121,8 @@ def _tables(
     for file in files:
         path, name = folder / file, as_text(file[wrapper:])
         try:
-            if file in named:
-                yield Table(name, _lines(path, name, names[0], notes))
-            elif title := _title_of_lines(path, name, names, len(files) == 1, notes):
+            title = names[0] if file in named else _title_of_lines(path, name, names, len(files) == 1, notes)
+            if title:
                 yield Table(name, _lines(path, name, title, notes))
             else:
                 yield from read_tables(path, name, notes, names)

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
 from pkgutil import resolve_name
@@ -128,10 +128,9 @@ def _oriented(array: AnyArray, notes: Notes) -> AnyArray:
     return array.T if notes.options.numbers == "transposed" else array
 
 
-def _cells(array: AnyArray, notes: Notes) -> Iterator[str]:
+def _cells(array: AnyArray, notes: Notes) -> list[str]:
     notes.limits.check("embedding_values", array.size * math.ceil(array.dtype.itemsize / 8), notes.name)
-    for block in blocks_of(array):
-        yield from map(text_of, block.ravel().tolist())
+    return [text_of(value) for block in blocks_of(array) for value in block.ravel().tolist()]
 
 
 def _from_arrays(given: Mapping[str, AnyArray], notes: Notes) -> Contents:
@@ -149,7 +148,7 @@ def _from_arrays(given: Mapping[str, AnyArray], notes: Notes) -> Contents:
     notes.facts["values"] = f"the array {spelled[main]!r}"
     for key, array in arrays.items() if shape else ():
         if array.shape in (shape[:1], (shape[0], 1)):
-            contents.columns[key] = list(_cells(array, notes))
+            contents.columns[key] = _cells(array, notes)
         elif key in ID_NAMES or (key in LABEL_NAMES and array.shape == shape[1:] and array.size > shape[0]):
             advice = " The reading option 'numbers=transposed' turns it." * (array.shape == shape[1:])
             raise InputError(
@@ -173,23 +172,15 @@ def _choose_layers(arrays: dict[str, AnyArray], notes: Notes) -> list[str]:
         return matrices or numeric
     floats = [key for key in matrices if arrays[key].dtype.kind == "f"] or matrices
     # Beside the embeddings, an array of one column is a measurement.
-    layers = [
-        key
-        for key in floats
-        if not (_NO_LAYER.fullmatch(key) or (main and arrays[key].shape[1:] in ((), (1,))))
-    ]
-    layers = [key for key in matrices if key in main or key in layers]
+    floats = [key for key in floats if not (main and arrays[key].shape[1:] in ((), (1,)))]
+    layers = [key for key in matrices if key in main or (key in floats and not _NO_LAYER.fullmatch(key))]
     # Arrays of one shape may as well be batches, splits or single samples.
-    are_parts = len({arrays[key].shape[1:] for key in layers}) == 1 and any(
-        map(_PART_OF_THE_ROWS.fullmatch, layers)
-    )
+    are_alike = len({arrays[key].shape[1:] for key in layers}) == 1
+    are_parts = are_alike and any(map(_PART_OF_THE_ROWS.fullmatch, layers))
     are_parts |= len(layers) > _MOST_LAYERS or any(split_word(key) or has_media_suffix(key) for key in layers)
     if main:
-        return (
-            main
-            if are_parts
-            else [key for key in layers if arrays[key].shape[:1] == arrays[main[0]].shape[:1]]
-        )
+        rows = arrays[main[0]].shape[:1]
+        return main if are_parts else [key for key in layers if arrays[key].shape[:1] == rows]
     if are_parts or not layers:
         raise ambiguous(matrices or numeric, notes)
     return layers

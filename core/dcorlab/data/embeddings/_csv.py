@@ -2,9 +2,9 @@
 
 import re
 from array import array
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from statistics import multimode
 
 import numpy as np
 import pandas as pd
@@ -38,7 +38,7 @@ def read_csv(path: Path, notes: Notes, scratch: Scratch) -> Contents:
     if not (head := table.head):
         raise InputError(f"{name} is empty.")
     declared = _take_declared_rows(table)
-    width = max(Counter(len(row.cells) for row in head).items(), key=lambda item: item[::-1])[0]
+    width = max(multimode(len(row.cells) for row in head))
     typical = [row for row in head if len(row.cells) == width][-20:]
     numeric = [
         at for at in range(width) if 2 * sum(_holds_numbers(row.cells[at]) for row in typical) >= len(typical)
@@ -70,10 +70,8 @@ def read_csv(path: Path, notes: Notes, scratch: Scratch) -> Contents:
             padded = row.cells + [""] * (len(titles) - len(row.cells))
             for title, column in columns.items():
                 column.append(padded[positions[title]])
-            yield (
-                row.line,
-                _unpacked(padded[dimensions[0]]) if is_packed else [padded[at] for at in dimensions],
-            )
+            numbers = [padded[at] for at in dimensions]
+            yield row.line, _unpacked(numbers[0]) if is_packed else numbers
 
     if not len(values := scratch.keep(_parsed(cells_of_dimensions(), name))):
         raise InputError(f"{name} has a header, but no rows.")

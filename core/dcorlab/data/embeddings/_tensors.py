@@ -21,11 +21,8 @@ def load_tensors(path: Path) -> dict[str, np.ndarray]:
             f"{path.name} holds Python objects other than tensors, which are never loaded. "
             "Save a tensor, or a dict of tensors and lists."
         ) from error
-    if (
-        isinstance(saved, tuple | list)
-        and len(saved) == 2
-        and [_array(part).ndim > 1 for part in saved] == [True, False]
-    ):
+    is_pair = isinstance(saved, tuple | list) and len(saved) == 2
+    if is_pair and _array(saved[0]).ndim > 1 >= _array(saved[1]).ndim:
         saved = {"embeddings": saved[0], "labels": saved[1]}
     if not isinstance(saved, Mapping):
         saved = {"embeddings": saved}

@@ -30,8 +30,8 @@ def published_layout(
     readers: dict[str, Callable[[Path, str, Sequence[str]], FileLayout | None]] = {
         "clevr_4_annots.json": _clevr4,
         "list_attr_celeba.txt": partial(_celeba, beside=beside),
-        "val_annotations.txt": _tiny_imagenet,
-        "loc_val_solution.csv": _imagenet,
+        "val_annotations.txt": partial(_wnids, "TinyImageNet"),
+        "loc_val_solution.csv": partial(_wnids, "ImageNet"),
         "ilsvrc2012_validation_ground_truth.txt": _imagenet_devkit,
     }
     for marker, read in readers.items():
@@ -97,15 +97,11 @@ def _celeba(file: Path, name: str, paths: Sequence[str], beside: Mapping[str, Pa
     return _only_listed(layout, name, paths, [stem in attributes for stem in stems])
 
 
-def _tiny_imagenet(file: Path, name: str, paths: Sequence[str]) -> FileLayout:
-    wnids = {_stem(row.cell(0)): row.cell(1) for row in delimited_rows(file, name, "\t")}
-    return _with_training_folders("TinyImageNet", name, paths, wnids)
-
-
-def _imagenet(file: Path, name: str, paths: Sequence[str]) -> FileLayout:
+def _wnids(title: str, file: Path, name: str, paths: Sequence[str]) -> FileLayout:
+    """Each validation picture's class, and then its boxes."""
     rows, _ = read_delimited(file, name, ",")
     wnids = {_stem(row.cell(0)): row.cell(1).partition(" ")[0] for row in rows}
-    return _with_training_folders("ImageNet", name, paths, wnids)
+    return _with_training_folders(title, name, paths, wnids)
 
 
 def _imagenet_devkit(file: Path, name: str, paths: Sequence[str]) -> FileLayout | None:

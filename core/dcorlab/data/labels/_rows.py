@@ -1,8 +1,9 @@
 """Find the rows of a table that name a dataset's pictures or sounds."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import pandas as pd
 
@@ -45,22 +46,17 @@ def match_rows(
         key = _image_column(name, rows, finder, near, image_count)
     if key is None:
         return None
-    found = [finder.find(row.cell(key), near) if row.cell(key) and row.line else NOT_FOUND for row in rows]
-    if not (naming := [index for index, image in enumerate(found) if image != NOT_FOUND]):
+    cells = {row.line: row.cell(key) for row in rows if row.line and row.cell(key)}
+    found = {line: image for line, cell in cells.items() if (image := finder.find(cell, near)) != NOT_FOUND}
+    header = table.header(notes, lambda: _find_header(table, rows, found, key)) if found else None
+    body = [row for row in rows if not header or row.line > header.line]
+    if not (matched := [row for row in body if row.line in found]):
         return None
-    width = max(len(row.cells) for row in rows)
-    # A first line that counts the rows, as CelebA's does, is the number of the last picture too.
-    is_count = width > 1 == len(rows[0].cells) and naming[1:] and rows[0].cells[0].isdigit()
-    first = naming[1] if is_count and naming[0] == 0 else naming[0]
-    header = table.header(notes, lambda: _find_header(table, rows[:first], key, min(2, width)))
-    body = [(row, at) for row, at in zip(rows, found, strict=True) if not header or row.line > header.line]
-    if unclear := next((row for row, image in body if image == AMBIGUOUS), None):
+    if unclear := next((row for row in matched if found[row.line] == AMBIGUOUS), None):
         raise InputError(
             f"{name}, line {unclear.line}: several images are called {quoted(unclear.cell(key))}. "
             "Write each one's folder and extension too."
         )
-    if not (matched := [row for row, image in body if image != NOT_FOUND]):
-        return None
     widths = {len(row.cells) for row in matched}
     has_phrases = not header and any(sum(map(str.isalpha, row.cells)) > 1 for row in matched)
     if table.separator == " " and (len(widths - {1}) > 1 or has_phrases):
@@ -74,9 +70,8 @@ def match_rows(
     columns = columns[notes.without_ignored(list(columns))]
     if split and "split" not in columns:
         columns = columns.assign(split=split)
-    unmatched = [row.cell(key) or f"line {row.line}" for row, image in body if image == NOT_FOUND]
-    images = [image for _, image in body if image != NOT_FOUND]
-    return Matched(name, images, columns, unmatched, key_title)
+    unmatched = [row.cell(key) or f"line {row.line}" for row in body if row.line not in found]
+    return Matched(name, [found[row.line] for row in matched], columns, unmatched, key_title)
 
 
 def _named_column(rows: Sequence[Row], notes: Notes) -> int | None:
@@ -116,14 +111,16 @@ def _image_column(name: str, rows: list[Row], finder: ImageFinder, near: str, im
     return best[0] if best else None
 
 
-def _find_header(table: Table, above: list[Row], key: int, fewest_cells: int) -> Row | None:
-    """Among the rows above the first image's: titles, the header, units, and images that are missing."""
+def _find_header(table: Table, rows: Sequence[Row], naming: Collection[int], key: int) -> Row | None:
+    """Above the lines `naming` an image are titles, the header, units, and images that are missing."""
+    fewest_cells = 2 if any(row.cells[1:] for row in rows) else 1
+    # A first line that counts the rows, as CelebA's does, is the number of the last picture too.
+    is_count = fewest_cells > len(rows[0].cells) and len(naming) > 1 and rows[0].cells[0].isdigit()
+    above = map(table.with_row_names, takewhile(lambda row: row.line not in naming, rows[is_count:]))
     candidates = [
         row
-        for row in map(table.with_row_names, above)
-        if len(row.cells) >= fewest_cells
-        and not has_media_suffix(row.cell(key))
-        and not row.cell(key).isdigit()
+        for row in above
+        if len(row.cells) >= fewest_cells and not (has_media_suffix(row.cell(key)) or row.cell(key).isdigit())
     ]
     if named := [row for row in candidates if _IMAGE_COLUMN.fullmatch(row.cell(key))]:
         return named[-1]

@@ -59,9 +59,7 @@ def with_own_split(samples: Samples, held_out: np.ndarray | None, source: str, n
 def suits_the_labels(held_out: np.ndarray, samples: Samples) -> bool:
     """Whether both sides have labelled samples: for the default label or, with none, for every one."""
     codes = {title: column.codes for title, column in samples.labels.items()}
-    codes |= {
-        title: np.where(np.isnan(values), UNLABELLED, 0) for title, values in samples.quantities.items()
-    }
+    codes |= {title: np.where(np.isnan(each), UNLABELLED, 0) for title, each in samples.quantities.items()}
     wanted = [codes[samples.default_label]] if samples.default_label in codes else codes.values()
     return all(is_usable_split(held_out, each) for each in (samples.strata(), *wanted))
 
