@@ -5,7 +5,7 @@ import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from io import BufferedReader, FileIO
+from io import FileIO
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -28,18 +28,18 @@ class OpenFile:
         stream.flush()
         self.name = name
         self.limits = limits
-        self._file, self._lock = BufferedReader(FileIO(os.dup(stream.fileno())), 512), Lock()
+        self._file, self._lock = FileIO(os.dup(stream.fileno())), Lock()
         weakref.finalize(self, self._file.close)
         self._version = self._current_version()
 
-    def read(self, starts: np.ndarray, size: int) -> np.ndarray:
+    def read(self, starts: np.ndarray, size: int) -> memoryview:
         """`size` bytes from each of `starts`. A memory map would keep megabytes around each row."""
-        content = np.empty((len(starts), size), np.uint8)
+        content, end = np.empty(len(starts) * size, np.uint8).data, 0
         with self._lock:
-            for start, part in zip(starts.tolist(), content, strict=True):
+            for start in starts.tolist():
                 self._file.seek(start)
-                self._file.readinto(part.data)
-        if self._current_version() != self._version:
+                end += self._file.readinto(content[end : end + size])
+        if end < len(content) or self._current_version() != self._version:
             raise InputError(f"{self.name} changed while it was in use. Run the job again.")
         return content
 
