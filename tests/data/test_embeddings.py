@@ -52,6 +52,7 @@ WITH_IDS = {
     "quoted-commas.csv": FRAME.to_csv(index=False, decimal=","),
     "title.csv": "Embeddings, layer 4\nRows,5\n\n" + CLEAN,
     "blank-rows.csv": CLEAN.replace("s3", "\n,,,,\ns3") + ",,,,\n",
+    "appended.csv": FRAME[:3].to_csv(index=False) + FRAME[3:].to_csv(index=False),
     "upper-case.csv": CLEAN.replace("id,label,e0", "ID,Label ,E0"),
     "minus-sign.csv": CLEAN.replace(",-", ",−"),
     "row-numbers.csv": FRAME.to_csv(),

@@ -7,6 +7,7 @@ import pytest
 
 from dcorlab.base.errors import InputError
 from dcorlab.data.folders import read_folder
+from dcorlab.specs.reading import ReadOptions
 from tests.data.fixtures import held_out_ids, labels_of, pets, write
 
 FILES = [f"a{number}.jpg" for number in range(1, 6)]
@@ -101,6 +102,11 @@ def test_a_column_is_found_by_the_name_in_its_header(tmp_path):
     assert images.column_name("Size") == "size"
     with pytest.raises(InputError, match="Did you mean 'size'"):
         images.column_name("sise")
+
+
+def test_a_stated_header_with_no_row_below_it_gives_no_labels(tmp_path):
+    write(write(tmp_path, FILES), {"a.csv": "a1.jpg,cat\na2.jpg,dog\n"})
+    assert "a.csv" in read_folder(tmp_path, options=ReadOptions(header="2")).facts["left out"]
 
 
 def test_a_table_with_no_header(tmp_path):

@@ -150,6 +150,22 @@ def test_an_unquoted_comma_is_refused(tmp_path):
         read(tmp_path, {"a.csv": "text,label\na,x\nb, c,y\nd,x\ne,y\n"})
 
 
+def test_two_stray_quotation_marks_do_not_swallow_the_rows_between_them(tmp_path):
+    with pytest.raises(InputError, match="line 2: a quotation mark"):
+        read(tmp_path, {"a.csv": 'text,label\n"Well,x\nb,y\n"Fine,x\nc,y\nd,x\ne,y\n'})
+
+
+@pytest.mark.parametrize("name", ["records.json", "lines.jsonl", "columns.json"])
+def test_json_is_read_across_the_ends_of_its_pieces(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("dcorlab.data.tables.json_files._PIECE", 7)
+    assert texts(read(tmp_path, {name: SAVED[name]})) == TEXTS
+
+
+def test_a_json_list_that_was_cut_after_a_record_is_refused(tmp_path):
+    with pytest.raises(InputError, match="not a whole JSON"):
+        read(tmp_path, {"a.json": SAVED["records.json"].rstrip("]")})
+
+
 def test_labels_are_no_part_of_the_contents_fingerprint(tmp_path):
     before = read(tmp_path, {"a.csv": CLEAN})
     relabelled = read(tmp_path, {"a.csv": CLEAN.replace("bad", "poor")})
