@@ -218,6 +218,29 @@ def test_validation_leaves_the_held_out_images_unseen_and_the_export_knows_what_
     assert "for tuning" in str(job.results["inputs"].rows)
 
 
+def test_near_copies_of_training_images_are_not_held_out(small_spec, small_folder, run_job, tmp_path):
+    folder = shutil.copytree(small_folder, tmp_path / "leaky")
+    for file in sorted(folder.glob("train/*/*.png"))[::8]:
+        (copy := folder / "test" / file.parent.name / f"copy{file.stem}.jpg").parent.mkdir(exist_ok=True)
+        Image.open(file).save(copy, quality=98, subsampling=0)
+    clean, leaky = (
+        run_job({**small_spec, "dataset": str(each), "epochs": 1}) for each in (small_folder, folder)
+    )
+    ids = [np.load(job.folder / "features" / "encoder" / "embedding.npz")["ids"] for job in (clean, leaky)]
+    assert ids[0].tolist() == ids[1].tolist()
+    assert leaky.summary["knn"] == clean.summary["knn"]
+
+
+def test_random_labels_of_copied_images_stay_at_chance(small_spec, small_folder, run_job, tmp_path):
+    random = np.random.default_rng(0)
+    for file in sorted(small_folder.rglob("*.png")):
+        (folder := tmp_path / "copies" / random.choice(list("abcd"))).mkdir(parents=True, exist_ok=True)
+        for copy in range(4):
+            shutil.copy(file, folder / f"{file.stem}-{copy}.png")
+    job = run_job({**small_spec, "dataset": str(tmp_path / "copies"), "epochs": 1, "k": 1})
+    assert job.summary["knn"]["class"] < 0.55
+
+
 def test_a_group_stays_on_one_side(small_spec, small_folder, run_job, job_cache, tmp_path):
     rows = ["file,class,scene"]
     for file in small_folder.rglob("*.png"):

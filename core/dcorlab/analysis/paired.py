@@ -151,15 +151,8 @@ class Paired:
 
     def grouping_copies(self, *features: Array, metric: Any = "euclidean") -> Self:
         """If no groups were given, samples that repeat one another in `features` become groups."""
-        if self.samples.groups is not None:
-            return self
-        columns = [column.codes for column in self.samples.labels.values()]
-        classes = np.column_stack(columns) if columns else None
-        if (copies := stats.find_copies(*features, classes=classes, metric=metric)) is None:
-            return self
-        groups = as_groups(copies)
-        origin = f"since {len(self) - groups.max() - 1:,} samples are copies or near copies of another"
-        return self.with_samples(self.samples.with_groups(groups, origin))
+        grouped = with_copies_as_groups(self.samples, *features, metric=metric)
+        return self if grouped is self.samples else self.with_samples(grouped)
 
     def describe(self, report: Report, split: bool = False) -> Report:
         """Add "What was read", with the `split` if the analysis used it, and the reading's warnings."""
@@ -277,3 +270,14 @@ def _facts_of(source: Arrays, given: Features) -> dict[str, str]:
 def _noted(features: Features, what: str, default: Any) -> Any:
     """What `extract_features` recorded beside the layers."""
     return getattr(features, what, default) if isinstance(features, Mapping) else default
+
+
+def with_copies_as_groups(samples: Samples, *features: Array, metric: Any = "euclidean") -> Samples:
+    if samples.groups is not None:
+        return samples
+    columns = [column.codes for column in samples.labels.values()]
+    classes = np.column_stack(columns) if columns else None
+    if (groups := stats.find_copies(*features, classes=classes, metric=metric)) is None:
+        return samples
+    origin = f"since {len(samples) - groups.max() - 1:,} samples are copies or near copies of another"
+    return samples.with_groups(groups, origin)

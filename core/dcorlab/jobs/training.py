@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from dcorlab.base.errors import InputError
+from dcorlab.data.catalogue import BUILT_IN
 from dcorlab.data.images.pixels import View
 from dcorlab.data.samples import UNLABELLED, Samples
 from dcorlab.features.extraction import extract_features
+from dcorlab.jobs._copied_images import without_leaks
 from dcorlab.jobs.context import JobContext
 from dcorlab.jobs.inputs import load_model, save_features
 from dcorlab.jobs.training_monitor import JobMonitors
@@ -50,11 +52,13 @@ class Trainer:
                 "pictures. Choose another 'dataset', or use the losses in your own training loop."
             )
         images = images.grouped_by(spec.groups)
-        self.context.warnings.extend(images.warnings)
         if images.groups is not None:
             self.monitors.origin["the grouping of the images"] = hashlib.sha256(
                 images.groups.tobytes()
             ).hexdigest()
+        elif spec.dataset not in BUILT_IN:  # those keep their published splits
+            images = without_leaks(images, self.context)
+        self.context.warnings.extend(images.warnings)
         if spec.validation_fraction:
             images = _with_validation(images, spec.validation_fraction)
         self.context.describe(images.heading, images.facts)
