@@ -4,9 +4,17 @@ import torch
 from safetensors.torch import load_file
 
 from dcorlab.base.errors import InputError
+from dcorlab.data.catalogue import open_dataset
 from dcorlab.data.embeddings import read_embeddings
+from dcorlab.data.images.shapes4 import shapes4
+from dcorlab.features.datasets import dataset_features
 from dcorlab.jobs.local import run
+from dcorlab.models.backbones import load_backbone
+from dcorlab.specs.kinds import parse_spec
+from dcorlab.training.reports.partial_stages import Evaluation
 from tests.jobs.oracles import information_table
+
+READING = "embedding", "auto"
 
 SPEC = {
     "kind": "finetune",
@@ -103,3 +111,24 @@ def test_a_diverging_run_stops_with_a_hint(run_job):
                 "weight_decay": 10,
             }
         )
+
+
+def test_copies_within_groups_do_not_make_a_map_look_stable(tmp_path):
+    """Two halves of the references that hold copies of each other would agree perfectly."""
+    images, rows = shapes4(), ["file,split,shape,scene"]
+    for index in range(60):
+        for copy in "ab":
+            images.image(index).save(tmp_path / f"{index}{copy}.png")
+            split, shape = "train" if index < 44 else "test", images.column("shape").class_of(index)
+            rows.append(f"{index}{copy}.png,{split},{shape},s{index}")
+    (tmp_path / "labels.csv").write_text("\n".join(rows))
+    folder = open_dataset("scenes", tmp_path, tmp_path / ".cache").grouped_by("scene")
+    model, found = load_backbone("convnet4:random"), []
+    for chosen in (folder, folder.select(np.flatnonzero([name.endswith("a.png") for name in folder.ids]))):
+        training, held_out = chosen.split()
+        embedded = [dataset_features(model, each, [READING])[READING] for each in (training, held_out)]
+        rows = [row for row, name in enumerate(held_out.ids) if name.endswith("a.png")]
+        queries, spec = (held_out.select(rows), embedded[1][rows]), parse_spec({**SPEC, "images": len(rows)})
+        evaluation = Evaluation(spec, "shape", torch.eye(6), (training, embedded[0]), queries)
+        found.append([each.stability for each in evaluation.maps(model, embedded[0], partial=False)[0]])
+    assert any(found[1]) and found[0] == pytest.approx(found[1], abs=1e-3)

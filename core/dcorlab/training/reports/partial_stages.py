@@ -78,12 +78,13 @@ class Evaluation:
 
     def maps(self, backbone: Backbone, features: Tensor, partial: bool) -> tuple[list[Map], list[Map]]:
         """The queries' plain maps and, if asked for, their maps given Y."""
-        codes = self.references.column(self.label).codes
-        references = Scored(self.references.ids, self.vectors[codes], self.y_references)
-        halves = split_references(codes, self.spec.seed)
+        codes, groups = self.references.column(self.label).codes, self.references.groups
+        references = Scored(self.references.ids, self.vectors[codes], self.y_references, groups)
+        halves = split_references(codes, self.spec.seed, groups)
         images = self.queries
         targets = self.vectors[images.column(self.label).codes]
-        everyone = Scored(images.ids, targets, self.y_held_out[self.query_rows])
+        apart = len(codes) + np.arange(len(images))  # no group lies on both sides of the split
+        everyone = Scored(images.ids, targets, self.y_held_out[self.query_rows], apart)
         plain: list[Map] = []
         given_y: list[Map] = []
         parts = in_order(len(images), _MAP_BATCH)
