@@ -1,4 +1,6 @@
 import json
+import shutil
+from functools import partial
 
 import pytest
 import typer
@@ -53,6 +55,22 @@ def test_a_stopped_table_resumes_and_holds_its_runs_figures(drawn_folder, job_ca
 
     with pytest.raises(InputError, match="no finished run"):
         reproduce("robustness", tmp_path, **{**settings, "changes": TINY}, finished_only=True)
+
+
+def test_a_table_is_never_of_data_that_have_changed_since(drawn_folder, job_cache, tmp_path):  # noqa: F811
+    data = shutil.copytree(drawn_folder, tmp_path / "data")
+    changes = {**TINY, "label": "color", "pgd_steps": 1, "attack_samples": 16}
+    table = partial(
+        reproduce, "robustness", tmp_path / "out", seeds=1, data=data, changes=changes, cache=job_cache
+    )
+    first = table()
+    (data / "000.png").touch()
+    assert table().rows == first.rows
+    shutil.copy(data / "135.png", data / "000.png")
+    with pytest.raises(InputError, match="no finished run"):
+        table(finished_only=True)
+    with pytest.raises(InputError, match="checkpoint"):
+        table()
 
 
 @pytest.mark.slow

@@ -58,7 +58,9 @@ def reproduce(
             f"At {size} size, {name!r} needs your copy of {plan.data}. Give its path with --data."
         )
 
-    summaries = {key: _summary(spec, _folder(folder, *key)) for key, spec in jobs.items()}
+    # Runs that are older than the data go again. Their checkpoints then tell whether it really changed.
+    since = _last_change(Path(data).expanduser()) if data else 0.0
+    summaries = {key: _summary(spec, _folder(folder, *key), since) for key, spec in jobs.items()}
     waiting = [] if finished_only else [key for key in jobs if summaries[key] is None]
     for number, key in enumerate(waiting):
         from dcorlab.jobs.local import run  # listing and tabulating need no torch
@@ -93,9 +95,15 @@ def _spec(run: SeededRun, seed: int, fields: Mapping[str, Any], out: Path) -> Sp
     return parse_spec({**run.spec, **fields, **start, "seed": seed})
 
 
-def _summary(spec: Spec, folder: Path) -> Mapping[str, Any] | None:
+def _last_change(data: Path) -> float:
+    return max((path.stat().st_ctime for path in (data, *data.rglob("*")) if path.exists()), default=0.0)
+
+
+def _summary(spec: Spec, folder: Path, since: float) -> Mapping[str, Any] | None:
     """The summary of `spec`, if it has run to its end in `folder`. The provenance is written last."""
     try:
+        if (folder / "provenance.json").stat().st_ctime < since:
+            return None
         ran = json.loads((folder / "provenance.json").read_bytes()).get("spec")
         summary = json.loads((folder / "summary.json").read_bytes())
         return with_backbone_figures(ran, summary) if ran and parse_spec(ran) == spec else None
