@@ -12,7 +12,7 @@ _MOST_SETTINGS_SIDE_BY_SIDE = 4
 
 
 def as_runs(jobs: Sequence[Job]) -> list[seeds.Run]:
-    return [(job.spec, job.summary) for job in jobs]
+    return [job.as_run() for job in jobs]
 
 
 def differing(jobs: Sequence[Job]) -> list[str]:

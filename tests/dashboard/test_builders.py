@@ -58,7 +58,7 @@ def test_plotly_accepts_every_figure_and_it_is_strict_json(result):
 
 def test_intervals_stay_with_their_own_values():
     heatmap = charts.figure(MATRIX)["data"][0]
-    assert heatmap["customdata"][0][1] == (0.1, 0.3, 0.02)
+    assert heatmap["customdata"][0][1] == (0.1, 0.3, "p = 0.02")
     assert heatmap["y"] == ["a", "dead (constant)"]
     errors = charts.figure(TABLE)["data"][0]["error_x"]
     assert (errors["arrayminus"], errors["array"]) == ([0.25, None], [0.5, None])
@@ -86,7 +86,7 @@ def trained(color, **settings):
         "mean_dcor_sq": 0.2,
         "embedding_norm": 7.0,
     }
-    return Job.model_construct(id="j", kind="train", name=None, spec=spec, summary=summary)
+    return Job.model_construct(id="j", kind="train", name=None, spec=spec, summary=summary, provenance=None)
 
 
 def test_a_comparison_averages_seeds_and_nothing_else():
@@ -96,6 +96,20 @@ def test_a_comparison_averages_seeds_and_nothing_else():
         ["epochs 5", Measurement(0.8, 0, 1)],
         ["epochs 1", 0.1],
     ]
+
+
+def test_runs_before_and_after_an_edit_of_their_folder_are_not_averaged():
+    jobs = [trained(0.7), trained(0.9, seed=1), trained(0.1, seed=2)]
+    for job, fingerprint in zip(jobs, "aab", strict=True):
+        job.provenance = {"dataset_fingerprint": fingerprint}
+    rows = run_comparison.overview(jobs)["knn"].rows
+    assert [row[2] for row in rows if row[0] == "color"] == [Measurement(0.8, 0, 1), 0.1]
+
+
+def test_a_million_rows_show_their_interval_and_no_p_value_of_zero():
+    cells = {"values": [[0.49987]], "low": [[0.49961]], "high": [[0.50013]], "p_values": [[0.0]]}
+    shown = markup.headline(Matrix(title="m", rows=["a"], columns=["b"], **cells))
+    assert "0.4996 to 0.5001" in shown and "p &lt; 1e-16" in shown
 
 
 def test_neighbour_filters_and_marks():

@@ -108,7 +108,7 @@ def sweep(job_id: JobId, url: Url = None, as_json: AsJson = False) -> None:
 
     jobs = connect(url).group(job_id)
     if as_json:
-        print_json({"jobs": jobs, "seeds": seeds.summarize([(job.spec, job.summary) for job in jobs])})
+        print_json({"jobs": jobs, "seeds": seeds.summarize([job.as_run() for job in jobs])})
     else:
         print_table(["id", "state", "settings"], [(job.id, job.state, _variant(job)) for job in jobs])
         if deleted := (jobs[0].group_size or 1) - len(jobs):
@@ -262,7 +262,7 @@ def _print_over_seeds(jobs: Sequence["Job"]) -> None:
     from dcorlab.cli.display import print_over_seeds
     from dcorlab.results import seeds
 
-    print_over_seeds(seeds.summarize([(job.spec, job.summary) for job in jobs]))
+    print_over_seeds(seeds.summarize([job.as_run() for job in jobs]))
 
 
 def _print_states(jobs: Sequence["Job"], as_json: bool) -> None:

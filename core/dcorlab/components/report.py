@@ -19,7 +19,6 @@ from dcorlab.data.samples import Samples
 from dcorlab.results import Bars, Cell, Gallery, GalleryRow, Measurement, Report, Result, Table, Text
 from dcorlab.results.wording import cell, listed
 from dcorlab.training.reports.curves import training_curves
-from dcorlab.training.reports.wording import change_in_words
 
 _SUMMARY_KEYS = {PCA: "pca", ICA: "ica", CONTROL: "control"}
 _SHOWN_PER_END, _SHOWN_COMPONENTS = 6, 32
@@ -136,7 +135,7 @@ def _verdict(name: str, found: ComponentFindings) -> list[str]:
 def _changes(difference: MethodScores) -> str:
     clear = {f"kNN accuracy on {label}": change for label, change in difference.knn.items() if change.sign}
     changes = {"the variance kept": difference.variance_kept, **clear}
-    said = [f"{what} {change_in_words(each)}" for what, each in changes.items() if each]
+    said = [f"{what} {each.as_change}" for what, each in changes.items() if each]
     if unclear := [label for label, change in difference.knn.items() if not change.sign]:
         said.append(f"kNN accuracy does not clearly change on {listed(unclear)}")
     return "; ".join(said)

@@ -15,7 +15,7 @@ from pydantic import Field
 from pydantic_core import to_json
 
 from dcorlab.base.errors import InputError
-from dcorlab.base.folders import is_checkpoint, output_folder, result_files
+from dcorlab.base.folders import is_checkpoint, output_folder, read_object, result_files
 from dcorlab.base.home import default_home
 from dcorlab.base.progress import progress_bar, without_bars
 from dcorlab.jobs.execute import execute, write_report
@@ -139,7 +139,12 @@ def _run_each(
         index.append(entry)
 
     results: dict[str, Result] = {"runs": _overview(index)}
-    ran = [(spec.model_dump(mode="json"), entry["summary"]) for spec, entry in zip(specs, index, strict=True)]
+    ran = [
+        seeds.run_of(
+            spec.model_dump(mode="json"), entry["summary"], read_object(folder / name / "provenance.json")
+        )
+        for spec, entry, name in zip(specs, index, jobs, strict=True)
+    ]
     if over_seeds := seeds.summarize(ran):
         results = {"seeds": over_seeds, **results}
     sweep = Sweep(results=results, summary={"runs": index}, runs=runs, folder=folder)

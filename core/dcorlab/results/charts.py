@@ -8,6 +8,7 @@ from typing import Any
 from dcorlab.results.parts import Number
 from dcorlab.results.prepared import BLUE_TO_RED, BarChart, Heatmap, Panels, Trace, prepare
 from dcorlab.results.types import ResultData
+from dcorlab.results.wording import p_value
 
 Figure = dict[str, Any]
 
@@ -30,13 +31,13 @@ def figure(result: ResultData) -> Figure | None:
 
 def _heatmap(heatmap: Heatmap) -> Figure:
     hover = f"%{{y}}<br>%{{x}}<br><b>{_text(heatmap.value_title)} %{{z:.4f}}</b>"
-    details = []
+    details: list[Sequence[Sequence[Any]]] = []
     if heatmap.low and heatmap.high:
         details += [heatmap.low, heatmap.high]
         hover += "<br>95% interval %{customdata[0]:.4f} to %{customdata[1]:.4f}"
     if heatmap.p_values:
-        hover += f"<br>p = %{{customdata[{len(details)}]:.3g}}"
-        details.append(heatmap.p_values)
+        hover += f"<br>%{{customdata[{len(details)}]}}"
+        details.append([["" if p is None else _text(p_value(p)) for p in row] for row in heatmap.p_values])
 
     trace: dict[str, Any] = {
         "type": "heatmap",

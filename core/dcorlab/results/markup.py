@@ -8,9 +8,10 @@ from itertools import chain, repeat
 from typing import Any, TypeVar
 
 from dcorlab.results import glossary, tables
-from dcorlab.results.parts import GalleryRow, Picture, split
+from dcorlab.results.measurement import Measurement
+from dcorlab.results.parts import GalleryRow, Picture
 from dcorlab.results.types import MatrixData, ResultData, TableData, TextData
-from dcorlab.results.wording import cell, first_sentence, key_in_words
+from dcorlab.results.wording import cell, first_sentence, key_in_words, p_value
 
 Source = Callable[[str], str | None]  # a path's address, or None where there is nothing to fetch
 
@@ -114,12 +115,13 @@ def headline(matrix: MatrixData) -> str:
     """A matrix of one cell as its number, interval and p-value. Any other matrix gives nothing."""
     if len(matrix.rows) * len(matrix.columns) != 1:
         return ""
-    (value, low, high), p = split(matrix.cell(0, 0)), matrix.p_values[0][0] if matrix.p_values else None
-    details = [] if low is None else [f"95% interval {cell(low)} to {cell(high)}"]
-    details += [] if p is None else [f"p = {p:.2g}"]
+    figure, p = matrix.cell(0, 0), matrix.p_values[0][0] if matrix.p_values else None
+    value, *ends = figure.texts() if isinstance(figure, Measurement) else [cell(figure)]
+    details = [f"95% interval {' to '.join(ends)}"] if ends else []
+    details += [] if p is None else [escape(p_value(p))]
     row = matrix.row_title or matrix.rows[0]
     column = matrix.column_title or matrix.columns[0]
-    number = f'<p class="headline"><b>{cell(value)}</b><span>{", ".join(details)}</span></p>'
+    number = f'<p class="headline"><b>{value}</b><span>{", ".join(details)}</span></p>'
     return number + note(f"{matrix.value_title} of {row} and {column}".strip())
 
 

@@ -52,13 +52,24 @@ class Measurement:
         """A share in words: `81.0% (75.2 to 86.8)`."""
         return self.points.replace(" points", "%")
 
+    @property
+    def as_change(self) -> str:
+        """A difference of shares, after its subject. It is clear only if its interval excludes zero."""
+        move = {1: "rises by", -1: "falls by", 0: "does not clearly change:"}[self.sign]
+        return f"{move} {(-self if self.sign < 0 else self).points}"
+
     def __neg__(self) -> Self:
         return type(self)(-self.value, -self.high, -self.low)
 
-    def __str__(self) -> str:
+    def texts(self) -> list[str]:
+        """The value and its ends, with up to five decimals where fewer would not tell the ends apart."""
         largest = max(abs(self.value), abs(self.low), abs(self.high))
-        digits = next((digits for least, digits in _DIGITS if largest >= least), 5 if largest else 3)
-        return f"{self.value:z,.{digits}f} ({self.low:z,.{digits}f} to {self.high:z,.{digits}f})"
+        usual = next((digits for least, digits in _DIGITS if largest >= least), 5 if largest else 3)
+        digits = next((each for each in range(usual, 6) if self.high - self.low >= 10**-each), usual)
+        return [f"{number:z,.{digits}f}" for number in (self.value, self.low, self.high)]
+
+    def __str__(self) -> str:
+        return "{} ({} to {})".format(*self.texts())
 
 
 def measured(value: float | None, low: float | None, high: float | None) -> Measurement | float | None:

@@ -24,6 +24,11 @@ _AT_MOST_ONE = re.compile(
 )
 
 
+def run_of(spec: Fields, summary: Fields | None, provenance: Fields | None) -> Run:
+    """A folder may be edited between two runs, and those must then not pass for seeds of one setting."""
+    return {**spec, "data_version": (provenance or {}).get("dataset_fingerprint", "")[:8]}, summary
+
+
 def mean(values: Sequence[float], figure: str) -> Measurement | float:
     """The mean, with Student's 95% interval where there are two values or more.
 

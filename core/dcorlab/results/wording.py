@@ -118,6 +118,11 @@ def cell(value: Any) -> str:
     return str(value)
 
 
+def p_value(p: float) -> str:
+    """With many rows it is too small for a float, and is stored as 0."""
+    return f"p = {p:.2g}" if p >= 1e-16 else "p < 1e-16"
+
+
 def first_sentence(text: str) -> str:
     return re.split(r"(?<=[.!?]) |\n", text, maxsplit=1)[0]
 

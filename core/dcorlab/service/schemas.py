@@ -5,6 +5,7 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from dcorlab.results import seeds
 from dcorlab.specs.base import FieldError, Name
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -40,6 +41,9 @@ class Job(BaseModel):
     @property
     def done(self) -> bool:
         return self.state not in ("queued", "running")
+
+    def as_run(self) -> seeds.Run:
+        return seeds.run_of(self.spec, self.summary, self.provenance)
 
 
 class JobPage(BaseModel):

@@ -24,6 +24,7 @@ from dcorlab.results import (
     Table,
     Text,
 )
+from dcorlab.results.wording import in_blocks
 
 MAP_FILE = "alignment.npy"
 _SHOWN_NEIGHBOURS = 3
@@ -75,7 +76,7 @@ def diff_report(
     report = Report(results=results, summary=summary, files={**files, MAP_FILE: matrix.getvalue()})
     facts = {"figures at": changes.layers[-1].name, "matched layers": str(len(changes.layers))}
     if changes.block:
-        facts["dCor²"] = f"from shuffled blocks of {changes.block:,} rows; 'exact' uses every pair"
+        facts["dCor²"] = in_blocks(changes.block)
     if changes.queries < len(samples):
         facts["queries"] = f"a random {changes.queries:,} against all {len(samples):,}; 'exact' asks all"
     report.describe("comparison", facts)
@@ -111,9 +112,7 @@ def _summary(changes: Changes, figures: dict[str, Measurement | None], n: int) -
 
 def _curve(changes: Changes, method: dict[str, Cell]) -> Curves:
     def series(name: str, points: list[Measurement | None]) -> Series:
-        y, low, high = ([getattr(each, part, None) for each in points] for part in ("value", "low", "high"))
-        names = [layer.name for layer in changes.layers]
-        return Series(name=name, x=list(range(1, len(y) + 1)), y=y, low=low, high=high, labels=names)
+        return Series.of(name, dict(enumerate(points, 1)), labels=[layer.name for layer in changes.layers])
 
     return Curves(
         title="Where it changed",

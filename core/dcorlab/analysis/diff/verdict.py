@@ -88,7 +88,4 @@ def _index(changes: Changes, before: str, after: str) -> str:
 
 
 def _move(score: ScoreChange) -> str:
-    move = {1: "rises by", -1: "falls by", 0: "does not clearly change:"}[score.change.sign]
-    size = -score.change if score.change.sign < 0 else score.change
-    ends = f"from {score.before.value:.1%} to {score.after.value:.1%}"
-    return f"{move} {size.points}, {ends}"
+    return f"{score.change.as_change}, from {score.before.value:.1%} to {score.after.value:.1%}"

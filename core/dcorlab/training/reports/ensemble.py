@@ -13,7 +13,7 @@ from dcorlab.stats import estimate_similarity
 from dcorlab.training.reports._ensemble_views import correlation_heatmap, feature_spaces
 from dcorlab.training.reports.attacked import CLEAN, PENALIZED, AttackFindings
 from dcorlab.training.reports.common import CONTROL, UNTRAINED, embedding_warnings
-from dcorlab.training.reports.wording import ONE_SEED, change_in_words
+from dcorlab.training.reports.wording import ONE_SEED
 
 _TRANSFER_ONLY = "This measures transfer only: an attacker who has a model itself gets its direct accuracy."
 
@@ -101,8 +101,8 @@ def _verdict(spec: RobustnessSpec, found: AttackFindings, dcor_sq: Mapping[str, 
         signs = [found.gain(each, second, reference).sign for each in found.attacked]
         lines = [
             f"The dependence penalty on the {spec.dcor_on} {effect} transferred attacks: against the "
-            f"control, accuracy under {attack} {change_in_words(gain)}. "
-            f"Clean accuracy {change_in_words(paid)}.",
+            f"control, accuracy under {attack} {gain.as_change}. "
+            f"Clean accuracy {paid.as_change}.",
             *lines,
             f"Of all {len(signs)} attacks, {signs.count(1) or 'none'} clearly weakened, and "
             f"{signs.count(-1) or 'none'} clearly grew stronger. The features' dCor² is "
@@ -112,7 +112,7 @@ def _verdict(spec: RobustnessSpec, found: AttackFindings, dcor_sq: Mapping[str, 
         rival = lineup.adversarial[1]
         lines.append(
             f"Ensemble adversarial training keeps {found.mean(attack, [rival]):.1%}. With the dependence "
-            f"penalty in its place, accuracy {change_in_words(found.gain(attack, second, rival))}."
+            f"penalty in its place, accuracy {found.gain(attack, second, rival).as_change}."
         )
     if direct < found.mean(None, [second]) / 2:
         lines.append(f"A direct attack still succeeds: {second} keeps only {direct:.1%}.")

@@ -15,7 +15,7 @@ from dcorlab.training.loop import History
 from dcorlab.training.reports.common import CONTROL, embedding_warnings
 from dcorlab.training.reports.curves import training_curves
 from dcorlab.training.reports.partial_stages import Evaluation, Stage
-from dcorlab.training.reports.wording import ONE_SEED, change_in_words
+from dcorlab.training.reports.wording import ONE_SEED
 
 BEFORE, TUNED = "before", "finetuned"
 
@@ -139,8 +139,8 @@ def verdict(outcome: StageComparison, trained: str, frozen: str) -> str:
         f"{partial[TUNED]:z.3f}. The control ends at {partial[CONTROL]:z.3f}: the difference is "
         f"{gained[CONTROL]}.\n"
         f"Accuracy went from {accuracy[BEFORE]:.1%} to {accuracy[TUNED]:.1%}: "
-        f"it {change_in_words(paid[BEFORE])}. "
-        f"Against the control's {accuracy[CONTROL]:.1%}, it {change_in_words(paid[CONTROL])}."
+        f"it {paid[BEFORE].as_change}. "
+        f"Against the control's {accuracy[CONTROL]:.1%}, it {paid[CONTROL].as_change}."
     )
 
 

@@ -8,15 +8,6 @@ from dcorlab.results.wording import listed
 ONE_SEED = "This is one training run: the intervals cover the choice of held-out images, not of the seed."
 
 
-def change_in_words(difference: Measurement) -> str:
-    """A difference of shares, after its subject. It is clear only if its interval excludes zero."""
-    if difference.sign > 0:
-        return f"rises by {difference.points}"
-    if difference.sign < 0:
-        return f"falls by {(-difference).points}"
-    return f"does not clearly change, at {difference.points}"
-
-
 def effect_on(measure: str, gains: Mapping[str, Measurement]) -> str:
     """What a method does to `measure`, after its subject: where it clearly gains, and what it pays."""
     raised, lowered = (listed([name for name in gains if gains[name].sign == sign]) for sign in (1, -1))
