@@ -4,6 +4,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from dcorlab.base.errors import InputError
 from dcorlab.data.folders import read_folder
@@ -198,3 +199,11 @@ def test_a_mangled_table_never_crashes(tmp_path, name):
         with suppress(InputError):
             read += len(with_table(tmp_path, "".join(text), name)) == len(FILES)
     assert read
+
+
+def test_a_table_for_each_of_many_sites_labels_every_picture(tmp_path):
+    for site in range(30):
+        Image.new("RGB", (8, 8), (site, 0, 0)).save(tmp_path / f"p{site}.png")
+        Image.new("RGB", (8, 8), (0, site, 0)).save(tmp_path / f"q{site}.png")
+        (tmp_path / f"site{site}.csv").write_text(f"file,label\np{site}.png,cat\nq{site}.png,dog\n")
+    assert np.bincount(read_folder(tmp_path).column().codes).tolist() == [30, 30]

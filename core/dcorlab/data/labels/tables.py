@@ -13,7 +13,8 @@ from dcorlab.data.labels.names import ImageFinder
 from dcorlab.data.labels.own_split import take_split
 from dcorlab.data.tables import A_MODELS_OUTPUT, LOOSE_SUFFIXES, read_tables
 
-_MOST_TABLES = 20
+_MOST_TABLES = 2000
+_MOST_UNUSED = 20  # tables that name no sample, before the rest count as other files
 _CAPTION_NAMES = ("text", "caption")
 
 
@@ -25,14 +26,18 @@ def add_label_tables(
     stems = {PurePosixPath(path).stem for path in paths} if doubtful else set()
     files = [file for file in files if file not in doubtful or PurePosixPath(file).stem not in stems]
     files.sort(key=lambda file: (file in doubtful, file.count("/")))
-    if len(files) > _MOST_TABLES and files[_MOST_TABLES] not in doubtful:
-        notes.warnings.append(f"Only the {_MOST_TABLES} topmost of {len(files):,} tables were read.")
-    if not (files := files[:_MOST_TABLES]):
+    if not files:
         return set()
 
     finder, captions = ImageFinder(paths), caption_titles(notes)
     used: list[Matched] = []
+    tried: set[str] = set()
     for file in files:
+        if len(tried) >= _MOST_UNUSED + (0 if file in doubtful else len(used)):
+            break
+        if len(used) >= _MOST_TABLES:
+            raise InputError(f"{notes.name} has over {_MOST_TABLES:,} tables of labels. Join them into one.")
+        tried.add(file)
         name, is_opened = as_text(file), False
         # Kaggle's sample submission has the form of a label table, but made-up labels.
         if file in doubtful and "submission" in PurePosixPath(file).name.lower():
@@ -55,7 +60,7 @@ def add_label_tables(
             notes.warnings.append(f"{error} It is not used.")
     if used:
         _report(layout, used, paths, noun, notes)
-    return set(files)
+    return tried
 
 
 def caption_titles(notes: Notes) -> Sequence[str]:
