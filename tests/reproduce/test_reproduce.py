@@ -57,13 +57,19 @@ def test_a_stopped_table_resumes_and_holds_its_runs_figures(drawn_folder, job_ca
         reproduce("robustness", tmp_path, **{**settings, "changes": TINY}, finished_only=True)
 
 
-def test_a_table_is_never_of_data_that_have_changed_since(drawn_folder, job_cache, tmp_path):  # noqa: F811
+def test_a_table_spares_the_users_files_and_is_never_of_changed_data(drawn_folder, job_cache, tmp_path):  # noqa: F811
     data = shutil.copytree(drawn_folder, tmp_path / "data")
     changes = {**TINY, "label": "color", "pgd_steps": 1, "attack_samples": 16}
     table = partial(
         reproduce, "robustness", tmp_path / "out", seeds=1, data=data, changes=changes, cache=job_cache
     )
+    (notes := tmp_path / "out" / "robustness.md").parent.mkdir()
+    notes.write_text("mine")
+    with pytest.raises(InputError, match="would be overwritten"):
+        table()
+    assert notes.rename(tmp_path / "moved.md").read_text() == "mine"
     first = table()
+    shutil.rmtree(tmp_path / "out" / ".dcorlab-output")  # as 0.1.0 left it
     (data / "000.png").touch()
     assert table().rows == first.rows
     shutil.copy(data / "135.png", data / "000.png")

@@ -47,6 +47,12 @@ class OutputFolder:
         self._added |= {name: _digest(self.draft / name) for name in drafted if name not in self._result}
         return self._move_in(drafted)
 
+    def adopt_if_all_exist(self) -> None:
+        """0.1.0 listed no table's files. They are known by standing there in every drafted format."""
+        names = set(_files_under(self.draft)) - set(self._added)
+        if len(names) > 1 and all((self.path / name).is_file() for name in _files_under(self.draft)):
+            self._added |= {name: _digest(self.path / name) for name in names}
+
     def replace_result(self, keep: Collection[str] = ()) -> list[Path]:
         """Move the drafted files in, and remove the rest of the earlier result but for the entries `keep`."""
         drafted = self._drafted()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dcorlab.base.errors import InputError, did_you_mean
+from dcorlab.base.folders import output_folder
 from dcorlab.data.catalogue import BUILT_IN
 from dcorlab.reproduce import _game_paper, _zhen_paper
 from dcorlab.reproduce.study import SeededRun, Size
@@ -79,11 +80,18 @@ def reproduce(
     table = study_table(
         study, size, finished, Path(fields["dataset"]).name if "dataset" in fields else plan.data
     )
-    text, figure = as_text(table), as_figure(table)
-    (folder / f"{name}.md").write_text(as_markdown(text), encoding="utf-8")
-    for suffix, result in {".tex": text, ".csv": table, ".pdf": figure, ".png": figure}.items():
-        result.save(folder / f"{name}{suffix}")
+    _save(table, name, folder)
     return table
+
+
+def _save(table: Table, name: str, folder: Path) -> None:
+    text, figure = as_text(table), as_figure(table)
+    with output_folder(folder) as out:
+        (out.draft / f"{name}.md").write_text(as_markdown(text), encoding="utf-8")
+        for suffix, result in {".tex": text, ".csv": table, ".pdf": figure, ".png": figure}.items():
+            result.save(out.draft / f"{name}{suffix}")
+        out.adopt_if_all_exist()
+        out.add()
 
 
 def _folder(out: Path, run: str, seed: int) -> Path:
