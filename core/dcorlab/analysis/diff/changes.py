@@ -23,6 +23,7 @@ from dcorlab.results import Measurement
 SHOWN_SAMPLES = 12
 _LISTED_SAMPLES = 1000
 _FEWEST_LABELLED = 10
+_MOST_DEALS = 5
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def measure_changes(
         2 * n * width * (width + 200),
         4 * len(queries) * n * (width + 100),
     ]
-    probing_cost = 0 if target is None else min(n, stats.PROBE_ROWS) * (width + 1000) * 20_000
+    probing_cost = 0 if target is None else min(_MOST_DEALS * n, stats.PROBE_ROWS) * (width + 1000) * 20_000
     *measuring, fitting, mapping, searching, probing = steps(progress, [*costs, probing_cost])
 
     changes = [
@@ -131,8 +132,11 @@ def _probe_change(
     groups = rows if samples.groups is None else samples.groups[rows]
     if len(np.unique(groups)) < _FEWEST_LABELLED:
         return None
-    probes = stats.Probes(torch.from_numpy(values[rows]), groups, seed)
-    before, after = (probes.probe(loaded(features, rows)).fit for features in (old, new))
-    change = probes.difference(probes.merits(after) - probes.merits(before))
-    scores = (Measurement(*score) for score in (probes.score(before), probes.score(after), change))
-    return ScoreChange(f"probe {probes.metric}", *scores)
+    # With few samples, one deal of the folds can move the change by as much as its interval.
+    deals = []
+    for deal in range(min(_MOST_DEALS, stats.PROBE_ROWS // len(rows))):
+        probes = stats.Probes(torch.from_numpy(values[rows]), groups, _MOST_DEALS * seed + deal)
+        before, after = (probes.probe(loaded(features, rows)).fit for features in (old, new))
+        change = probes.difference(probes.merits(after) - probes.merits(before))
+        deals.append([probes.score(before), probes.score(after), change])
+    return ScoreChange(f"probe {probes.metric}", *(Measurement(*each) for each in np.mean(deals, 0).tolist()))
