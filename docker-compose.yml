@@ -61,7 +61,7 @@ services:
   redis:
     image: redis:7
     restart: unless-stopped
-    # It saves nothing: the server sends lost messages again from the database.
+    # It saves nothing: idle workers find in the database the jobs whose messages were lost.
     command: [redis-server, --save, ""]
     healthcheck:
       test: [CMD, redis-cli, ping]

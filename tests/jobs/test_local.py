@@ -83,3 +83,20 @@ def test_a_requirement_that_is_not_met_exits_3(spec, tmp_path):
         given = {"kind": "diff", "models": spec["models"], "require": [f"neighbors_kept>={least}"]}
         arguments = ["run", str(spec_file(given, tmp_path)), f"--out={tmp_path}/out", f"--home={tmp_path}"]
         assert CliRunner().invoke(app, arguments).exit_code == status
+
+
+def test_reading_large_files_advances_the_progress(tmp_path, monkeypatch):
+    monkeypatch.setattr("dcorlab.jobs._files._LARGE_BYTES", 0)
+    for seed in (0, 1):
+        np.save(tmp_path / f"{seed}.npy", np.random.default_rng(seed).standard_normal((8000, 512), "f4"))
+    spec, seen = {"kind": "compare", "models": list(tmp_path.glob("*.npy")), "samples": 50}, []
+    dcorlab.run(spec, on_progress=lambda done, message: seen.append((done, message)))
+    reading = [done for done, message in seen if message.startswith("Reading")]
+    assert len(reading) > 4 and np.all(np.diff([0, *reading]) > 0)
+    assert np.all(np.diff([done for done, _ in seen]) > -1e-12) and seen[-1][0] == pytest.approx(1)
+
+
+def test_a_disentanglers_folder_is_refused_as_a_model(tmp_path):
+    (tmp_path / "disentangler.safetensors").touch()
+    with pytest.raises(ValueError, match="holds a disentangler"):
+        dcorlab.run({"kind": "dependence", "dataset": "shapes4", "models": [tmp_path]})

@@ -128,24 +128,24 @@ class Scratch:
     name: str
     limits: Limits
     folder: Path | None = None
-    on_rows: Callable[[int], None] | None = None  # is told how many have been read
+    on_rows: Callable[[int, int], None] | None = None  # is told how many have been read, of about how many
 
     def new_file(self) -> IO[bytes]:
         if self.folder:
             self.folder.mkdir(parents=True, exist_ok=True)
         return TemporaryFile(dir=self.folder)
 
-    def counting(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    def counting(self, blocks: Iterable[np.ndarray], expected: int) -> Iterator[np.ndarray]:
         rows = 0
         for block in blocks:
             if rows and self.on_rows:
-                self.on_rows(rows)
+                self.on_rows(rows, max(rows, expected))
             yield block
             rows += len(block)
 
-    def keep(self, blocks: Iterable[np.ndarray]) -> AnyArray:
-        """The blocks as one array of floats."""
-        blocks, held, size = self.counting(blocks), [], 0
+    def keep(self, blocks: Iterable[np.ndarray], expected: int) -> AnyArray:
+        """The blocks as one array of floats, of about `expected` rows."""
+        blocks, held, size = self.counting(blocks, expected), [], 0
         for block in blocks:
             held.append(block)
             if (size := size + block.size) > BLOCK_VALUES:

@@ -11,6 +11,9 @@ from dcorlab.jobs.context import JobContext
 from dcorlab.models.modules import EMBEDDING
 from dcorlab.specs.analysis import AnalysisSpec
 
+_READING = 0.15  # of a job's time, roughly
+_LARGE_BYTES = 2**27
+
 
 def open_files(
     references: Mapping[str, str],
@@ -24,7 +27,9 @@ def open_files(
     files: list[Embeddings] = []
     for name, given in references.items():
         try:
-            file = open_file(given, name, context, keep=[*spec.named_columns(), column])
+            file = open_file(
+                given, name, context, [*spec.named_columns(), column], _READING / len(references)
+            )
             if len(spec.models) > 2 and (files or dataset):
                 align([*files[:1], file], dataset)
         except InputError as error:
@@ -46,18 +51,29 @@ def open_files(
     return aligned.samples
 
 
-def open_file(reference: str, name: str, context: JobContext, keep: Iterable[str | None] = ()) -> Embeddings:
-    """The file of embeddings that a spec calls `reference`. The columns in `keep` are no dimensions."""
+def open_file(
+    reference: str, name: str, context: JobContext, keep: Iterable[str | None] = (), share: float = 0.0
+) -> Embeddings:
+    """The file of embeddings that a spec calls `reference`. The columns in `keep` are no dimensions.
+
+    A large one takes `share` of the job's progress.
+    """
     host = context.host
     path = host.find_embeddings(reference)
     assert path
+    start, share = context.opened, share * (path.stat().st_size > _LARGE_BYTES)
+
+    def advance(rows: int, expected: int) -> None:
+        context.opened = max(context.opened, start + share * rows / expected)
+        context.stage(f"Reading {name}: {rows:,} rows", 0, 0)
+
     return read_embeddings(
         path,
         name,
         options=host.find_options("embeddings", reference),
         keep=keep,
         scratch_dir=host.cache_dir,
-        on_rows=lambda rows: host.report_progress(0.0, f"Reading {name}: {rows:,} rows"),
+        on_rows=advance,
     )
 
 

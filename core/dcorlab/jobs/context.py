@@ -24,6 +24,8 @@ class JobContext:
     warnings: list[str] = field(default_factory=list)
     # What was read: facts in words, by input. Add to it with `describe`.
     read: dict[str, dict[str, str]] = field(default_factory=dict)
+    # The share of the progress that reading large files has taken. Stages divide the rest.
+    opened: float = 0.0
 
     def describe(self, name: str, facts: Mapping[str, str]) -> None:
         """Say how the dataset, file or model `name` was read. Every result ends with these facts."""
@@ -46,7 +48,7 @@ class JobContext:
         """Open a dataset by name, and record its fingerprint, how it was read and what it leaves out."""
 
         def report(checked: float) -> None:
-            self.host.report_progress(0.0, f"Checking files: {checked:.0%}")
+            self.stage(f"Checking files: {checked:.0%}", 0, 0)
 
         path, options = self.host.find_dataset(name), self.host.find_options("dataset", name)
         samples = open_dataset(name, path, self.host.cache_dir, report, options)
@@ -65,7 +67,8 @@ class JobContext:
         """Begin a stage that spans `start` to `end` of the job. Returns a callback for its own 0 to 1."""
 
         def report(fraction: float) -> None:
-            self.host.report_progress(start + (end - start) * fraction, message)
+            done = start + (end - start) * fraction
+            self.host.report_progress(self.opened + (1 - self.opened) * done, message)
 
         report(0.0)
         return report

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from dcorlab.base.atomic import replacing
+from dcorlab.base.errors import InputError
 from dcorlab.base.folders import CHECKPOINTS
 from dcorlab.data.weights_file import WeightsFile
 from dcorlab.models.names import model_folder
 from dcorlab.models.training_record import metadata_of
-from dcorlab.specs.base import COMPONENTS, ENCODER
+from dcorlab.specs.base import COMPONENTS, DISENTANGLER, ENCODER
 from dcorlab.specs.reading import ReadOptions, split_options
 
 METRICS = "metrics.jsonl"
@@ -68,6 +69,8 @@ class LocalHost:
         if file and Path(file).expanduser().is_file():
             return WeightsFile(Path(file).expanduser(), architecture)
         path = Path(name).expanduser()
+        if (path / DISENTANGLER).is_file():
+            raise InputError(f"{name} holds a disentangler, which is no model. Name a file in its features/.")
         path = path / ENCODER if path.is_dir() else path
         return WeightsFile(path) if "architecture" in metadata_of(path) else None
 

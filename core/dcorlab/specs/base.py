@@ -17,6 +17,8 @@ Reference = Annotated[str, _REFERS]
 ENCODER = "encoder.safetensors"
 COMPONENTS = "features/components/embedding.npz"
 
+DISENTANGLER = "disentangler.safetensors"
+
 
 class FieldError(BaseModel):
     field: str | None = Field(description="None where no one field is at fault.")

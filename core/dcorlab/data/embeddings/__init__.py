@@ -65,7 +65,7 @@ def read_embeddings(
     options: ReadOptions = NO_OPTIONS,
     keep: Iterable[str | None] = (),
     scratch_dir: Path | None = None,
-    on_rows: Callable[[int], None] | None = None,
+    on_rows: Callable[[int, int], None] | None = None,
 ) -> Embeddings:
     """One row per sample, with the file's ids and labels. Arrays of more than two axes are flattened.
 
@@ -153,10 +153,10 @@ def _matrix(array: AnyArray, subject: str, options: ReadOptions, scratch: Scratc
         raise InputError(f"{subject} has the shape {array.shape}; at least 2 rows of numbers are needed.")
     blocks = (block.reshape(len(block), -1) for block in blocks_of(array))
     if options.numbers == "bits":
-        return scratch.keep(_unpacked_bits(array, blocks, subject))
+        return scratch.keep(_unpacked_bits(array, blocks, subject), len(array))
     if isinstance(array, DiskArray) and array.size > BLOCK_VALUES and not array.is_by_column:
         return replace(array, shape=(len(array), array.size // len(array)), dtype=float_type(array.dtype))
-    return scratch.keep(blocks)
+    return scratch.keep(blocks, len(array))
 
 
 def _unpacked_bits(array: AnyArray, blocks: Iterable[np.ndarray], subject: str) -> Iterable[np.ndarray]:

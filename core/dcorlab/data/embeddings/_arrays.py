@@ -55,7 +55,8 @@ def read_npy(path: Path, notes: Notes, scratch: Scratch) -> Contents:
             f"{notes.name} holds several arrays, of shapes {shapes}. Save one, or name them in an .npz."
         )
     notes.facts["batches"] = f"{len(parts):,} arrays, one after another"
-    return Contents(_oriented(scratch.keep(chain.from_iterable(map(blocks_of, parts))), notes))
+    joined = scratch.keep(chain.from_iterable(map(blocks_of, parts)), sum(map(len, parts)))
+    return Contents(_oriented(joined, notes))
 
 
 def read_npz(path: Path, notes: Notes, scratch: Scratch) -> Contents:

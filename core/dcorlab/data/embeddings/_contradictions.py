@@ -52,7 +52,7 @@ def _scan(values: AnyArray, subject: str, ids: Sequence[str] | None, scratch: Sc
     """Each column's sum, lowest and highest value. NaN and infinity are refused."""
     found, start = np.array([[0], [np.inf], [-np.inf]]).repeat(values.shape[1], axis=1), 0
     unusable, first = 0, 0
-    for block in scratch.counting(blocks_of(values)):
+    for block in scratch.counting(blocks_of(values), len(values)):
         with np.errstate(all="ignore"):
             found[0] += (sums := block.sum(axis=0))
         found[1:] = np.minimum(found[1], block.min(axis=0)), np.maximum(found[2], block.max(axis=0))

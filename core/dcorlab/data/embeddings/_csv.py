@@ -73,7 +73,8 @@ def read_csv(path: Path, notes: Notes, scratch: Scratch) -> Contents:
             numbers = [padded[at] for at in dimensions]
             yield row.line, _unpacked(numbers[0]) if is_packed else numbers
 
-    if not len(values := scratch.keep(_parsed(cells_of_dimensions(), name))):
+    expected = path.stat().st_size // (1 + len(" ".join(typical[-1].cells)))
+    if not len(values := scratch.keep(_parsed(cells_of_dimensions(), name), expected)):
         raise InputError(f"{name} has a header, but no rows.")
     if declared not in (None, len(values)):
         raise InputError(f"{name} has {len(values):,} rows, but its first line announces {declared:,}.")

@@ -51,9 +51,9 @@ def read_parquet(path: Path, notes: Notes, scratch: Scratch) -> Contents:
     batches = file.batches(names, max(1, BLOCK_VALUES * rows // max(1, count)))
     if is_packed:
         notes.facts["values"] = f"the column {names[0]!r}"
-        return Contents(scratch.keep(_vectors(batches, f"{names[0]!r} of {notes.name}")), columns)
+        return Contents(scratch.keep(_vectors(batches, f"{names[0]!r} of {notes.name}"), rows), columns)
     blocks = (np.stack([_numbers(batch.column(name)) for name in names]).T for batch in batches)
-    return Contents(scratch.keep(blocks), columns, names)
+    return Contents(scratch.keep(blocks, rows), columns, names)
 
 
 def _depth(kind: pa.DataType) -> int | None:

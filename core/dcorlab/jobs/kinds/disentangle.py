@@ -16,6 +16,7 @@ from dcorlab.models.training_record import METADATA_KEY, training_record
 from dcorlab.nn.disentangler import AttributeClassifier, Disentangler, Sizes, value_count
 from dcorlab.nn.perceptual import PerceptualLoss
 from dcorlab.results import Report
+from dcorlab.specs.base import DISENTANGLER
 from dcorlab.specs.disentangle import DisentangleSpec
 from dcorlab.training.distributed import is_main_rank
 from dcorlab.training.loop import History
@@ -99,7 +100,7 @@ def run(spec: DisentangleSpec, context: JobContext) -> Report:
         return Report(results={}, summary={})
 
     record = {METADATA_KEY: training_record(training, backbone.trained_on)}
-    model.save(context.artifact("disentangler.safetensors"), record)
+    model.save(context.artifact(DISENTANGLER), record)
     trainer.describe(backbone, *model.classifier.model.size)
     context.stage("Scoring the edits", 0.96, 1)
     found, residuals = disentangle_report(models, separate, trainer.batches(held_out, view), spec)
