@@ -115,10 +115,12 @@ def test_parts_spread_over_workers_and_outlast_the_death_of_one_and_of_the_serve
     cluster.start_worker()
     job = jobs.submit(cluster.store, expand(stand_in.spec()))
     with cluster.store.database.read() as connection:
-        held = [part.id for part in parts.of(connection, job.id)[:2]]
+        *held, refusing = [part.id for part in parts.of(connection, job.id)]
     for part in held:
         cluster.wait_held(part, attempt=1)
-    assert cluster.client.job(job).message == "0 of 3 parts done, 2 running."
+    # Parts start in any order, so the third is either waiting for a worker or over already.
+    ended = {"queued": "0 of 3 parts done", "failed": "1 of 3 parts done, 1 failed"}
+    assert cluster.client.job(job).message == f"{ended[cluster.client.job(refusing).state]}, 2 running."
     wait_until(lambda: [each.job_id for each in cluster.client.workers()].count(job.id) == 2)
 
     victims = [cluster.workers[0].process, cluster.server.process, *cluster.job_processes()]
