@@ -25,7 +25,7 @@ from dcorlab.data.media import Listing, has_media_suffix, sort_files
 from dcorlab.data.split_words import HELD_OUT_WORDS, split_word
 from dcorlab.data.tables import split_of, stacked, table_files
 from dcorlab.data.tables.arrow_files import ARROW_SUFFIXES, arrow_rows, open_arrow
-from dcorlab.data.tables.table import Table
+from dcorlab.data.tables.table import FileTable
 
 _SHARD = re.compile(r"\.(tar|tar\.gz|tgz)$", re.IGNORECASE)
 _NUMBERED_SHARD = re.compile(rf"(?<![a-z])\d+{_SHARD.pattern}", re.IGNORECASE)
@@ -147,7 +147,9 @@ def _refuse_subsets(files: Sequence[str], notes: Notes) -> None:
 
 def _other_columns(path: Path, name: str, media: str, notes: Notes) -> pd.DataFrame:
     with refusing_damage(path, name):
-        table = Table(name, arrow_rows(path, name, notes, captions := caption_titles(notes), used=[media]))
+        table = FileTable(
+            name, arrow_rows(path, name, notes, captions := caption_titles(notes), used=[media])
+        )
         titles = table.titles(next(table.rows))
         return table.frame(table.rows, titles, captions)
 

@@ -21,7 +21,7 @@ from dcorlab.data.media import Listing
 from dcorlab.data.samples import MIN_SAMPLES, Ids, LabelColumn, Samples
 from dcorlab.data.tables import A_MODELS_OUTPUT, LOOSE_SUFFIXES, read_tables, split_of, stacked, table_files
 from dcorlab.data.tables.delimited import is_table, lines_of
-from dcorlab.data.tables.table import Row, Table, are_distinct
+from dcorlab.data.tables.table import FileRow, FileTable, are_distinct
 from dcorlab.specs.reading import NONE
 
 ROW_NUMBERS = "row numbers from 0"
@@ -40,7 +40,7 @@ def read_texts(listing: Listing, notes: Notes) -> Samples | None:
         return None
     names = [plain(notes.options.text)] if notes.options.text else _TEXT_NAMES
     frames: dict[str, pd.DataFrame] = {}
-    others: list[Table] = []
+    others: list[FileTable] = []
     problems: list[str] = []
     for table in _tables(listing.folder, files, names, problems, notes):
         if (frame := _text_frame(table, names, notes)) is not None:
@@ -113,7 +113,7 @@ def _id_title(columns: pd.DataFrame, notes: Notes) -> str | None:
 
 def _tables(
     folder: Path, files: Sequence[str], names: Sequence[str], problems: list[str], notes: Notes
-) -> Iterator[Table]:
+) -> Iterator[FileTable]:
     """A `.txt` or `.json` file among others that cannot be read is added to `problems`."""
     wrapper = len(wrapping_folder(files))
     names_files = (notes.options.text or "").lower().endswith(".txt")
@@ -123,7 +123,7 @@ def _tables(
         try:
             title = names[0] if file in named else _title_of_lines(path, name, names, len(files) == 1, notes)
             if title:
-                yield Table(name, _lines(path, name, title, notes))
+                yield FileTable(name, _lines(path, name, title, notes))
             else:
                 yield from read_tables(path, name, notes, names)
         except InputError as error:
@@ -143,17 +143,17 @@ def _title_of_lines(path: Path, name: str, names: Sequence[str], is_alone: bool,
     return "label"
 
 
-def _lines(path: Path, name: str, title: str, notes: Notes) -> Iterator[Row]:
+def _lines(path: Path, name: str, title: str, notes: Notes) -> Iterator[FileRow]:
     """One column. Blank lines count, so that two files stay in step, but not those at the end."""
     notes.limits.check("table_bytes", path.stat().st_size, name)
-    yield Row.of(last := 0, [title])
+    yield FileRow.of(last := 0, [title])
     for number, line in enumerate(lines_of(path, name), start=1):
         if line.strip():
-            yield from (Row.of(blank, []) for blank in range(last + 1, number))
-            yield Row.of(last := number, [line.rstrip("\r\n")])
+            yield from (FileRow.of(blank, []) for blank in range(last + 1, number))
+            yield FileRow.of(last := number, [line.rstrip("\r\n")])
 
 
-def _text_frame(table: Table, names: Sequence[str], notes: Notes) -> pd.DataFrame | None:
+def _text_frame(table: FileTable, names: Sequence[str], notes: Notes) -> pd.DataFrame | None:
     """None unless the table has a column with one of these `names`."""
     found = [row for row in table.head if not set(names).isdisjoint(map(plain, row.cells))]
     # A row of one cell may be a title.
@@ -172,7 +172,7 @@ def _text_frame(table: Table, names: Sequence[str], notes: Notes) -> pd.DataFram
     return frame.rename(columns={title: _TEXT})
 
 
-def _likely_header(table: Table) -> Row | None:
+def _likely_header(table: FileTable) -> FileRow | None:
     """The first row, unless it holds a sentence or a value that its column repeats."""
     first, *rest = table.head
     repeats = any(cell and cell == row.cell(at) for row in rest for at, cell in enumerate(first.cells))
@@ -180,11 +180,11 @@ def _likely_header(table: Table) -> Row | None:
     return None if first.line and is_sample else table.with_row_names(first)
 
 
-def _length(table: Table) -> int:
+def _length(table: FileTable) -> int:
     return sum(len(cell) for row in table.head[-10:] for cell in row.cells)
 
 
-def _advice(table: Table, wanted: str) -> str:
+def _advice(table: FileTable, wanted: str) -> str:
     """The option that makes the table's longest cells the text."""
     titles = table.titles(_likely_header(table))
     longest = max(range(len(titles)), key=lambda at: sum(len(row.cell(at)) for row in table.head))
@@ -195,7 +195,7 @@ def _advice(table: Table, wanted: str) -> str:
     )
 
 
-def _add_labels(table: Table, frames: dict[str, pd.DataFrame], notes: Notes) -> bool:
+def _add_labels(table: FileTable, frames: dict[str, pd.DataFrame], notes: Notes) -> bool:
     """Join a table without text to those of its split: by id, or row by row if its name says labels."""
     path, is_named = PurePosixPath(table.name), bool(notes.named("labels", [table.name]))
     if A_MODELS_OUTPUT.search(table.name) and not is_named:

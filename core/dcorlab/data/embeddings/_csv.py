@@ -17,7 +17,7 @@ from dcorlab.data.embeddings._columns import Contents, choose_dimensions, may_be
 from dcorlab.data.embeddings._ids import ID_NAMES, is_id_name
 from dcorlab.data.labels.classes import LABEL_NAMES
 from dcorlab.data.tables.delimited import read_delimited
-from dcorlab.data.tables.table import TEXT, Row, Table, numbered_titles, with_decimal_points
+from dcorlab.data.tables.table import TEXT, FileRow, FileTable, numbered_titles, with_decimal_points
 
 _USUAL_TITLES = (*ID_NAMES, *LABEL_NAMES, "sample", "name", "index")
 _FRACTION_WITH_UNIT = re.compile(r"[-+]?\d+[.,]\d+ ?[^\d.]{,3}")
@@ -34,7 +34,7 @@ _LONGEST_LABEL = 256
 
 def read_csv(path: Path, notes: Notes, scratch: Scratch) -> Contents:
     name = notes.name
-    table = Table(name, *read_delimited(path, name, default=" "))  # numpy.savetxt's
+    table = FileTable(name, *read_delimited(path, name, default=" "))  # numpy.savetxt's
     if not (head := table.head):
         raise InputError(f"{name} is empty.")
     declared = _take_declared_rows(table)
@@ -106,7 +106,7 @@ def _is_opaque(cell: str) -> bool:
     )
 
 
-def _take_declared_rows(table: Table) -> int | None:
+def _take_declared_rows(table: FileTable) -> int | None:
     """word2vec and fastText begin with the numbers of rows and of dimensions."""
     first, rest = table.head[0].cells, table.head[1:]
     is_shape = table.separator == " " and len(first) == 2 and all(map(str.isdecimal, first))
@@ -188,10 +188,10 @@ def _parsed(rows: Iterable[tuple[int, list[str]]], name: str) -> Iterator[np.nda
         yield np.frombuffer(values).reshape(-1, width)
 
 
-def _take_header(table: Table, numeric: Sequence[int], notes: Notes) -> Row | None:
+def _take_header(table: FileTable, numeric: Sequence[int], notes: Notes) -> FileRow | None:
     """Where there is none, the lines above the first sample are dropped."""
 
-    def is_sample(row: Row) -> bool:
+    def is_sample(row: FileRow) -> bool:
         numbers = sum(_holds_numbers(row.cell(at)) for at in numeric)
         return 2 * numbers >= len(numeric) and len(row.cells) > numeric[-1]
 
@@ -206,7 +206,7 @@ def _take_header(table: Table, numeric: Sequence[int], notes: Notes) -> Row | No
     return header
 
 
-def _find_header(table: Table, start: int, numeric: Sequence[int]) -> Row | None:
+def _find_header(table: FileTable, start: int, numeric: Sequence[int]) -> FileRow | None:
     """At or above the first row that holds numbers, which is at `start` in the table's head."""
     above, first = list(map(table.with_row_names, table.head[:start])), table.head[start]
     complete = [row for row in above if all(row.cell(at) for at in numeric if at or len(numeric) == 1)]
@@ -223,15 +223,15 @@ def _find_header(table: Table, start: int, numeric: Sequence[int]) -> Row | None
     return None
 
 
-def _uncommented(row: Row, separator: str) -> Row:
+def _uncommented(row: FileRow, separator: str) -> FileRow:
     """numpy.savetxt writes its header as a comment."""
     if row.cells[0].startswith("# ") or (row.cells[0], separator) == ("#", " "):
         first = row.cells[0].removeprefix("#").strip()
-        return Row.of(row.line, [first] * bool(first) + row.cells[1:])
+        return FileRow.of(row.line, [first] * bool(first) + row.cells[1:])
     return row
 
 
-def _is_a_header_of_numbers(row: Row, below: Sequence[Row]) -> bool:
+def _is_a_header_of_numbers(row: FileRow, below: Sequence[FileRow]) -> bool:
     """Columns may be named by wavelength or time, or 0, 1, 2, ... as pandas names an array's."""
     titled = [at for at, cell in enumerate(row.cells) if cell.lower() in _USUAL_TITLES]
     if any(all(other.cell(at) != row.cell(at) for other in below) for at in titled):  # or it is a class
@@ -246,7 +246,7 @@ def _is_a_header_of_numbers(row: Row, below: Sequence[Row]) -> bool:
     return len(numbers) > 3 or 2 * fractions > len(below)
 
 
-def _titles(table: Table, header: Row | None, numeric: Sequence[int]) -> list[str]:
+def _titles(table: FileTable, header: FileRow | None, numeric: Sequence[int]) -> list[str]:
     if header:
         titles = table.titles(header)
         titles += [""] * (numeric[-1] + 1 - len(titles))

@@ -14,7 +14,7 @@ from dcorlab.data.files import folder_of
 from dcorlab.data.labels.names import AMBIGUOUS, NOT_FOUND, ImageFinder
 from dcorlab.data.media import has_media_suffix
 from dcorlab.data.split_words import split_word
-from dcorlab.data.tables.table import Row, Table, numbered_titles
+from dcorlab.data.tables.table import FileRow, FileTable, numbered_titles
 
 _ROWS_TO_JUDGE_BY = 2000
 _IMAGE_COLUMN = re.compile(
@@ -32,7 +32,7 @@ class Matched:
 
 
 def match_rows(
-    table: Table, finder: ImageFinder, image_count: int, captions: Sequence[str], notes: Notes
+    table: FileTable, finder: ImageFinder, image_count: int, captions: Sequence[str], notes: Notes
 ) -> Matched | None:
     """The rows that name images, or None if this is some other table."""
     name, rows = table.name, list(table.rows)
@@ -74,7 +74,7 @@ def match_rows(
     return Matched(name, [found[row.line] for row in matched], columns, unmatched, key_title)
 
 
-def _named_column(rows: Sequence[Row], notes: Notes) -> int | None:
+def _named_column(rows: Sequence[FileRow], notes: Notes) -> int | None:
     numbered = numbered_titles(max(len(row.cells) for row in rows))
     for titles in (*(row.cells for row in rows[:10]), numbered):
         if named := notes.named("id", titles):
@@ -82,7 +82,9 @@ def _named_column(rows: Sequence[Row], notes: Notes) -> int | None:
     return None
 
 
-def _image_column(name: str, rows: list[Row], finder: ImageFinder, near: str, image_count: int) -> int | None:
+def _image_column(
+    name: str, rows: list[FileRow], finder: ImageFinder, near: str, image_count: int
+) -> int | None:
     """Where images are numbered, row numbers and labels look like names too, so the evidence is ranked."""
     sample = rows[:: max(1, len(rows) // _ROWS_TO_JUDGE_BY)]
     found, rank = {}, {}
@@ -111,7 +113,9 @@ def _image_column(name: str, rows: list[Row], finder: ImageFinder, near: str, im
     return best[0] if best else None
 
 
-def _find_header(table: Table, rows: Sequence[Row], naming: Collection[int], key: int) -> Row | None:
+def _find_header(
+    table: FileTable, rows: Sequence[FileRow], naming: Collection[int], key: int
+) -> FileRow | None:
     """Above the lines `naming` an image are titles, the header, units, and images that are missing."""
     fewest_cells = 2 if any(row.cells[1:] for row in rows) else 1
     # A first line that counts the rows, as CelebA's does, is the number of the last picture too.

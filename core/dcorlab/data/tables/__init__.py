@@ -14,7 +14,7 @@ from dcorlab.data.split_words import split_word
 from dcorlab.data.tables.arrow_files import ARROW_SUFFIXES, arrow_rows
 from dcorlab.data.tables.delimited import read_delimited
 from dcorlab.data.tables.json_files import json_rows
-from dcorlab.data.tables.table import TEXT, Row, Table, check_width, text_of
+from dcorlab.data.tables.table import TEXT, FileRow, FileTable, check_width, text_of
 from dcorlab.specs.reading import NONE
 
 _JSON = (".jsonl", ".ndjson", ".json")
@@ -39,10 +39,10 @@ def table_files(files: Sequence[str], notes: Notes) -> list[str]:
     return [file for file in chosen if plain(file + sheet) == plain(notes.options.table)] or chosen
 
 
-def read_tables(path: Path, name: str, notes: Notes, texts: Collection[str]) -> list[Table]:
+def read_tables(path: Path, name: str, notes: Notes, texts: Collection[str]) -> list[FileTable]:
     """The file's one table, or its sheets. A column called one of `texts` may hold sentences."""
     suffix, separator = path.suffix.lower(), ","
-    sheets: Mapping[str, Iterable[Row]]
+    sheets: Mapping[str, Iterable[FileRow]]
     with refusing_damage(path, name):
         if suffix in ARROW_SUFFIXES:
             sheets = {name: arrow_rows(path, name, notes, texts)}
@@ -55,7 +55,7 @@ def read_tables(path: Path, name: str, notes: Notes, texts: Collection[str]) -> 
             else:
                 rows, separator = read_delimited(path, name, " " if suffix == ".txt" else ",", texts)
                 sheets = {name: rows}
-    tables = [Table(title, _checked(rows, path, name), separator) for title, rows in sheets.items()]
+    tables = [FileTable(title, _checked(rows, path, name), separator) for title, rows in sheets.items()]
     if not (tables := [table for table in tables if table.head]):
         raise InputError(f"{name} is empty.")
     return tables
@@ -79,7 +79,7 @@ def stacked(frames: Mapping[str, pd.DataFrame], notes: Notes) -> pd.DataFrame:
     return whole[notes.without_ignored(list(whole))]
 
 
-def _checked(rows: Iterable[Row], path: Path, name: str) -> Iterator[Row]:
+def _checked(rows: Iterable[FileRow], path: Path, name: str) -> Iterator[FileRow]:
     with refusing_damage(path, name):
         for row in rows:
             check_width(len(row.cells), name)
@@ -87,7 +87,7 @@ def _checked(rows: Iterable[Row], path: Path, name: str) -> Iterator[Row]:
                 yield row
 
 
-def _sheets(path: Path, name: str, notes: Notes) -> dict[str, list[Row]]:
+def _sheets(path: Path, name: str, notes: Notes) -> dict[str, list[FileRow]]:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as book:
             notes.limits.check("table_bytes", sum(entry.file_size for entry in book.infolist()) // 4, name)
@@ -97,7 +97,7 @@ def _sheets(path: Path, name: str, notes: Notes) -> dict[str, list[Row]]:
     )
     return {
         f"{name}:{sheet}" if len(sheets) > 1 else name: [
-            Row.of(line, list(map(text_of, record)))
+            FileRow.of(line, list(map(text_of, record)))
             for line, record in enumerate(frame.to_numpy().tolist(), 1)
         ]
         for sheet, frame in sheets.items()

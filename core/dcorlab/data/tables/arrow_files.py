@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import Notes, plain
 from dcorlab.data._wording import quoted
-from dcorlab.data.tables.table import BATCH_ROWS, Row, check_width, series_of, text_of
+from dcorlab.data.tables.table import BATCH_ROWS, FileRow, check_width, series_of, text_of
 
 ARROW_SUFFIXES = (".parquet", ".arrow")
 
@@ -79,7 +79,7 @@ def plain_columns(file: ArrowFile, notes: Notes, wanted: Collection[str]) -> lis
 
 def arrow_rows(
     path: Path, name: str, notes: Notes, texts: Collection[str], used: Collection[str] = ()
-) -> Iterator[Row]:
+) -> Iterator[FileRow]:
     """The plain columns and those called one of `texts`. The caller reads the columns `used` itself."""
     file = open_arrow(path)
     check_width(len(file.schema), name)
@@ -88,13 +88,13 @@ def arrow_rows(
     unread = [column for column in file.schema.names if column not in (*columns, *used)]
     notes.leave_out(unread, "lists, bytes or long text")
     _declare_classes(file.schema, name, notes)
-    yield Row.of(0, columns)
+    yield FileRow.of(0, columns)
     line = size = 0
     for batch in file.batches(columns, BATCH_ROWS):
         notes.limits.check("table_bytes", size := size + batch.nbytes, name)  # a dictionary may unfold
         cells = [_texts(column).to_pylist() for column in batch.columns]
         for at in range(len(batch)):
-            yield Row.of(line := line + 1, [texts[at] for texts in cells])
+            yield FileRow.of(line := line + 1, [texts[at] for texts in cells])
 
 
 def _declare_classes(schema: pa.Schema, name: str, notes: Notes) -> None:

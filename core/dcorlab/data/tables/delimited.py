@@ -11,7 +11,7 @@ from statistics import mode
 from dcorlab.base.errors import InputError
 from dcorlab.data._notes import plain
 from dcorlab.data.files import open_text
-from dcorlab.data.tables.table import HEAD_ROWS, Row
+from dcorlab.data.tables.table import HEAD_ROWS, FileRow
 
 # Ties go to the earlier one: a row of decimal commas has about as many commas as separators.
 _SEPARATORS = ("\t", ";", ",", "|")
@@ -24,7 +24,7 @@ _SPACED_NUMBERS = re.compile(r" *[^\s,;|]+( +[-+]?[\d.]++(e[-+]?\d+)?){2,}+\s*",
 
 def read_delimited(
     path: Path, name: str, default: str, texts: Collection[str] = ()
-) -> tuple[Iterator[Row], str]:
+) -> tuple[Iterator[FileRow], str]:
     """The rows and their separator. Sentences hold every kind, so a header with one of `texts` decides."""
     head = _head(path, name)
     separator, is_padded = _beside_name(head, texts) or (_commonest_separator(head, default), True)
@@ -34,7 +34,7 @@ def read_delimited(
 
 def delimited_rows(
     path: Path, name: str, separator: str, is_quoted: bool = True, is_padded: bool = True
-) -> Iterator[Row]:
+) -> Iterator[FileRow]:
     """Those that hold something. In a file that `is_padded`, spaces around a cell are no part of it."""
     # Between two stray quotation marks, pandas and pyarrow silently make one cell of all the rows.
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_LINE))
@@ -44,9 +44,9 @@ def delimited_rows(
     )
     try:
         for record in reader:
-            row = Row.of(line, record)
+            row = FileRow.of(line, record)
             if len(row.cells) > 1 or not _NO_ROW.fullmatch(row.cell(0)):
-                yield Row(line, row.cells, row.cells) if is_padded else row
+                yield FileRow(line, row.cells, row.cells) if is_padded else row
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{name}, line {line}: a quotation mark is out of place ({error}).") from error

@@ -14,7 +14,7 @@ from dcorlab.data._notes import plain
 from dcorlab.data.files import open_text
 from dcorlab.data.media import has_media_suffix
 from dcorlab.data.split_words import HELD_OUT_WORDS, TRAINING_WORDS, split_word
-from dcorlab.data.tables.table import HEAD_ROWS, Row, check_width, numbered_titles, text_of
+from dcorlab.data.tables.table import HEAD_ROWS, FileRow, check_width, numbered_titles, text_of
 
 _FIRST = "\0"  # the key of the first value in a row that is a list
 _USUAL_TITLES = ("file", "text", "sentence", "label")
@@ -26,7 +26,7 @@ _PIECE = 2**20  # characters
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None)
 
 
-def json_rows(path: Path, name: str) -> Iterator[Row]:
+def json_rows(path: Path, name: str) -> Iterator[FileRow]:
     with open_text(path, name) as stream:
         is_list = bool(_LIST_OF_RECORDS.match(stream.read(1000)))
     first = [value for _, value in islice(_values(path, name, is_list), 0 if is_list else 2)]
@@ -49,10 +49,10 @@ def json_rows(path: Path, name: str) -> Iterator[Row]:
         are_sentences = 2 * sum(" " in cell and not has_media_suffix(cell) for cell in firsts) > len(firsts)
         titles[_FIRST] = "text" if are_sentences else "file"
     if columns := list(dict.fromkeys(titles.values())):
-        yield Row.of(0, columns)
+        yield FileRow.of(0, columns)
         for line, record in records():
             cells = {titles[key]: json_text(value) for key, value in record.items()}
-            yield Row.of(line, [cells.get(title, "") for title in columns])
+            yield FileRow.of(line, [cells.get(title, "") for title in columns])
 
 
 def json_text(value: object) -> str:

@@ -27,7 +27,7 @@ _MOST_COLUMNS = 2000
 _MEMORY = pa.system_memory_pool()  # Arrow's own keeps as much again as it is asked for
 
 
-class Row(NamedTuple):
+class FileRow(NamedTuple):
     line: int  # 0 for the names that the format itself gives its columns
     cells: list[str]  # stripped, without the empty ones at the end
     exact: list[str]  # a space can matter to a language model
@@ -46,16 +46,16 @@ class Row(NamedTuple):
         return self.exact[column] if self.cell(column) else ""
 
 
-class Table:
+class FileTable:
     """Its `rows` can be gone through once, and are read as that happens. The first are kept as its `head`."""
 
-    def __init__(self, name: str, rows: Iterator[Row], separator: str = ",") -> None:
+    def __init__(self, name: str, rows: Iterator[FileRow], separator: str = ",") -> None:
         self.name = name  # the file, and `:sheet` in a workbook of several
         self.separator = separator
         self.head = list(islice(rows, HEAD_ROWS))
         self.rows = chain(self.head, rows)
 
-    def header(self, notes: Notes, find: Callable[[], Row | None]) -> Row | None:
+    def header(self, notes: Notes, find: Callable[[], FileRow | None]) -> FileRow | None:
         """As the format or the reading option 'header' says, or else the row that `find` gives."""
         if not self.head[0].line:
             return self.head[0]
@@ -65,7 +65,7 @@ class Table:
             raise InputError(f"{self.name} has no row on line {line} for the reading option 'header'.")
         return header and self.with_row_names(header)
 
-    def with_row_names(self, header: Row) -> Row:
+    def with_row_names(self, header: FileRow) -> FileRow:
         """R and CelebA give the first column no cell in the header. Then it gets an empty one."""
         body = [row for row in self.head if row.line > header.line]
         firsts = [row.cell(0) for row in body]
@@ -74,15 +74,15 @@ class Table:
         # A comma in every sentence or number makes the rows longer too.
         are_names = self.separator != "," or firsts == [str(at + 1) for at in range(len(body))]
         if header.line and is_short and are_names and len(set(firsts)) == len(body):
-            return Row.of(header.line, ["", *header.cells])
+            return FileRow.of(header.line, ["", *header.cells])
         return header
 
-    def titles(self, header: Row | None) -> list[str]:
+    def titles(self, header: FileRow | None) -> list[str]:
         if header is None:
             return numbered_titles(max(len(row.cells) for row in self.head))
         return column_names(header.cells, self.name)
 
-    def below(self, header: Row | None, notes: Notes) -> Iterator[Row]:
+    def below(self, header: FileRow | None, notes: Notes) -> Iterator[FileRow]:
         """The rows of samples. Where files were appended to each other, the header comes again."""
         start, names = (header.line, header.cells) if header else (0, None)
         above = [f"line {row.line}" for row in self.head if row.line < start]
@@ -93,7 +93,7 @@ class Table:
             elif row.line > start and not any(map(str.isalpha, "".join(row.cells))):  # it may be a sample too
                 raise InputError(f"{self.name}, line {row.line} repeats the header. Remove it.")
 
-    def fitting(self, rows: Iterable[Row], titles: Sequence[str]) -> Iterator[Row]:
+    def fitting(self, rows: Iterable[FileRow], titles: Sequence[str]) -> Iterator[FileRow]:
         """The `rows`, of which none may have more cells than there are `titles`."""
         for row in rows:
             if len(row.cells) > len(titles):
@@ -105,7 +105,7 @@ class Table:
             yield row
 
     def frame(
-        self, rows: Iterable[Row], titles: Sequence[str], sentences: Collection[str] = ()
+        self, rows: Iterable[FileRow], titles: Sequence[str], sentences: Collection[str] = ()
     ) -> pd.DataFrame:
         """Indexed by line, with the columns `sentences` kept to the letter. A saved index has no name."""
         lines, chunks = array("q"), [list[pa.Array]() for _ in titles]
