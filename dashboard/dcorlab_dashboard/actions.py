@@ -7,7 +7,8 @@ no button, in place of another object's.
 import hashlib
 import json
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import streamlit as st
@@ -18,6 +19,7 @@ from dcorlab.service.schemas import Job
 from dcorlab_dashboard import api, drafts, elements, navigation
 
 _MOST_NAMED = 12
+_STOPPED = ("failed", "cancelled")
 
 
 def run(spec: Mapping[str, Any], asked_by: str | None = None, **query: str) -> NoReturn:
@@ -40,8 +42,8 @@ def buttons(jobs: Sequence[Job]) -> None:
     """Only the actions that some of `jobs` allow."""
     client = api.client()
     _apply("Cancel", ":material/stop:", client.cancel, [job for job in jobs if not job.done], jobs)
-    stopped = [job for job in jobs if job.state in ("failed", "cancelled")]
-    _apply("Resume", ":material/play_arrow:", client.resume, stopped, stopped)
+    stopped = [job for job in jobs if job.state in _STOPPED]
+    _apply("Resume", ":material/play_arrow:", _resume, stopped, stopped)
     if len(jobs) == 1 and st.button("Clone and edit", f"clone-{jobs[0].id}", icon=":material/content_copy:"):
         navigation.edit(drafts.overrides(api.kinds()[jobs[0].kind], jobs[0].spec))
     # Newest first, since a job can only use the models of older ones.
@@ -82,9 +84,40 @@ def show_refusals(refusals: Sequence[ApiError]) -> None:
 
 def restore(deleted_id: str, text: str = "Restore", name: str | None = None) -> None:
     if st.button(text, f"restore-{deleted_id}", icon=":material/restore_from_trash:"):
-        api.client().restore(deleted_id, name)
+        with _refused_only_if(lambda: _is_in_trash(deleted_id)):
+            api.client().restore(deleted_id, name)
         api.forget_inputs()
         st.rerun()
+
+
+def purge(deleted_id: str) -> None:
+    if st.button("Delete for good", f"purge-{deleted_id}", type="primary"):
+        try:
+            with _refused_only_if(lambda: _is_in_trash(deleted_id)):
+                api.client().purge(deleted_id)
+        except ApiError as error:
+            show_refusals([error])
+        else:
+            st.rerun()
+
+
+def _resume(job: Job) -> None:
+    with _refused_only_if(lambda: api.client().job(job).state in _STOPPED):
+        api.client().resume(job)
+
+
+@contextmanager
+def _refused_only_if(is_still_to_do: Callable[[], bool]) -> Iterator[None]:
+    """Streamlit runs two quick clicks side by side, and the service refuses the one that comes second."""
+    try:
+        yield
+    except ApiError:
+        if is_still_to_do():
+            raise
+
+
+def _is_in_trash(deleted_id: str) -> bool:
+    return any(entry.id == deleted_id for entry in api.client().deleted())
 
 
 def _remove(remove: Callable[..., None], ids: list[str], force: bool) -> list[ApiError]:

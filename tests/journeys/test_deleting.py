@@ -1,7 +1,10 @@
 """Nothing goes that was not chosen, and what went can come back."""
 
+import pytest
 from playwright.sync_api import expect
+from streamlit.testing.v1 import AppTest
 
+from dcorlab_dashboard import actions, api
 from tests.journeys.lab import SPECS, unique
 
 
@@ -33,6 +36,26 @@ def test_a_double_click_deletes_one_file_which_the_trash_gives_back(visit, lab):
     visit.press_twice("Delete for good")
     expect(visit.page.get_by_role("heading", name=chosen)).to_have_count(0)
     assert lab.client.deleted() == trash[1:]
+
+
+def drawn(button, argument):
+    button(argument)
+
+
+@pytest.mark.parametrize("action", ["restore", "purge", "resume"])
+def test_the_click_that_loses_a_race_shows_no_refusal(lab, monkeypatch, action):
+    monkeypatch.setattr(api, "client", lambda: lab.client)
+    job = lab.stopped(name=unique("raced"))
+    if action != "resume":
+        lab.client.delete(job)
+    args = (actions.buttons, [job]) if action == "resume" else (getattr(actions, action), job.id)
+    page = AppTest.from_function(drawn, args=args, default_timeout=60).run()
+    getattr(lab.client, action)(job.id)  # the other click, once this page is drawn
+    page.button[0].click().run()
+    notices = [each for each in page.get("html") if "notice" in each.proto.body]
+    assert [*page.exception, *page.toast, *notices] == []
+    if action == "resume":
+        lab.client.cancel(job)
 
 
 def test_a_sweep_that_redraws_loses_only_the_job_that_was_named(visit, lab):

@@ -4,7 +4,6 @@ import math
 
 import streamlit as st
 
-from dcorlab.client import ApiError
 from dcorlab.results import markup
 from dcorlab.service.schemas import Deleted
 from dcorlab_dashboard import actions, api, elements, job_text
@@ -37,10 +36,4 @@ def _entry(entry: Deleted) -> None:
     actions.restore(entry.id, name=new_name or None)
     with st.popover("Remove", icon=":material/delete_forever:", key=f"remove-{entry.id}"):
         st.text(f"Remove {name} with all its files? This cannot be undone.")
-        if st.button("Delete for good", f"purge-{entry.id}", type="primary"):
-            try:
-                api.client().purge(entry.id)
-            except ApiError as error:
-                actions.show_refusals([error])
-            else:
-                st.rerun()
+        actions.purge(entry.id)
