@@ -11,4 +11,4 @@ def reading_cost(model: ModelFeatures) -> float:
 
 
 def copies_cost(paired: Paired, width: int) -> float:
-    return len(paired) * (2e-5 + 1e-8 * width) if paired.samples.groups is None else 0.0
+    return len(paired) * (3e-6 + 3e-9 * width) if paired.samples.groups is None else 0.0

@@ -71,8 +71,9 @@ def predicting_cost(n: int, d: int, hidden: int) -> float:
 
 
 def _costs(n: int, d: int, hidden: int) -> list[float]:
-    step = 1e-3 + min(d * d, _WEIGHTS_PER_UNIT) * hidden * 6e-9
-    return [d**2 * (min(n, d) / 5e9 + n / 5e10), _usual_rounds(0.6 * n) * _STEPS_PER_ROUND * step]
+    step = 2e-3 + 4e-6 * d + min(d * d, _WEIGHTS_PER_UNIT) * hidden * 8e-9
+    rank = min(0.6 * n, d)
+    return [d * rank * (rank / 5e9 + n / 5e10), _usual_rounds(0.6 * n) * _STEPS_PER_ROUND * step]
 
 
 def _usual_rounds(rows: float) -> float:

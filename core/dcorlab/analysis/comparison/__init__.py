@@ -215,7 +215,7 @@ def _costs(paired: Paired, maps: int) -> list[float]:
     """Rough seconds of reading and of comparing, for the progress bar."""
     n, layers = len(paired), sum(1 if model.source.is_file else 6 for model in paired.models)
     reading = sum(map(reading_cost, paired.models)) + copies_cost(paired, USUAL_WIDTH)
-    return [reading, 6e-8 * maps * layers * n * (stats.block_size(n) or 2 * n)]
+    return [reading, 2e-8 * maps * layers * n * (stats.block_size(n) or 2 * n)]
 
 
 class _NotingGroups:

@@ -67,9 +67,9 @@ def measure_changes(
     queries = np.arange(n) if exact else some_queries(np.arange(n), n, seed)
     width = max(old.shape[1], new.shape[1])
     # In multiplications, so that the bar keeps time.
-    costs = [3 * n * ((block or n) + 100) * (a.shape[1] + b.shape[1] + 200) for a, b in layers.values()]
+    costs = [n * ((block or n) + 500) * (a.shape[1] + b.shape[1] + 200) for a, b in layers.values()]
     costs += [
-        40 * min(n, FITTED_ROWS) * width**2,
+        50 * min(n, FITTED_ROWS) * width**2,
         2 * n * width * (width + 200),
         4 * len(queries) * n * (width + 100),
     ]

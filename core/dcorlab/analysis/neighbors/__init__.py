@@ -91,7 +91,7 @@ def find_neighbors(
     with progress_bar("Finding neighbours", progress) as advance:
         costs = [*map(reading_cost, paired.models), copies_cost(paired, USUAL_WIDTH)]
         searching = search_cost(len(paired)) * len(paired.models)
-        *reading, grouping, voting, showing = steps(advance, [*costs, searching, 0.1])
+        *reading, grouping, voting, showing = steps(advance, [*costs, searching, 0.3 + searching / 10])
         embeddings = {
             model.name: model.read_lazily([EMBEDDING], pooling, step)[EMBEDDING]
             for model, step in zip(paired.models, reading, strict=True)
