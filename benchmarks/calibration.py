@@ -109,8 +109,12 @@ def time_series(stretch: int, seed: int) -> dict[str, bool]:
     x, y = torch.from_numpy(lfilter([0.6], [1, -0.8], normal(2, 1250, 4), axis=1))[:, 50:]
     groups = torch.arange(1200) // stretch
     low, high = stats.estimate_correlation(x, y, groups=groups).interval()
-    test = stats.independence_test(x, y, 19, seed, groups=groups)
-    return {"coverage": bool(low <= 0 <= high), "false rejections": bool(test.p_value <= 0.05)}
+    return {"coverage": bool(low <= 0 <= high)} | {
+        f"false rejections, {method}": bool(
+            stats.independence_test(x, y, 19, seed, method, groups=groups).p_value <= 0.05
+        )
+        for method in ("auto", "permutation")
+    }
 
 
 def sequences(rho: float, seed: int) -> bool:
