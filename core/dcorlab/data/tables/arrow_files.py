@@ -57,7 +57,8 @@ def open_arrow(path: Path) -> ArrowFile:
         file.metadata.num_rows,
         values,
         sizes,
-        lambda columns, rows: file.iter_batches(rows, columns=columns),
+        # Each of Arrow's threads would keep memory of its own.
+        lambda columns, rows: file.iter_batches(rows, columns=columns, use_threads=False),
     )
 
 
