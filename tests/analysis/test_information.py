@@ -53,6 +53,13 @@ def test_two_models_can_each_know_something():
     assert summary["probes"]["x"]["value"] == pytest.approx(0.5, abs=0.08)
 
 
+def test_one_clear_gain_beside_an_unclear_one_is_no_lead():
+    summary = measure_information(model(10, [2.5] * 4), model(11, [2.2] * 4), CODES, names=["a", "b"]).summary
+    assert summary["adds_information"] == ["a"]
+    assert summary["probes"]["x"]["value"] - summary["probes"]["y"]["value"] < 0.04  # five samples
+    assert summary["verdict"].startswith("a knows something") and "knows more" not in summary["verdict"]
+
+
 @pytest.mark.parametrize(
     "given",
     [

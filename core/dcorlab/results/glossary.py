@@ -145,6 +145,16 @@ TERMS = (
         r"\btransferred\b|\bdirect attacks?\b",
     ),
     Term(
+        "Responses",
+        "how a model's outputs move when its picture is slightly changed.",
+        r"\bresponses\b",
+    ),
+    Term(
+        "Edit loss",
+        "a term in the training loss that rewards edits which the model's own classifier reads as asked.",
+        r"\bedit loss\b",
+    ),
+    Term(
         "Residual",
         "the part of a picture's code that should hold everything but the named attributes.",
         r"\bresidual\b",

@@ -50,11 +50,10 @@ class MapPainter:
     @property
     def warnings(self) -> list[str]:
         """One for each cause of an all-zero map."""
+        causes = [found.empty_because for maps in self.columns.values() for found in maps]
         return [
-            f"{count} of {len(maps)} maps of {column} are all zero: {cause}."
-            for column, maps in self.columns.items()
-            for cause, count in Counter(found.empty_because for found in maps).items()
-            if cause
+            f"{count} of the {len(causes)} maps {'is' if count == 1 else 'are'} all zero: {cause}."
+            for cause, count in Counter(filter(None, causes)).items()
         ]
 
     def reliability(self, method: dict[str, Cell], section: str) -> Table:

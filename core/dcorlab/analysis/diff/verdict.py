@@ -31,7 +31,9 @@ def verdict(
     scores = [score for score in (changes.knn, changes.probe) if score]
     damaged = [each for each in changes.slices if each.is_damaged]
     harms = [f"is worse at {labels} than {before}"] * any(score.change.sign < 0 for score in scores)
-    harms += [f"changed {damaged[0].column} = {damaged[0].value} more than the rest"] if damaged else []
+    harms += [
+        f"changed the samples with {each.column} = {each.value} more than the rest" for each in damaged[:1]
+    ]
     if harms:
         lines.append(f"Look before you ship: {after} {', and '.join(harms)}.")
     lines.append(_index(changes, before, after))
@@ -84,7 +86,8 @@ def _index(changes: Changes, before: str, after: str) -> str:
         if aligned.value >= ENOUGH_RECALL
         else "Rebuild the index."
     )
-    return f"{decision} {as_it_is}; after a linear map, queries find {aligned.percent}."
+    what = " of their old neighbours" * (drop_in is None)
+    return f"{decision} {as_it_is}; after a linear map, queries find {aligned.percent}{what}."
 
 
 def _move(score: ScoreChange) -> str:

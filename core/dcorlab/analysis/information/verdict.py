@@ -57,7 +57,8 @@ def _on_the_pair(findings: Findings) -> list[str]:
             f"{first} raises {metric} by {adds}, and adding {second} by {added}."
         ]
     else:
-        ahead = lead != -1 and gains[first].value > gains[second].value
+        # That one gain is clear and the other is not shows no difference between the two.
+        ahead = lead == 1 and gains[first].value > gains[second].value
         finding = f"more about the {noun} than {second}" if ahead else f"something that {second} does not"
         reverse = f"{second} adds {added} in turn." if mutual else f"{second} adds nothing clear: {added}."
         sentences = [f"{first} knows {finding}: adding it raises {metric} by {adds}.", reverse]

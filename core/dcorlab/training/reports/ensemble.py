@@ -93,7 +93,7 @@ def _verdict(spec: RobustnessSpec, found: AttackFindings, dcor_sq: Mapping[str, 
     lines = [
         f"Under {attack} ({spec.epsilon_units} units) crafted on {first}, {second} keeps "
         f"{found.accuracy(attack, second).percent} accuracy, "
-        f"of {found.mean(None, [second]):.1%} on clean images."
+        f"against {found.mean(None, [second]):.1%} on clean images."
     ]
     if lineup.controls:
         gain, paid = found.gain(attack, second, reference), found.gain(None, second, reference)
@@ -104,7 +104,7 @@ def _verdict(spec: RobustnessSpec, found: AttackFindings, dcor_sq: Mapping[str, 
             f"control, accuracy under {attack} {gain.as_change}. "
             f"Clean accuracy {paid.as_change}.",
             *lines,
-            f"Of all {len(signs)} attacks, {signs.count(1) or 'none'} clearly weakened, and "
+            f"Of the {len(signs)} attacks, {signs.count(1) or 'none'} clearly weakened, and "
             f"{signs.count(-1) or 'none'} clearly grew stronger. The features' dCor² is "
             f"{dcor_sq[PENALIZED]:z.3f}, against {dcor_sq[CONTROL]:z.3f} in the control.",
         ]
