@@ -14,7 +14,13 @@ from tests.live import PATIENCE, Command, clean_environment
 from tests.service import stand_in
 from tests.service.backends import Redis, free_port
 
-SERVICES = yaml.safe_load((Path(__file__).parents[2] / "docker-compose.yml").read_text())["services"]
+ROOT = Path(__file__).parents[2]
+SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+
+
+def test_the_images_last_stage_has_the_compiler_that_torch_compile_calls():
+    last_stage = (ROOT / "Dockerfile").read_text().rsplit("\nFROM ", 1)[1]
+    assert any("g++" in line.split() for line in last_stage.splitlines() if "apt-get install" in line)
 
 
 @pytest.mark.parametrize("name", ["server", "worker", "gpu-worker"])
