@@ -11,6 +11,19 @@ settings.load_profile("seeded")
 SLOW_FOLDERS = ("faults", "journeys")
 
 
+def pytest_configure(config):
+    # Two processes that compile into one numba cache can corrupt it, and `import dcor` then aborts for good.
+    worker = os.environ.get("PYTEST_XDIST_WORKER", "main")
+    os.environ["NUMBA_CACHE_DIR"] = str(config.rootpath / ".pytest_cache" / "numba" / worker)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(error):
+    # If one worker collects the tests and the others die collecting, xdist runs none and reports success.
+    if error:
+        pytest.exit(f"a test worker died: {error}", returncode=pytest.ExitCode.TESTS_FAILED)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
